@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from envlock.model.errors import InputError
-from envlock.model.narrowing import narrowed
 from envlock.model.needs import Needs
 from envlock.model.result import Rejected, Result
 from envlock.model.snapshot import Snapshot
@@ -16,9 +15,10 @@ from envlock.project import saved
 from envlock.project.files import read_text, shown
 from envlock.project.options import Options, PathName
 from envlock.rules.judge import all_rules, judge
+from envlock.rules.narrowing import narrowed
 
 if TYPE_CHECKING:
-    from envlock.probes.survey import Progress
+    from envlock.probes.context import Progress
 
 
 def check(
@@ -92,10 +92,10 @@ def observe(
 
         return collect(request, on_progress, meanwhile=all_rules)
     snapshot = narrowed(read_source(options.source), needs)
-    if needs.matrix.binaries and not any(each.pattern for each in snapshot.binaries):
+    if needs.matrix.binaries and not any(binary.pattern for binary in snapshot.binaries):
         from envlock.probes.binaries import read_local
 
-        snapshot.binaries += read_local(needs.matrix)
+        snapshot.binaries += read_local(request)
     return snapshot
 
 

@@ -17,8 +17,7 @@ from envlock.model.facts.env import PLACEMENT
 from envlock.model.finding_kinds import DEVICE_HIDDEN, NO_GPU, REQUIREMENT_UNMET
 from envlock.model.findings import Finding, Severity
 from envlock.model.matrix import Matrix
-from envlock.model.narrowing import GPU_FACTS, narrowed
-from envlock.model.needs import Needs
+from envlock.model.needs import GPU_FACTS, Needs
 from envlock.model.request import DEFAULT_TIMEOUTS
 from envlock.model.snapshot import Snapshot
 from envlock.project.discovery import load_matrix
@@ -27,11 +26,12 @@ from envlock.project.options import Options
 from envlock.render.text import plain
 from envlock.rules import topics
 from envlock.rules.judge import judge
+from envlock.rules.narrowing import narrowed
 
 Asked = tuple[Requirement, ...]
 
 _WHERE = "@pytest.mark.envlock"
-_PATIENCE = DEFAULT_TIMEOUTS["kernels"] + 15
+_TIMEOUT = DEFAULT_TIMEOUTS["kernels"] + 15
 """Seconds that a worker of xdist waits for another's probe."""
 
 
@@ -39,10 +39,12 @@ def requirements(marks: Iterable[tuple[Sequence[object], Mapping[str, object]]])
     """What a test's markers ask, from the arguments and keywords of each."""
     asked: list[Requirement] = []
     for arguments, keywords in marks:
-        if keywords or not all(isinstance(each, str) for each in arguments):
+        if keywords or not all(isinstance(argument, str) for argument in arguments):
             fix = 'give each requirement as a string, as in envlock("gpu.count>=2")'
             raise InputError("it takes only strings", where=_WHERE, fix=fix)
-        asked += [parse_expression(str(each), where=_WHERE) for each in arguments] or _of_project()
+        asked += [
+            parse_expression(str(argument), where=_WHERE) for argument in arguments
+        ] or _of_project()
     return tuple(asked)
 
 
@@ -70,7 +72,7 @@ def _of_project() -> Asked:
 def _answers(distinct: Mapping[str, Asked]) -> dict[str, str]:
     if not distinct:
         return {}
-    everything = tuple(each for asked in distinct.values() for each in asked)
+    everything = tuple(requirement for asked in distinct.values() for requirement in asked)
     try:
         snapshot = api.observe(Options(python=sys.executable or None), _needs(everything))
         return {key: _reason(snapshot, _needs(asked)) for key, asked in distinct.items()}
@@ -81,14 +83,14 @@ def _answers(distinct: Mapping[str, Asked]) -> dict[str, str]:
 
 
 def _needs(asked: Asked) -> Needs:
-    on_devices = any(each.fact.name.startswith(GPU_FACTS) for each in asked)
+    on_devices = any(requirement.fact.name.startswith(GPU_FACTS) for requirement in asked)
     return Needs(Matrix(require=asked), skip=frozenset(() if on_devices else ["gpu"]))
 
 
 def _reason(snapshot: Snapshot, needs: Needs) -> str:
     result = judge(narrowed(snapshot, needs), needs)
-    if found := [each for each in result.findings if _stops(each, needs)]:
-        return "; ".join(plain(f"{each.summary} [{each.id}]") for each in found)
+    if found := [finding for finding in result.findings if _stops(finding, needs)]:
+        return "; ".join(plain(f"{finding.summary} [{finding.id}]") for finding in found)
     return "; ".join(plain(": ".join(filter(None, [g.summary, g.reason]))) for g in result.gaps)
 
 
@@ -116,7 +118,7 @@ def _once(folder: Path, find: Callable[[], dict[str, str]]) -> dict[str, str]:
     try:
         folder.mkdir()
     except FileExistsError:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not file.exists() and time.monotonic() < deadline:
             time.sleep(0.05)
         if file.exists():

@@ -15,8 +15,8 @@ from tests.pastes.reading import judged
 from tests.pastes.samples import TOOLS
 
 SLOWEST = 5.0
-"""Seconds of processor time for one text, of at most `LONGEST` characters."""
-LONGEST = 200_000
+"""Seconds of processor time for one text, of at most `MAX_LENGTH` characters."""
+MAX_LENGTH = 200_000
 SEEDS = [text for text, _ in TOOLS.values()] + [each.example for each in signatures().values()]
 SEEDS += ["I have two GTX 1080 Ti GPUs, Ubuntu 22.04, CUDA 11.8, gcc 9.4 and Matlab 2019b.\n"]
 NUMBERS = ["0", "1", "-1", "99", "1.", "1e999", "1.2.3.4.5.6", "9" * 30, "9" * 5000, "\u0663", ""]
@@ -43,7 +43,7 @@ def mangle(text, chance):
             lambda: "".join(chance.sample(lines, len(lines))),
             lambda: re.sub(r"\d+", number, text),
         ]
-    )()[:LONGEST]
+    )()[:MAX_LENGTH]
 
 
 def try_text(text):

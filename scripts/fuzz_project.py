@@ -12,6 +12,7 @@ import sys
 import time
 import traceback
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from envlock.model.errors import InputError
@@ -51,7 +52,7 @@ def damaged(text, chance):
 def exercise(matrix_text, lock_text, snapshot_text):
     matrix, lock = parse_matrix(matrix_text, "matrix", Path()), parse_lock(lock_text, "lock")
     snapshot = parse_saved(snapshot_text, "snapshot") or lock.snapshot
-    result = judge(snapshot, Needs(matrix, lock, elsewhere=True))
+    result = judge(replace(snapshot, live=False), Needs(matrix, lock))
     for name in ("terminal", "markdown", "junit", "github", "prometheus"):
         importlib.import_module(f"envlock.render.{name}").render(result).encode()
     json.dumps(result.to_dict())
@@ -72,7 +73,7 @@ def main(seconds, seed=0):
     texts = [[path.read_text() for path in paths] for paths in kinds]
     chance, end, faults, rounds = random.Random(seed), time.monotonic() + seconds, Counter(), 0
     while (start := time.monotonic()) < end:
-        inputs = [chance.choice(each) for each in texts]
+        inputs = [chance.choice(text) for text in texts]
         which = chance.choice([0, 1, 2, 2])
         inputs[which] = damaged(inputs[which], chance)
         rounds += 1

@@ -102,7 +102,7 @@ def constraints(**more):
     """TOML gives `gpu.count` as a table inside a table, and `"gpu.count"` as one key."""
     constraint = {"$ref": "#/definitions/constraint"}
     subjects = sorted({name.partition(".")[0] for name in FACTS})
-    properties = {each: {"$ref": f"#/definitions/{each}"} for each in subjects}
+    properties = {subject: {"$ref": f"#/definitions/{subject}"} for subject in subjects}
     properties |= {family: {"additionalProperties": constraint} for family in ("package", "env")}
     quoted = {rf"^({'|'.join([*subjects, 'package', 'env'])})\.": constraint}
     return closed(properties | more) | {"patternProperties": quoted}

@@ -1,4 +1,4 @@
-"""Lock an environment, rebuild it from the export, change it, and mend it with the drift's fix."""
+"""Lock an environment, rebuild it from the export, change it, and fix it with the drift's fix."""
 
 import os
 
@@ -11,7 +11,7 @@ from tests.support.packages import commit, project, run, venv
 pytestmark = pytest.mark.downloads
 
 
-def rebuilt_then_mended(python, change, named, env=None):
+def rebuilt_then_fixed(python, change, named, env=None):
     def exact():
         return check("--match", "exact", "--python", python)
 
@@ -40,8 +40,8 @@ def test_a_virtual_environment(tmp_path):
     assert envlock("export", "requirements", "-o", "requirements.txt").code == 0
     second = venv(tmp_path / "second", "--no-deps", "-r", "requirements.txt")
     install = [second, "-m", "pip", "install", "--force-reinstall"]
-    rebuilt_then_mended(second, [*install, "six==1.17.0"], "package.six is 1.17.0")
-    rebuilt_then_mended(second, [*install, f"git+{repository.as_uri()}"], "package.trainer")
+    rebuilt_then_fixed(second, [*install, "six==1.17.0"], "package.six is 1.17.0")
+    rebuilt_then_fixed(second, [*install, f"git+{repository.as_uri()}"], "package.trainer")
 
 
 def test_a_conda_environment(tmp_path):
@@ -57,4 +57,4 @@ def test_a_conda_environment(tmp_path):
     assert envlock("export", "conda", "-o", "environment.yml").code == 0
     run(*create, second, "--file", "environment.yml", env=environment(env))
     change = [micromamba, "install", "--yes", "--prefix", second, "-c", "conda-forge", "six=1.17"]
-    rebuilt_then_mended(second, change, "package.six is 1.17", env)
+    rebuilt_then_fixed(second, change, "package.six is 1.17", env)

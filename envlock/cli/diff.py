@@ -33,11 +33,11 @@ def command(
     Exits 1 if a difference reaches `--match`, which defaults to A's own or `results`; else 0.
     """
     from envlock.model.lock import locked_part
-    from envlock.model.narrowing import narrowed
     from envlock.project.files import shown
     from envlock.project.lock import parse_level
     from envlock.render import comparison as render
     from envlock.rules.differences import compare
+    from envlock.rules.narrowing import narrowed
 
     format = choose(format, output, _FORMATS)
     needs = replace(options, no_lock=True).needs()
@@ -51,7 +51,7 @@ def command(
     comparison = compare(
         *(locked_part(side, needs.opencl_used(side, among=sides), wrong_too=True) for side in sides)
     )
-    same = not any(each.level <= match for each in comparison.differences)
+    same = not any(difference.level <= match for difference in comparison.differences)
     if format == "json":
         emit(as_json(render.as_document(comparison, match, same)), output)
     else:

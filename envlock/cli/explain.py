@@ -11,7 +11,7 @@ from envlock.model.errors import InputError, nearest
 
 if TYPE_CHECKING:
     from envlock.knowledge.errors import ApiError
-    from envlock.model.error_lines import ErrorLine
+    from envlock.model.snapshot import ErrorLine
 
 _NUMBER = r"(?i)(?:(cuda|opencl|cl|nvml) ?)?(?:error|code|status| )*[(:= ]*(-?\d{1,6})\)?"
 
@@ -56,7 +56,7 @@ def _explained(query: str) -> str:
     if not found and (lines := _known_lines(query)):
         return explanation.of_lines(lines)
     if found := found or errors.mentioned(query):
-        texts = [f"{each.symbol}: {each.message}" for each in found]
+        texts = [f"{error.symbol}: {error.message}" for error in found]
         shown = [next(iter(_known_lines(text)), None) for text in texts]
         return explanation.of_errors(list(zip(found, shown, strict=True)))
     names = {name.lower(): name for name in (*KINDS, *errors.symbols())}
@@ -79,4 +79,4 @@ def _by_number(query: str) -> "list[ApiError]":
     if number is None:
         return []
     api = {"cl": "opencl"}.get((number[1] or "").lower(), (number[1] or "").lower())
-    return [each for each in errors.numbered(int(number[2])) if each.api.startswith(api)]
+    return [error for error in errors.numbered(int(number[2])) if error.api.startswith(api)]

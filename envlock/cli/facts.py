@@ -34,7 +34,7 @@ def command(
     `--format json` prints a snapshot that `--from` reads.
     """
     from envlock.model.facts import find_fact
-    from envlock.model.privacy import mask_for, masked, without_origins
+    from envlock.model.privacy import mask_for, masked, without_package_sources
     from envlock.render.facts import listing
 
     format = choose(format, output, _FORMATS)
@@ -46,7 +46,9 @@ def command(
     if facts:
         _print_named(snapshot, facts, format, output)
     elif format == "json":
-        emit(as_json(masked(without_origins(snapshot).to_dict(), mask_for(snapshot))), output)
+        emit(
+            as_json(masked(without_package_sources(snapshot).to_dict(), mask_for(snapshot))), output
+        )
     else:
         emit(listing(snapshot), output)
 

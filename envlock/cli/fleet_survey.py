@@ -15,16 +15,16 @@ from envlock.cli.progress import progress_line
 from envlock.fleet.folder import files_by_node
 from envlock.fleet.wire import Deliver, Order
 from envlock.model.errors import InputError
-from envlock.model.findings import Gap
+from envlock.model.findings import Undetermined
 from envlock.model.fleet import Fleet
-from envlock.model.narrowing import narrowed
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.probes.binaries import read_local
-from envlock.probes.survey import worker_path
+from envlock.probes.context import worker_path
 from envlock.project.files import read_text
 from envlock.project.options import Options
-from envlock.rules.fleet.census import Census, Entry
+from envlock.rules.fleet.comparison import FleetComparison, NodeRecord
+from envlock.rules.narrowing import narrowed
 
 _MEGABYTES = 10
 # With -I, nothing is imported from a node's current folder; the path is this process's own.
@@ -36,8 +36,8 @@ def through_ssh(options: Options, nodes: Sequence[str], remote_command: str | No
     from envlock.fleet import ssh
 
     needs = options.needs()
-    command, patience = _node_command(options, needs, remote_command)
-    return _survey(needs, len(nodes), partial(ssh.ask, nodes, command, patience))
+    command, timeout = _node_command(options, needs, remote_command)
+    return _survey(needs, len(nodes), partial(ssh.ask, nodes, command, timeout))
 
 
 def through_slurm(
@@ -46,25 +46,25 @@ def through_slurm(
     from envlock.fleet.slurm import Slurm
 
     needs = options.needs()
-    command, patience = _node_command(options, needs, remote_command)
+    command, timeout = _node_command(options, needs, remote_command)
     try:
         words = shlex.split(srun_options)
     except ValueError as error:
         fix = "write them as in a shell"
         raise InputError(str(error).lower(), where="--srun-options", fix=fix) from None
     slurm = Slurm(nodes, words)
-    return _survey(needs, len(slurm.nodes), partial(slurm.ask, command, patience))
+    return _survey(needs, len(slurm.nodes), partial(slurm.ask, command, timeout))
 
 
 def from_folder(options: Options, folder: str, nodes: Sequence[str] | None) -> Fleet:
     needs = options.needs()
     files = files_by_node(folder)
     wanted = nodes or sorted(files)
-    local = read_local(needs.matrix) if needs.matrix.binaries else []
+    local = read_local(options.request(needs)) if needs.matrix.binaries else []
 
     def as_saved(snapshot: Snapshot) -> Snapshot:
         snapshot = narrowed(snapshot, needs)
-        if not any(each.pattern for each in snapshot.binaries):
+        if not any(binary.pattern for binary in snapshot.binaries):
             snapshot.binaries += local
         return snapshot
 
@@ -81,19 +81,19 @@ def _node_command(options: Options, needs: Needs, remote_command: str | None) ->
     names = _ACTIVE_ENVIRONMENT if remote_command is None else ()
     order = Order.of(options.request(needs), {name: os.environ.get(name, "") for name in names})
     own = shlex.join([sys.executable, "-I", "-c", _BOOTSTRAP, ":".join(worker_path())])
-    return f"{(remote_command or own).strip()} fleet --answer {order.word()}", order.patience
+    return f"{(remote_command or own).strip()} fleet --answer {order.word()}", order.reply_timeout
 
 
-def _text_of(path: Path | None) -> str | Gap:
+def _text_of(path: Path | None) -> str | Undetermined:
     if path is None:
-        return Gap("the folder has no file for it")
+        return Undetermined("the folder has no file for it")
     # Opening a pipe would wait for ever.
     if not os.path.isfile(path):  # noqa: PTH113
-        return Gap("its file cannot be read", "it is not a regular file")
+        return Undetermined("its file cannot be read", "it is not a regular file")
     try:
         return read_text(path, megabytes=_MEGABYTES)
     except InputError as error:
-        return Gap("its file cannot be read", error.message, error.fix)
+        return Undetermined("its file cannot be read", error.message, error.fix)
 
 
 def _survey(
@@ -102,23 +102,29 @@ def _survey(
     ask: Callable[[Deliver], None],
     adjust: Callable[[Snapshot], Snapshot] = lambda snapshot: snapshot,
 ) -> Fleet:
-    census = Census(needs)
-    entries: dict[str, Entry] = {}
-    by_text: dict[bytes, Entry] = {}
+    comparison = FleetComparison(needs)
+    entries: dict[str, NodeRecord] = {}
+    by_text: dict[bytes, NodeRecord] = {}
 
-    def judge(text: str) -> Entry:
+    def judge(text: str) -> NodeRecord:
         try:
             found = _snapshot_in(text)
-            return census.silent(found) if isinstance(found, Gap) else census.judge(adjust(found))
+            return (
+                comparison.silent(found)
+                if isinstance(found, Undetermined)
+                else comparison.judge(adjust(found))
+            )
         except Exception as error:
             # A bug that one snapshot sets off must not cost the answers of all the others.
             fix = "run `envlock check` on it with ENVLOCK_DEBUG=1, and report what that prints"
             reason = f"{type(error).__name__}: {error}"
-            return census.silent(Gap("envlock itself failed on its snapshot", reason, fix))
+            return comparison.silent(
+                Undetermined("envlock itself failed on its snapshot", reason, fix)
+            )
 
-    def deliver(node: str, answer: str | Gap) -> None:
-        if isinstance(answer, Gap):
-            entries[node] = census.silent(answer)
+    def deliver(node: str, answer: str | Undetermined) -> None:
+        if isinstance(answer, Undetermined):
+            entries[node] = comparison.silent(answer)
         else:
             key = hashlib.sha256(answer.encode(errors="backslashreplace")).digest()
             entries[node] = by_text[key] = by_text.get(key) or judge(answer)
@@ -127,17 +133,17 @@ def _survey(
     with progress_line() as report:
         report((f"0 of {total:,} nodes", 0, total))
         ask(deliver)
-        return census.fleet(entries)
+        return comparison.fleet(entries)
 
 
-def _snapshot_in(text: str) -> Snapshot | Gap:
+def _snapshot_in(text: str) -> Snapshot | Undetermined:
     try:
         snapshot = parse_source(text, "")
     except InputError as error:
-        return Gap("its snapshot cannot be read", error.message + error.where, error.fix)
+        return Undetermined("its snapshot cannot be read", error.message + error.where, error.fix)
     if snapshot.facts.values or snapshot.gpus or snapshot.opencl or snapshot.error_lines:
         return snapshot
     first = text.strip().partition("\n")[0][:200]
-    return Gap(
+    return Undetermined(
         "its file says nothing of a machine", f"it starts: {first}" if first else "it is empty"
     )

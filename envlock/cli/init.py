@@ -75,7 +75,7 @@ def _add_tested(options: "Options", output: str | None, force: bool) -> None:
     from envlock.project.files import editing, shown
     from envlock.render import terminal
     from envlock.render.text import plain_lines
-    from envlock.rules.meeting import assess
+    from envlock.rules.evaluate import assess
 
     named = output or options.matrix
     path = Path(named) if named else discovery.find_matrix_file()
@@ -97,7 +97,9 @@ def _add_tested(options: "Options", output: str | None, force: bool) -> None:
         # Another process may have added a row while this one was probing.
         for old in discovery.load_matrix(path).tested:
             as_full = len(old.requirements) >= row.count("\n")
-            if as_full and all(assess(each, snapshot, needs).holds for each in old.requirements):
+            if as_full and all(
+                assess(requirement, snapshot, needs).holds for requirement in old.requirements
+            ):
                 emit(f"tested row {old.number} of {shown(path)} already describes it\n")
                 return
         drafting.append_row(path, row)

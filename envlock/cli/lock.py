@@ -46,11 +46,11 @@ def command(
     match = old.match if old else Level.RESULTS
     if options.match is not None:
         match = parse_level(options.match, where="--match")
-    result = _with_python(examine(options, needs), needs.elsewhere)
+    result = _with_python(examine(options, needs))
     if result.findings or not result.ok:
         say(terminal.render(result))
     if not (result.ok or force):
-        say(f"{shown(path)} is not written; mend the above, or add --force")
+        say(f"{shown(path)} is not written; fix the above, or add --force")
         raise typer.Exit(EXIT_CODES[result.verdict])
     new = Lock(locked_part(result.snapshot, needs.opencl_used(result.snapshot)), match)
     emit(format_lock(new), path)
@@ -63,29 +63,29 @@ def command(
             emit(f"{_ADVICE}\n")
 
 
-def _with_python(result: "Result", elsewhere: bool) -> "Result":
+def _with_python(result: "Result") -> "Result":
     """Add a gap where the target was not read, since a lock without it matches any Python."""
     from envlock.model.facts.python import PYTHON_PATH, PYTHON_VERSION
-    from envlock.model.findings import Gap
+    from envlock.model.findings import Undetermined
     from envlock.model.readings import ALL_PACKAGES
 
     snapshot = result.snapshot
-    if elsewhere:
+    if not snapshot.live:
         unread = snapshot.get(PYTHON_PATH) is not None and snapshot.get(PYTHON_VERSION) is None
     else:
         unread = ALL_PACKAGES not in snapshot.facts.complete
     if not (unread and result.ok):
         return result
-    gap = Gap(
+    gap = Undetermined(
         "the lock would hold no Python and no packages",
         f"{snapshot.get(PYTHON_PATH) or 'the target Python'} could not be read",
-        "mend that Python, or name another with `--python`",
+        "fix that Python, or name another with `--python`",
     )
     return replace(result, verdict="undetermined", gaps=(gap,))
 
 
 def _existing(path: str, force: bool) -> "Lock | None":
-    """A damaged lock is replaced, since that is its mend. Any other file needs `--force`."""
+    """A damaged lock is replaced, since that is its fix. Any other file needs `--force`."""
     from envlock.model.errors import InputError
     from envlock.project.files import LOCK_FILE, read_text, shown
     from envlock.project.lock import MEGABYTES, is_newer, looks_like_lock, parse_lock
@@ -111,7 +111,7 @@ def _changes(old: "Lock", new: "Lock") -> str:
     comparison = compare(old.snapshot, new.snapshot)
     parts = {"data": "data fingerprints", "kernels": "kernel digests", "opencl": "OpenCL devices"}
     counts = [
-        (word, *(len(getattr(each.snapshot, part)) for each in (old, new)))
+        (word, *(len(getattr(lock.snapshot, part)) for lock in (old, new)))
         for part, word in parts.items()
     ]
     text = "".join(f"{word} locked: {was} -> {now}\n" for word, was, now in counts if was != now)

@@ -86,7 +86,7 @@ def shared_options(
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         _, *own = inspect.signature(function).parameters.values()
-        parameters = [each.replace(kind=keyword) for each in own]
+        parameters = [parameter.replace(kind=keyword) for parameter in own]
         for name in names:
             annotation, default = _SHARED[name]
             default = defaults.get(name, default)
@@ -94,7 +94,7 @@ def shared_options(
                 inspect.Parameter(name, keyword, default=default, annotation=annotation)
             )
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
 
     return decorate

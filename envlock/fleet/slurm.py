@@ -16,7 +16,7 @@ from envlock.fleet.slurm_state import Listed, gpus_of_job, listed_nodes
 from envlock.fleet.srun import Step
 from envlock.fleet.wire import Deliver
 from envlock.model.errors import InputError, nearest
-from envlock.model.findings import Gap
+from envlock.model.findings import Undetermined
 from envlock.model.nodesets import MAX_NODES, expand, fold_for_slurm
 
 _SECONDS_IN_QUEUE = 30
@@ -66,7 +66,7 @@ class Slurm:
         self._held = frozenset(expand(held, "SLURM_JOB_NODELIST")) if held else None
         self.nodes = list(nodes or self._held or self._whole_partition())
 
-    def ask(self, command: str, patience: float, deliver: Deliver) -> None:
+    def ask(self, command: str, timeout: float, deliver: Deliver) -> None:
         """Run a shell command on each node, and deliver one answer for each."""
         usable = []
         for node in self.nodes:
@@ -76,11 +76,11 @@ class Slurm:
                 usable.append(node)
         if not usable:
             return
-        batches = list(self._steps(usable) if self._held else self._jobs(usable, patience))
+        batches = list(self._steps(usable) if self._held else self._jobs(usable, timeout))
         stop, turn = threading.Event(), threading.Lock()
 
         def serve(batch: _Batch) -> None:
-            for node, answer in self._answers(batch, command, patience, stop):
+            for node, answer in self._answers(batch, command, timeout, stop):
                 with turn:
                     deliver(node, answer)
 
@@ -91,13 +91,13 @@ class Slurm:
                 stop.set()
 
     def _answers(
-        self, batch: _Batch, command: str, patience: float, stop: threading.Event
-    ) -> Iterator[tuple[str, str | Gap]]:
+        self, batch: _Batch, command: str, timeout: float, stop: threading.Event
+    ) -> Iterator[tuple[str, str | Undetermined]]:
         """A node that cannot launch ends the whole step, so go on while steps settle any node."""
         environ = {k: v for k, v in os.environ.items() if not _TASK_SHAPE.fullmatch(k)}
         left = batch.nodes
         while left and not stop.is_set():
-            step = Step(left, patience)
+            step = Step(left, timeout)
             options = [*batch.options, *batch.selecting(left), *self._options]
             settled = set()
             for node, answer in step.run(
@@ -108,7 +108,7 @@ class Slurm:
             left = [node for node in left if node not in settled]
             if not settled:
                 fix = "give what Slurm asks for with --srun-options, or run inside an allocation"
-                gap = Gap("srun brought no answer from it", step.complaint, fix)
+                gap = Undetermined("srun brought no answer from it", step.complaint, fix)
                 yield from ((n, gap) for n in left)
                 return
 
@@ -129,16 +129,20 @@ class Slurm:
         allowed = [p for p in places if p.partition in (self._partitions or [p.partition])]
         return max(allowed, key=lambda place: place.default, default=None)
 
-    def _obstacle(self, node: str) -> Gap | None:
+    def _obstacle(self, node: str) -> Undetermined | None:
         if self._held is not None and node not in self._held:
-            return Gap("it is not in this allocation")
+            return Undetermined("it is not in this allocation")
         if (place := self._place(node)) is None:
-            missing = Gap("Slurm lists no such node", fix="check its name and its partition")
+            missing = Undetermined(
+                "Slurm lists no such node", fix="check its name and its partition"
+            )
             return missing if self._held is None else None
         if _DEAD.match(place.state) or (self._held is None and not _FREE.fullmatch(place.state)):
             fix = "run inside an allocation to wait for it, or use --ssh"
             busy = _BUSY.match(place.state)
-            return Gap(f"Slurm lists it as {place.state}", place.reason, fix if busy else "")
+            return Undetermined(
+                f"Slurm lists it as {place.state}", place.reason, fix if busy else ""
+            )
         return None
 
     def _steps(self, nodes: list[str]) -> Iterator[_Batch]:
@@ -152,7 +156,7 @@ class Slurm:
             options = ["--overlap", "--whole", "--cpu-bind=none", "--gpu-bind=none"]
             yield _Batch(members, options + self._asking_for(gpus))
 
-    def _jobs(self, nodes: list[str], patience: float) -> Iterator[_Batch]:
+    def _jobs(self, nodes: list[str], timeout: float) -> Iterator[_Batch]:
         alike = defaultdict(list)
         for node in nodes:
             if place := self._place(node):
@@ -162,7 +166,7 @@ class Slurm:
                 "--job-name=envlock",
                 f"--partition={partition}",
                 f"--immediate={_SECONDS_IN_QUEUE}",
-                f"--time={math.ceil(patience / 60) + 1}",
+                f"--time={math.ceil(timeout / 60) + 1}",
                 "--exclusive",
                 "--mem=0",
                 # A step does not get the GPUs that come with --exclusive.
@@ -183,5 +187,7 @@ def _read_options(options: Sequence[str]) -> tuple[list[str], bool]:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("-p", "--partition", nargs="?", default=os.environ.get("SLURM_PARTITION"))
     partitions = parser.parse_known_args(options)[0].partition
-    gpus = any(each.startswith(("--gres=", "--gpus", "-G")) or each == "--gres" for each in options)
+    gpus = any(
+        option.startswith(("--gres=", "--gpus", "-G")) or option == "--gres" for option in options
+    )
     return partitions.split(",") if partitions else [], gpus

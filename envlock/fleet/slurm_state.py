@@ -48,8 +48,10 @@ def gpus_of_job(job: str) -> dict[str, int]:
 
 def gpus_in(gres: str) -> int:
     """Of a list such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:64`."""
-    entries = [each.split(":") for each in re.sub(r"\([^)]*\)", "", gres).split(",")]
-    return sum(int(each[-1]) if each[-1].isdigit() else 1 for each in entries if each[0] == "gpu")
+    entries = [resource.split(":") for resource in re.sub(r"\([^)]*\)", "", gres).split(",")]
+    return sum(
+        int(entry[-1]) if entry[-1].isdigit() else 1 for entry in entries if entry[0] == "gpu"
+    )
 
 
 def _ask(*argv: str) -> list[str]:

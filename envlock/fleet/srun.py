@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO
 
 from envlock.fleet.wire import Listener, late
-from envlock.model.findings import Gap
+from envlock.model.findings import Undetermined
 
 # The shell names its node, and outlives the command, so that no task fails and ends the others.
 _TASK = 'echo; echo "envlock-node:$SLURMD_NODENAME"; /bin/sh -c "$1" 2>&1; s=$?; echo; echo "envlock-exit:$s"'  # fmt: skip  # noqa: E501
@@ -23,9 +23,9 @@ _SECONDS_TO_END = 5
 
 
 class Step:
-    def __init__(self, nodes: Collection[str], patience: float) -> None:
+    def __init__(self, nodes: Collection[str], timeout: float) -> None:
         self._unsettled = set(nodes)
-        self._patience = patience
+        self._timeout = timeout
         self._tasks: dict[str, tuple[str, Listener]] = {}
         self._complaints: list[str] = []
 
@@ -42,10 +42,10 @@ class Step:
         *,
         seconds_to_start: float,
         stop: threading.Event,
-    ) -> Iterator[tuple[str, str | Gap]]:
+    ) -> Iterator[tuple[str, str | Undetermined]]:
         """Nodes that srun left out, or cut short because of another, are not among the answers."""
         argv = ["srun", *_OPTIONS.split(), *options, "/bin/sh", "-c", _TASK, "envlock", command]
-        deadline = time.monotonic() + seconds_to_start + self._patience
+        deadline = time.monotonic() + seconds_to_start + self._timeout
         with _running(argv, environ) as lines:
             while not stop.is_set() and (time.monotonic() < deadline or not lines.empty()):
                 try:
@@ -60,16 +60,16 @@ class Step:
                         self._unsettled.remove(node)
                         yield node, answer
                 if len(self._tasks) > started:
-                    deadline = time.monotonic() + self._patience
+                    deadline = time.monotonic() + self._timeout
                 if not self._unsettled:
                     deadline = min(deadline, time.monotonic() + _SECONDS_TO_END)
             started_here = {node for node, _ in self._tasks.values()}
-            yield from ((node, late(self._patience)) for node in self._unsettled & started_here)
+            yield from ((node, late(self._timeout)) for node in self._unsettled & started_here)
 
-    def _hear(self, line: str) -> Iterator[tuple[str, str | Gap]]:
+    def _hear(self, line: str) -> Iterator[tuple[str, str | Undetermined]]:
         if not (labelled := _LABELLED.match(line)):
             if failed := _NOT_LAUNCHED.search(line):
-                yield failed[1], Gap("Slurm cannot start a task on it", failed[2])
+                yield failed[1], Undetermined("Slurm cannot start a task on it", failed[2])
             elif line.strip() and not line.startswith("srun: job ") and not self._complaints:
                 self._complaints += [line.strip()] * ("warning" not in line.lower())
             return

@@ -8,12 +8,12 @@ from typing import Any
 
 from envlock.fleet.wire import Deliver, Listener, late
 from envlock.model.errors import InputError
-from envlock.model.findings import Gap
+from envlock.model.findings import Undetermined
 
 _SSH_FAILED = 255
 
 
-def ask(nodes: Sequence[str], command: str, patience: float, deliver: Deliver) -> None:
+def ask(nodes: Sequence[str], command: str, timeout: float, deliver: Deliver) -> None:
     """Run a shell command on each node, and deliver one answer for each."""
     try:
         from ClusterShell.Event import EventHandler
@@ -26,7 +26,7 @@ def ask(nodes: Sequence[str], command: str, patience: float, deliver: Deliver) -
         raise InputError("`ssh` is not on PATH", where="--ssh", fix="install OpenSSH's client")
     waiting = {node: Listener() for node in nodes}
 
-    def settle(node: str, answer: str | Gap) -> None:
+    def settle(node: str, answer: str | Undetermined) -> None:
         del waiting[node]
         deliver(node, answer)
         # What a login script leaves running keeps its connection open.
@@ -47,16 +47,16 @@ def ask(nodes: Sequence[str], command: str, patience: float, deliver: Deliver) -
         for stream in ("stdout", "stderr"):
             task.set_default(f"{stream}_msgtree", False)
         # With stderr apart, what it carries cannot land in the middle of an answer's line.
-        settings = {"timeout": patience, "stderr": True, "stdin": False, "tree": False}
+        settings = {"timeout": timeout, "stderr": True, "stdin": False, "tree": False}
         task.run(command, nodes=NodeSet.fromlist(nodes), handler=Handler(), **settings)
     finally:
         task_terminate()
     for node in waiting:
-        deliver(node, late(patience))
+        deliver(node, late(timeout))
 
 
-def _why_silent(listener: Listener, status: int) -> Gap:
+def _why_silent(listener: Listener, status: int) -> Undetermined:
     if status != _SSH_FAILED:
         return listener.ended(status)
     fix = "check that `ssh` reaches it without asking for a password or about its key"
-    return Gap("SSH cannot reach it", listener.last_words, fix)
+    return Undetermined("SSH cannot reach it", listener.stderr_tail, fix)

@@ -15,22 +15,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envlock.model import codec, packing
-from envlock.model.constraints import Requirement
+from envlock.model import codec
 from envlock.model.errors import InputError
-from envlock.model.facts import lookup
-from envlock.model.findings import Gap
-from envlock.model.matrix import BinaryNeed, DataNeed, Matrix
+from envlock.model.findings import Undetermined
+from envlock.model.matrix import BinaryNeed, DataNeed
 from envlock.model.request import Depth, DeviceChoice, Request
+from envlock.model.result import PACKED_MARK, pack, unpack
 
-Deliver = Callable[[str, str | Gap], None]
+Deliver = Callable[[str, str | Undetermined], None]
 """Takes a node's name, and its snapshot as JSON or the reason why there is none."""
 
 _MARK = "envlock-answer:"
 _PIECE = re.compile(rf"{_MARK}([A-Za-z0-9+/=]+|\.):")
 _WIDTH = 800
 """srun cuts lines at 1,024 bytes."""
-_MOST_BYTES = 10**7
+_MAX_BYTES = 10**7
 _NOT_INSTALLED = re.compile(r"not found|No such file|No module named")
 
 
@@ -52,7 +51,7 @@ class Order:
 
     @staticmethod
     def of(request: Request, environ: Mapping[str, str]) -> Order:
-        matrix, python = request.matrix, request.python
+        python = request.python
         # A bare name is left for each node's PATH, and `~` for its home folder.
         if python and not python.startswith("~") and ("/" in python or Path(python).exists()):
             python = str(Path(python).absolute())
@@ -62,10 +61,10 @@ class Order:
             python,
             request.device,
             sorted(request.skip),
-            str(matrix.root.absolute()),
-            sorted(matrix.fact_names()),
-            matrix.binaries,
-            matrix.data,
+            str(request.root.absolute()),
+            sorted(request.facts),
+            request.binaries,
+            request.data,
             dict(environ),
             request.uses_opencl,
         )
@@ -84,22 +83,20 @@ class Order:
         return base64.urlsafe_b64encode(packed).decode()
 
     def request(self) -> Request:
-        # Probes ask only which facts are named, so the constraints stay with the caller.
-        named = tuple(Requirement(fact, (), "") for fact in map(lookup, self.facts) if fact)
-        matrix = Matrix(root=Path(self.root), require=named, binaries=self.binaries, data=self.data)
+        named = Path(self.root), frozenset(self.facts), self.binaries, self.data
         skip = frozenset(self.skip)
         return Request(
-            self.depth, self.timeout, self.python, self.device, skip, matrix, self.uses_opencl
+            self.depth, self.timeout, self.python, self.device, skip, *named, self.uses_opencl
         )
 
     @property
-    def patience(self) -> float:
+    def reply_timeout(self) -> float:
         """Seconds for a node to log in, start Python from a shared file system, and probe."""
         return self.timeout + max(5, self.timeout / 3)
 
 
 def answer_lines(text: str) -> list[str]:
-    packed = "".join(packing.pack(text).split()[1:])
+    packed = "".join(pack(text).split()[1:])
     pieces = [packed[start : start + _WIDTH] for start in range(0, len(packed), _WIDTH)]
     return [f"{_MARK}{piece}:" for piece in [*pieces, "."]]
 
@@ -109,36 +106,36 @@ class Listener:
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
-        self._noise: deque[str] = deque(maxlen=3)
+        self._stderr: deque[str] = deque(maxlen=3)
 
-    def hear(self, line: str) -> str | Gap | None:
+    def hear(self, line: str) -> str | Undetermined | None:
         """The answer, once its last line has come."""
         if not (found := _PIECE.search(line)):
-            self._noise.extend([line.strip()[:300]] if line.strip() else [])
+            self._stderr.extend([line.strip()[:300]] if line.strip() else [])
             return None
-        if found[1] != "." and len(self._pieces) * _WIDTH < _MOST_BYTES:
+        if found[1] != "." and len(self._pieces) * _WIDTH < _MAX_BYTES:
             self._pieces.append(found[1])
             return None
         try:
-            return packing.unpack(" ".join([packing.MARK, *self._pieces]), _MOST_BYTES)
+            return unpack(" ".join([PACKED_MARK, *self._pieces]), _MAX_BYTES)
         except ValueError as error:
-            return Gap("its answer is damaged", str(error), "run it again")
+            return Undetermined("its answer is damaged", str(error), "run it again")
 
     @property
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         """envlock's own error, which has up to three lines, or else the last line."""
-        lines = list(self._noise)
+        lines = list(self._stderr)
         start = next((n for n, line in enumerate(lines) if line.startswith("error: ")), -1)
         return " ".join(lines[start:])
 
-    def ended(self, status: int) -> Gap:
+    def ended(self, status: int) -> Undetermined:
         """Why a node whose command has ended gave no answer."""
-        if status == 127 or (status == 1 and _NOT_INSTALLED.search(self.last_words)):
+        if status == 127 or (status == 1 and _NOT_INSTALLED.search(self.stderr_tail)):
             fix = "install it where the node finds it; --remote-command says how to start it there"
-            return Gap("envlock is not on this node", self.last_words, fix)
-        return Gap(f"it gave no answer, and exited with status {status}", self.last_words)
+            return Undetermined("envlock is not on this node", self.stderr_tail, fix)
+        return Undetermined(f"it gave no answer, and exited with status {status}", self.stderr_tail)
 
 
-def late(seconds: float) -> Gap:
+def late(seconds: float) -> Undetermined:
     fix = "look for a hung mount or driver on it; if it is only slow, raise --timeout"
-    return Gap(f"it did not answer in {seconds:.0f} s", fix=fix)
+    return Undetermined(f"it did not answer in {seconds:.0f} s", fix=fix)

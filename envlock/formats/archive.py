@@ -8,7 +8,7 @@ from envlock.formats.source import Source, damaged
 
 MAGIC, THIN_MAGIC = b"!<arch>\n", b"!<thin>\n"
 _HEADER = 60
-_LONGEST_NAME = 4096
+_MAX_NAME_LENGTH = 4096
 
 
 def members(archive: Source) -> Iterator[tuple[str, Source | None]]:
@@ -36,8 +36,8 @@ def members(archive: Source) -> Iterator[tuple[str, Source | None]]:
 def _named(name: bytes, content: Source | None, table: Source) -> tuple[bytes, Source | None]:
     if name.startswith(b"#1/") and name[3:].isdigit() and content:
         length = int(name[3:])
-        name = content.peek(0, min(length, _LONGEST_NAME))
+        name = content.peek(0, min(length, _MAX_NAME_LENGTH))
         content = content.part(length, content.size - length, "a member")
     elif name.startswith(b"/") and name[1:].isdigit():
-        name = table.peek(int(name[1:]), _LONGEST_NAME).partition(b"\n")[0]
+        name = table.peek(int(name[1:]), _MAX_NAME_LENGTH).partition(b"\n")[0]
     return name.partition(b"\0")[0].removesuffix(b"/"), content

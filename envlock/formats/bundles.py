@@ -14,8 +14,8 @@ _HEADERS = {1: ("", 20), 2: ("<I", 24), 3: ("<Q", 32)}
 """By version: the layout of the total size, which version 1 lacks, and the header's size."""
 _METHODS = {0: compression.zlib_start, 1: compression.zstd_start}
 _TABLE_SIZE = 2**16
-_MOST_ENTRIES = 512
-_LONGEST_ID = 256
+_MAX_ENTRIES = 512
+_MAX_ID_LENGTH = 256
 _ALIGNMENT = 4096
 
 
@@ -38,12 +38,12 @@ def target_of(name: str) -> str:
 def _table(bundle: Source) -> tuple[list[str], int]:
     """A plain bundle's ids, and its size."""
     magic, count = bundle.unpack("<24sQ", 0, "an offload bundle")
-    if magic != PLAIN or count > _MOST_ENTRIES:
+    if magic != PLAIN or count > _MAX_ENTRIES:
         raise damaged("its GPU code is not a run of offload bundles")
     ids, at, end = [], 32, 32
     for _ in range(count):
         offset, size, length = bundle.unpack("<QQQ", at, "an offload bundle")
-        if length > _LONGEST_ID:
+        if length > _MAX_ID_LENGTH:
             raise damaged("an entry of an offload bundle has an impossible name")
         ids.append(bundle.read(at + 24, length, "an offload bundle").decode(errors="replace"))
         at += 24 + length

@@ -22,9 +22,9 @@ _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SONAME, _RPATH, _RUNPATH = 1, 4, 5, 6
 _BIND_NOW, _FLAGS, _GNU_HASH, _FLAGS_1 = 24, 30, 0x6FFFFEF5, 0x6FFFFFFB
 _VERDEF, _VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
 _DF_BIND_NOW, _DF_1_NOW, _DF_1_NODEFLIB, _VER_FLG_WEAK = 0x8, 0x1, 0x800, 0x2
-_MOST_ENTRIES = 4096
+_MAX_ENTRIES = 4096
 """In the dynamic section, or in one chain of symbol versions. Real files have under 200."""
-_LONGEST_NAME = 256
+_MAX_NAME_LENGTH = 256
 
 
 class Section(NamedTuple):
@@ -113,7 +113,7 @@ class Elf:
         def text(tag: int) -> str | None:
             return self._string(self._tags[tag][-1]) if tag in self._tags else None
 
-        named = next((each for each in self._segments if each.kind == _PT_INTERP), None)
+        named = next((segment for segment in self._segments if segment.kind == _PT_INTERP), None)
         flags = self._tag(_FLAGS_1)
         now = _BIND_NOW in self._tags or self._tag(_FLAGS) & _DF_BIND_NOW or flags & _DF_1_NOW
         return Dynamic(
@@ -129,7 +129,7 @@ class Elf:
     def versions_needed(self) -> dict[str, list[str]]:
         """By library, such as GLIBCXX_3.4.30 of libstdc++.so.6. Weak needs are left out."""
         needed = {}
-        left = _MOST_ENTRIES
+        left = _MAX_ENTRIES
         for offset, (_, _, library, first, _) in self._chain("HHIII", self._place(_VERNEED)):
             rows = [row for _, row in self._chain("IHHII", offset + first)]
             if (left := left - len(rows)) < 0:
@@ -161,7 +161,7 @@ class Elf:
         tables = self.contents(".dynsym")
         rows = (row for t in tables for row in t.table(self._symbol, 0, t.size // size, "symbols"))
         defined = (_name(names, at) for at, info, section in rows if info >> 4 and section)
-        return {name for name in defined if len(name) < _LONGEST_NAME and name.isascii()}
+        return {name for name in defined if len(name) < _MAX_NAME_LENGTH and name.isascii()}
 
     @property
     def _symbol(self) -> str:
@@ -178,17 +178,19 @@ class Elf:
         start, count = self._segment_table
         layout = self._order + ("I4xQQ8xQ16x" if self.wide else "III4xI12x")
         rows = self.source.table(layout, start, count, "its program headers")
-        segments = [each for each in map(_Segment._make, rows) if each.size]
-        for each in segments:
-            if each.kind == _PT_LOAD:
-                self.source.require(each.offset, each.size, "its code")
+        segments = [segment for segment in map(_Segment._make, rows) if segment.size]
+        for segment in segments:
+            if segment.kind == _PT_LOAD:
+                self.source.require(segment.offset, segment.size, "its code")
         return segments
 
     @cached_property
     def _tags(self) -> dict[int, list[int]]:
         tags: dict[int, list[int]] = {}
-        if found := next((each for each in self._segments if each.kind == _PT_DYNAMIC), None):
-            count = min(found.size // (16 if self.wide else 8), _MOST_ENTRIES)
+        if found := next(
+            (segment for segment in self._segments if segment.kind == _PT_DYNAMIC), None
+        ):
+            count = min(found.size // (16 if self.wide else 8), _MAX_ENTRIES)
             rows = self.source.table(self._layout("WW"), found.offset, count, "its dynamic section")
             for tag, value in rows:
                 if not tag:
@@ -204,14 +206,14 @@ class Elf:
         if tag not in self._tags:
             return None
         address = self._tag(tag)
-        for each in self._segments:
-            if each.kind == _PT_LOAD and 0 <= address - each.address < each.size:
-                return address - each.address + each.offset
+        for segment in self._segments:
+            if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
+                return address - segment.address + segment.offset
         raise damaged("its dynamic section points outside the file")
 
     def _chain(self, fields: str, offset: int | None) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Records whose last field is the distance to the next."""
-        for _ in range(_MOST_ENTRIES):
+        for _ in range(_MAX_ENTRIES):
             if offset is None:
                 return
             row = self.source.unpack(self._order + fields, offset, "its symbol versions")
@@ -231,4 +233,4 @@ class Elf:
 
 
 def _name(names: bytes, offset: int) -> str:
-    return names[offset : offset + _LONGEST_NAME].partition(b"\0")[0].decode(errors="replace")
+    return names[offset : offset + _MAX_NAME_LENGTH].partition(b"\0")[0].decode(errors="replace")

@@ -17,10 +17,10 @@ PTX, SASS, LTO = 1, 2, 8
 _PREFIXES = {PTX: "compute", SASS: "sm", LTO: "lto"}
 _UNIT = struct.Struct("<4s2xHQ")
 _ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
-_SHORTEST_ENTRY = 48
+_MIN_ENTRY_SIZE = 48
 _OLD_COMPRESSION, _LZ4, _ZSTD, _SUFFIX_A, _SUFFIX_F = 0x1000, 0x2000, 0x8000, 0x100000, 0x200000
-_LARGEST_STUB = 16 * 2**10
-_LARGEST_OPENED = 8 * 2**20
+_MAX_STUB_SIZE = 16 * 2**10
+_MAX_OPENED_SIZE = 8 * 2**20
 
 
 class Entry(NamedTuple):
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
     def is_stub(self) -> bool:
         """Linking adds an empty entry, and so does a source file without kernels."""
-        if self.kind not in (PTX, SASS) or (code := self._code(_LARGEST_STUB)) is None:
+        if self.kind not in (PTX, SASS) or (code := self._code(_MAX_STUB_SIZE)) is None:
             return False
         if self.kind == PTX:
             return b".version" in code and not ptx.holds_code(code)
@@ -45,7 +45,7 @@ class Entry(NamedTuple):
 
     def toolkit(self) -> str:
         """Empty where it is not stated, or only in a piece too large to open for it."""
-        code = self._code(_LARGEST_OPENED) if self.kind == SASS else None
+        code = self._code(_MAX_OPENED_SIZE) if self.kind == SASS else None
         return cubin.toolkit(Elf(Source.of(code))) if code and code.startswith(ELF_MAGIC) else ""
 
     def _code(self, largest: int) -> bytes | None:
@@ -75,7 +75,7 @@ def _entries(unit: Source) -> Iterator[Entry]:
         head = unit.peek(offset, _ENTRY.size).ljust(_ENTRY.size, b"\0")
         kind, header, padded, packed, minor, major, number, flags, full = _ENTRY.unpack(head)
         known = kind in _PREFIXES
-        if header < _SHORTEST_ENTRY or packed > padded or (known and not 10 <= number < 1000):
+        if header < _MIN_ENTRY_SIZE or packed > padded or (known and not 10 <= number < 1000):
             raise damaged("an entry of a fat binary has an impossible header")
         name = f"{_PREFIXES[kind]}_{number}{_suffix(number, flags)}" if known else ""
         size = padded if not packed else full if header >= _ENTRY.size else 0

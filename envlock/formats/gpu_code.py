@@ -31,18 +31,18 @@ class GpuCode:
         listed = self.relocatable if relocatable else self.listed
         units = self.relocatable_units if relocatable else self.units
         for unit in fatbin.units(section):
-            images = [each for each in unit if each.kind in (fatbin.SASS, fatbin.PTX)]
-            names = frozenset(each.name for each in images)
+            images = [entry for entry in unit if entry.kind in (fatbin.SASS, fatbin.PTX)]
+            names = frozenset(image.name for image in images)
             listed |= names
             self.entries += 0 if relocatable else len(images)
-            self.ptx_versions |= {each.version for each in images if each.kind == fatbin.PTX}
-            self.relocatable |= {each.name for each in unit if each.kind == fatbin.LTO}
-            if not all(each.name for each in unit):
+            self.ptx_versions |= {image.version for image in images if image.kind == fatbin.PTX}
+            self.relocatable |= {entry.name for entry in unit if entry.kind == fatbin.LTO}
+            if not all(entry.name for entry in unit):
                 self.unlisted.add("it holds a kind of NVIDIA code that envlock does not know")
             # Only a unit with a new set of names is opened, which keeps a large library cheap.
             if names not in units:
                 self.toolkit = self.toolkit or _toolkit(images)
-                if not all(each.is_stub() for each in images):
+                if not all(image.is_stub() for image in images):
                     units.add(names)
 
     def add_bundles(self, section: Source) -> None:
@@ -79,8 +79,8 @@ class GpuCode:
 
 
 def _toolkit(images: list[fatbin.Entry]) -> str:
-    cubins = [each for each in images if each.kind == fatbin.SASS]
-    return min(cubins, key=lambda each: each.size).toolkit() if cubins else ""
+    cubins = [image for image in images if image.kind == fatbin.SASS]
+    return min(cubins, key=lambda cubin: cubin.size).toolkit() if cubins else ""
 
 
 def ordered(names: Iterable[str], prefix: str = "") -> tuple[str, ...]:

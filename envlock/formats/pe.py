@@ -16,7 +16,7 @@ _CPUS = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i686"}
 _DIRECTORIES_AT = {0x10B: 96, 0x20B: 112}
 _IMPORTS = ((1, "<12xI4x"), (13, "<4xI24x"))
 """The data directory and the row layout of ordinary imports, and of delayed ones."""
-_MOST_IMPORTS = 4096
+_MAX_IMPORTS = 4096
 _SYMBOL_SIZE = 18
 _NAME_SIZE = 8
 
@@ -45,17 +45,21 @@ class Pe:
         self._optional = source.part(start + 20, optional, "its PE header")
         self._long_names = symbols + symbol_count * _SYMBOL_SIZE
         rows = source.table("<8sIIII16x", start + 20 + optional, count, "its section headers")
-        self._sections = [each for each in map(_Section._make, rows) if each.offset]
-        for each in self._sections:
-            source.require(each.offset, each.size, "its sections")
+        self._sections = [section for section in map(_Section._make, rows) if section.offset]
+        for section in self._sections:
+            source.require(section.offset, section.size, "its sections")
 
     def contents(self, *names: str) -> Iterator[Source]:
         """Of each section with one of these names, which the linker cuts to eight letters."""
         wanted = {name[:_NAME_SIZE] for name in names}
-        for each in self._sections:
-            if self._name(each)[:_NAME_SIZE] in wanted:
-                size = min(each.size, each.used) if self.linked and each.used else each.size
-                yield self.source.part(each.offset, size, "its sections")
+        for section in self._sections:
+            if self._name(section)[:_NAME_SIZE] in wanted:
+                size = (
+                    min(section.size, section.used)
+                    if self.linked and section.used
+                    else section.size
+                )
+                yield self.source.part(section.offset, size, "its sections")
 
     def needs(self) -> tuple[str, ...]:
         if not self.linked:
@@ -74,7 +78,7 @@ class Pe:
 
     def _imports(self, address: int, layout: str) -> Iterator[str]:
         start = self._place(address)
-        for row in range(_MOST_IMPORTS):
+        for row in range(_MAX_IMPORTS):
             (name,) = self.source.unpack(layout, start + row * calcsize(layout), "its imports")
             if not name:
                 return
@@ -82,9 +86,9 @@ class Pe:
         raise damaged("its imports have no end")
 
     def _place(self, address: int) -> int:
-        for each in self._sections:
-            if 0 <= address - each.address < each.size:
-                return address - each.address + each.offset
+        for section in self._sections:
+            if 0 <= address - section.address < section.size:
+                return address - section.address + section.offset
         raise damaged("its imports point outside the file")
 
     def _name(self, section: _Section) -> str:

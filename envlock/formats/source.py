@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-LARGEST_READ = 64 * 2**20
+MAX_READ_SIZE = 64 * 2**20
 """No table or piece of code is held in memory past this size, whatever a header says."""
 _CHUNK = 2**20
-_LONGEST_STRING = 4096
+_MAX_STRING_LENGTH = 4096
 
 
 class FormatError(ValueError):
@@ -55,7 +55,7 @@ class Source:
 
     def read(self, offset: int, size: int, what: str) -> bytes:
         self.require(offset, size, what)
-        if size > LARGEST_READ:
+        if size > MAX_READ_SIZE:
             raise damaged(f"{what} would take {size:,} bytes")
         data = self._fetch(self._start + offset, size)
         if len(data) != size:
@@ -76,7 +76,7 @@ class Source:
     def string(self, offset: int, what: str) -> str:
         """The text up to the next zero byte."""
         self.require(offset, 1, what)
-        for size in (128, LARGEST_READ // 1024):
+        for size in (128, MAX_READ_SIZE // 1024):
             text, ended, _ = self.peek(offset, size).partition(b"\0")
             if ended:
                 return text.decode(errors="replace")
@@ -105,11 +105,11 @@ class Source:
         """The whole C string around the first `needle`."""
         if (found := self.find(needle)) is None:
             return None
-        start = max(0, found - _LONGEST_STRING)
+        start = max(0, found - _MAX_STRING_LENGTH)
         before = self.peek(start, found - start).rpartition(b"\0")[2]
         if needle.startswith(b"\0"):
             before, found = b"", found + 1
-        after = self.peek(found, _LONGEST_STRING).partition(b"\0")[0]
+        after = self.peek(found, _MAX_STRING_LENGTH).partition(b"\0")[0]
         return (before + after).decode(errors="replace")
 
 

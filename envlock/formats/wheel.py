@@ -11,9 +11,9 @@ from typing import Any
 from envlock.formats.source import FormatError, Source, Unsupported, damaged
 
 _BLOCK = 2**20
-_MOST_CHECKPOINTS = 256
+_MAX_CHECKPOINTS = 256
 _INPUT = 2**14
-_LARGEST_MEMBER = 16 * 2**30
+_MAX_MEMBER_SIZE = 16 * 2**30
 _ENCRYPTED = 0x1
 
 
@@ -31,7 +31,7 @@ def members(path: Path, wheel: Source) -> Iterator[tuple[str, Source]]:
 def _content(wheel: Source, info: zipfile.ZipInfo) -> Source:
     if info.flag_bits & _ENCRYPTED:
         raise Unsupported("is encrypted")
-    if info.file_size > _LARGEST_MEMBER:
+    if info.file_size > _MAX_MEMBER_SIZE:
         raise Unsupported("holds a file of over 16 GiB, which is read only once unpacked")
     magic, name, extra = wheel.unpack("<4s22xHH", info.header_offset, "a member's header")
     if magic != b"PK\3\4":
@@ -49,7 +49,7 @@ class _Inflater:
 
     def __init__(self, stream: Source, size: int) -> None:
         self._stream = stream
-        self._spacing = size // (_BLOCK * _MOST_CHECKPOINTS) + 1
+        self._spacing = size // (_BLOCK * _MAX_CHECKPOINTS) + 1
         self._checkpoints: list[tuple[Any, int]] = [(zlib.decompressobj(-zlib.MAX_WBITS), 0)]
         self._state, self._position = self._checkpoints[0][0].copy(), 0
         self._number, self._block = 0, bytearray()

@@ -22,7 +22,7 @@ def fitting(names: Iterable[str], capability: Version) -> list[str]:
     found = [(arch, name) for name in names if (arch := _parse(name))]
     gpu = (capability.major, capability.minor)
     known_as = {gpu, _RENAMED.get(gpu, gpu)}
-    return [name for arch, name in sorted(found) if any(_fits(*arch, each) for each in known_as)]
+    return [name for arch, name in sorted(found) if any(_fits(*arch, alias) for alias in known_as)]
 
 
 def is_exact(name: str, capability: Version) -> bool:

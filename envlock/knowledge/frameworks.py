@@ -31,7 +31,7 @@ def torch_wheels() -> tuple[Wheel, ...]:
 
 def torch_wheel(version: Version, cuda: Version) -> Wheel | None:
     wanted = (version.first(2), cuda.first(2))
-    return next((each for each in torch_wheels() if (each.version, each.cuda) == wanted), None)
+    return next((wheel for wheel in torch_wheels() if (wheel.version, wheel.cuda) == wanted), None)
 
 
 @cache
@@ -46,7 +46,7 @@ def tensorflow_wheels() -> tuple[Wheel, ...]:
 
 
 def tensorflow_wheel(version: Version) -> Wheel | None:
-    return next((each for each in tensorflow_wheels() if each.version == version.first(2)), None)
+    return next((wheel for wheel in tensorflow_wheels() if wheel.version == version.first(2)), None)
 
 
 def jax_wheels(version: Version) -> list[Wheel]:

@@ -32,13 +32,13 @@ def matlabs() -> tuple[Matlab, ...]:
 
 
 def matlab_of(release: Release) -> Matlab | None:
-    return next((each for each in matlabs() if each.release == release), None)
+    return next((matlab for matlab in matlabs() if matlab.release == release), None)
 
 
 def releases_for(capability: Version) -> list[Release]:
     """The releases with machine code for a GPU."""
-    fit = (each for each in matlabs() if each.oldest_gpu <= capability and each.newest_gpu)
-    return [each.release for each in fit if not each.is_newer(capability)]
+    fit = (matlab for matlab in matlabs() if matlab.oldest_gpu <= capability and matlab.newest_gpu)
+    return [matlab.release for matlab in fit if not matlab.is_newer(capability)]
 
 
 def _matlab(row: Row) -> Matlab:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from envlock.model.readings import Origin
 from envlock.model.values import Version
 
 Role = Literal["project", "framework", "extension"]
@@ -50,6 +51,7 @@ class Binary:
     """Why it could not be read."""
     unresolved: str = ""
     """Why the libraries that it needs were not looked for."""
+    origin: Origin = "probed"
 
 
 @dataclass(frozen=True)

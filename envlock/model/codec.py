@@ -7,7 +7,7 @@ import types
 from functools import cache
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
-from envlock.model.readings import Readings, Source
+from envlock.model.readings import Provenance, Readings
 from envlock.model.values import Release, Version
 
 T = TypeVar("T")
@@ -27,10 +27,12 @@ def encode(value: Any) -> Any:
         return str(value)
     if isinstance(value, Readings):
         plain, unknown = value.encode()
-        extras = {"unknown": unknown, "sources": encode(value.sources)}
+        extras = {"unknown": unknown, "sources": encode(value.provenance)}
         return plain | {key: extra for key, extra in extras.items() if extra}
     if dataclasses.is_dataclass(value):
-        return {each.name: encode(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        return {
+            field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -69,9 +71,9 @@ def _decode(kind: Any, raw: Any, where: str) -> Any:
 def _readings(table: dict[str, Any], where: str) -> Readings:
     plain = dict(table)
     unknown = _decode(dict[str, str], plain.pop("unknown", {}), f"{where}.unknown")
-    sources = _decode(dict[str, Source], plain.pop("sources", {}), f"{where}.sources")
+    sources = _decode(dict[str, Provenance], plain.pop("sources", {}), f"{where}.sources")
     readings = Readings.decode(plain, unknown)
-    readings.sources = sources
+    readings.provenance = sources
     return readings
 
 

@@ -16,14 +16,14 @@ from envlock.model.facts.registry import COUNT, FLAG, NAME, NAMES, SIZE, TEXT, V
 from envlock.model.values import Unknown, Version
 
 MAX_LENGTH = 500
-_SMALLEST_SIZE = 4096
+_MIN_SIZE = 4096
 _SAME_SIZE = 0.1
 """A card's name rounds its memory and mixes GB with GiB, so `=` on one takes 10% either way."""
 
 _CLAUSE = re.compile(r"\s*(==|!=|<=|>=|=|<|>)?\s*(.*?)\s*", re.DOTALL)
 _EXPRESSION = re.compile(r"\s*([\w.-]+)\s*([=!<>~].*)", re.DOTALL)
 _VERSION_TAIL = re.compile(r"(\+\w|-(?!\d+\.\d+(\.\d+)?$)\w|\.?(a|b|rc|dev|post)\d)[\w.+-]*")
-_LARGEST_CAPABILITY = 20
+_MAX_CAPABILITY = 20
 _ORDER: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -118,9 +118,9 @@ def _words(text: str) -> str:
 
 def _refuse_always_true(options: tuple[tuple[Clause, ...], ...], texts: list[str]) -> None:
     alone = [clauses[0] for clauses in options if len(clauses) == 1]
-    lows, highs = ([each.operand for each in alone if each.op[0] == sign] for sign in "><")
+    lows, highs = ([clause.operand for clause in alone if clause.op[0] == sign] for sign in "><")
     overlap = lows and highs and min(lows) < max(highs)
-    if overlap or sum(each.op == "!=" for each in alone) > 1:
+    if overlap or sum(clause.op == "!=" for clause in alone) > 1:
         fix = f'for all of them, join them with commas: "{", ".join(texts)}"'
         raise InputError("a list means `or`, so this one takes everything", fix=fix)
 
@@ -165,7 +165,7 @@ def _clause(fact: Fact[Any], text: str) -> Clause:
     if fact.kind is VERSION:
         return Clause(op, _version(fact, operand))
     value = fact.kind.read(operand)
-    if fact.kind is SIZE and 0 < value < _SMALLEST_SIZE and operand[-1].isdigit():
+    if fact.kind is SIZE and 0 < value < _MIN_SIZE and operand[-1].isdigit():
         raise ValueError(f"`{operand}` has no unit")
     return Clause(op, value)
 
@@ -174,7 +174,7 @@ def _version(fact: Fact[Any], operand: str) -> Version:
     version = Version.parse(operand.removesuffix(".*").removesuffix(".x"))
     if version.suffix and not _VERSION_TAIL.fullmatch(version.suffix):
         raise ValueError(f"`{operand}` is not a version")
-    if fact.name == "gpu.compute_capability" and version.major > _LARGEST_CAPABILITY:
+    if fact.name == "gpu.compute_capability" and version.major > _MAX_CAPABILITY:
         fix = f"write {version.major // 10}.{version.major % 10}"
         raise InputError("a compute capability has a point in it", fix=fix)
     return version

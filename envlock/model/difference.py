@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from envlock.model.facts import Level
 
@@ -17,7 +18,11 @@ class Difference:
     level: Level
     why: str
     devices: str = ""
-    """Such as `GPU 0, 1`; empty for the host."""
+    """It reads `GPU 0, 1`, and is empty for the host."""
+    values: tuple[Any, Any] = field(default=(None, None), compare=False)
+    """A fact has its old and new values here, which `old` and `new` only show."""
+    kernels: tuple[str, ...] = ()
+    """These kernels gave other bits."""
 
     @property
     def subject(self) -> str:
@@ -39,5 +44,5 @@ class Comparison:
 
     @property
     def same_bits(self) -> bool | None:
-        changed = any(each.name.startswith("kernels.") for each in self.differences)
+        changed = any(difference.kernels for difference in self.differences)
         return not changed if self.digests else None

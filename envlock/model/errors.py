@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A file or an argument that envlock cannot use: what is wrong, where, and the mend."""
+    """A file or an argument that envlock cannot use: what is wrong, where, and the fix."""
 
     def __init__(self, message: str, *, where: str = "", fix: str = "") -> None:
         super().__init__(message)
@@ -27,7 +27,7 @@ def nearest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     known = sorted(known)
     if close := difflib.get_close_matches(word[:100].lower(), known, n=1):
         return f"did you mean `{close[0]}`?"
-    return otherwise or "use one of " + ", ".join(f"`{each}`" for each in known)
+    return otherwise or "use one of " + ", ".join(f"`{choice}`" for choice in known)
 
 
 def one_of(value: str, choices: Iterable[str], where: str) -> str:

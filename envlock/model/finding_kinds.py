@@ -19,6 +19,11 @@ def find_kind(id: str, *, where: str = "") -> FindingKind:
     raise InputError(f"unknown finding `{id}`", where=where, fix=nearest(id, KINDS))
 
 
+def fabric_manager_fix(version: str) -> str:
+    start = "sudo systemctl start nvidia-fabricmanager"
+    return f"install the nvidia-fabricmanager of {version}, then run `{start}`"
+
+
 _NOTHING_TO_RUN_ON = "no-gpu kernel-failed probe-failed requirement-unmet untested lock-drift"
 
 LIMIT_TOO_LOW = _declare(
@@ -57,8 +62,7 @@ FABRIC_NOT_READY = _declare(
     "fabric-not-ready",
     "machine",
     "On a machine with NVSwitch, CUDA does not start until the fabric manager has.",
-    "install the nvidia-fabricmanager of the driver's own version, then run "
-    "`sudo systemctl start nvidia-fabricmanager`",
+    fabric_manager_fix("the driver's own version"),
     _NOTHING_TO_RUN_ON,
 )
 DEVICE_HIDDEN = _declare(
@@ -260,3 +264,14 @@ PROBE_FAILED = _declare(
     "the machine's fault.",
     "run again with a longer `--timeout`; if it stops at the same step, that part is stuck",
 )
+
+
+GPU_KINDS = frozenset(
+    kind.id
+    for kind in (
+        *(DRIVER_MISMATCH, DRIVER_MISSING, DRIVER_TOO_OLD, FABRIC_NOT_READY, PTX_TOO_NEW),
+        *(NO_GPU, DEVICE_HIDDEN, GPU_BUSY, GPU_UNHEALTHY, ARCH_NOT_BUILT, ROCM_ARCH_NOT_BUILT),
+        *(OPENCL_BROKEN_PLATFORM, OPENCL_NO_PLATFORM, KERNEL_FLAKY, KERNEL_WRONG, KERNEL_FAILED),
+    )
+)
+"""These need a GPU or its driver to arise, so `--skip gpu` leaves out their error lines."""

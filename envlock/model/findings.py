@@ -83,7 +83,7 @@ class FindingKind:
 
 
 @dataclass(frozen=True)
-class Checked:
+class StatusLine:
     """Something that was checked and is fine, or with `ran` false, that was left out."""
 
     subject: str
@@ -94,7 +94,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Gap:
+class Undetermined:
     """Something needed that is unknown. It makes the verdict `undetermined`."""
 
     summary: str
@@ -102,4 +102,4 @@ class Gap:
     fix: str = ""
 
 
-Judgement = Finding | Checked | Gap
+Judgement = Finding | StatusLine | Undetermined

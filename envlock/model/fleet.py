@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from envlock.model.difference import Difference
-from envlock.model.findings import Checked, Finding, Gap
+from envlock.model.findings import Finding, StatusLine, Undetermined
 from envlock.model.nodesets import fold, fold_for_slurm, natural
 from envlock.model.result import Verdict
 
@@ -23,8 +23,8 @@ class Node:
     name: str
     verdict: Verdict
     findings: tuple[Finding, ...] = ()
-    gaps: tuple[Gap, ...] = ()
-    checked: tuple[Checked, ...] = ()
+    gaps: tuple[Undetermined, ...] = ()
+    checked: tuple[StatusLine, ...] = ()
     shortfalls: tuple[Difference, ...] = ()
     """Where it is worse than nodes of its kind. `old` is their value."""
     differences: tuple[Difference, ...] = ()
@@ -65,7 +65,7 @@ class Fleet:
     def nodes(self) -> list[tuple[Node, int]]:
         """In the order of their names, each with the position of its group."""
         placed = [(node, n) for n, group in enumerate(self.groups) for node in group.nodes]
-        return sorted(placed, key=lambda each: natural(each[0].name))
+        return sorted(placed, key=lambda pair: natural(pair[0].name))
 
     @cached_property
     def counts(self) -> dict[State, int]:

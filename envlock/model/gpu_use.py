@@ -18,7 +18,7 @@ from envlock.model.readings import Readings
 from envlock.model.values import format_size
 
 CUDA_VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
-LEAST_FREE_MEMORY = 2 * 2**30
+MIN_FREE_MEMORY = 2 * 2**30
 HELD_EXCLUSIVELY = "it is in exclusive mode, and another process holds it"
 
 
@@ -38,7 +38,7 @@ def why_busy(gpu: Readings) -> str | None:
     if mode == "exclusive" and others and not shared:
         return HELD_EXCLUSIVELY
     # A small card is not busy for being small.
-    if free is not None and total and free < min(LEAST_FREE_MEMORY, total // 2):
+    if free is not None and total and free < min(MIN_FREE_MEMORY, total // 2):
         return f"only {format_size(free)} of its {format_size(total)} is free"
     return None
 

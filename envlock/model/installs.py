@@ -22,7 +22,7 @@ class Install:
 
 
 @dataclass(frozen=True)
-class Origin:
+class PackageSource:
     """Where a package came from, without credentials. One from an index has none."""
 
     package: str
@@ -37,7 +37,7 @@ class Origin:
     subdirectory: str = ""
 
 
-def pip_pin(package: str, version: Version, origin: Origin | None) -> list[str]:
+def pip_pin(package: str, version: Version, origin: PackageSource | None) -> list[str]:
     """pip's arguments for exactly this package."""
     if origin is None or origin.kind == "conda":
         return [f"{package}=={version}"]
@@ -56,7 +56,7 @@ def pip_pin(package: str, version: Version, origin: Origin | None) -> list[str]:
     return ["#".join([f"{package} @ {address}", *inside])]
 
 
-def conda_pin(version: Version, origin: Origin) -> str:
+def conda_pin(version: Version, origin: PackageSource) -> str:
     channel = f"{origin.location}::" if origin.location else ""
     build = f"={origin.revision}" if origin.revision else ""
     return f"{channel}{origin.name or origin.package}={version}{build}"

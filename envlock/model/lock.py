@@ -11,7 +11,7 @@ from envlock.model.data import DataStore
 from envlock.model.facts import Level, Scope
 from envlock.model.facts.env import NUMERIC, env
 from envlock.model.facts.python import package
-from envlock.model.installs import Origin
+from envlock.model.installs import PackageSource
 from envlock.model.privacy import Mask, escape_bytes, mask_address, masked, path_mask_for
 from envlock.model.readings import VARIABLES, Readings
 from envlock.model.runs import KernelRun
@@ -36,8 +36,7 @@ def locked_part(snapshot: Snapshot, opencl: int | None, *, wrong_too: bool = Fal
     mask = path_mask_for(snapshot)
     found = {env(name).name: snapshot[env(name)] for name in NUMERIC}
     variables = {name: masked(value, mask) for name, value in found.items()}
-    facts = _locked(Readings(snapshot.facts.values | variables))
-    facts.values.pop(package(DISTRIBUTION).name, None)
+    facts = _locked(replace(snapshot.facts, values=snapshot.facts.values | variables))
     facts.complete = snapshot.facts.complete - {VARIABLES}
     # The one OpenCL device of a lock is its first.
     numbers = {
@@ -64,7 +63,7 @@ def locked_part(snapshot: Snapshot, opencl: int | None, *, wrong_too: bool = Fal
     }
     origins = [
         _locked_origin(origin, snapshot, mask)
-        for origin in snapshot.origins
+        for origin in snapshot.package_sources
         if origin.package != DISTRIBUTION
     ]
     return Snapshot(
@@ -72,20 +71,21 @@ def locked_part(snapshot: Snapshot, opencl: int | None, *, wrong_too: bool = Fal
         gpus=[_locked(gpu) for gpu in snapshot.gpus],
         opencl=[] if opencl is None else [_locked(snapshot.opencl[opencl])],
         kernels=sorted(kernels, key=lambda run: (run.backend, str(run.device), run.name)),
-        origins=sorted(origins, key=lambda origin: origin.package),
+        package_sources=sorted(origins, key=lambda origin: origin.package),
         data=[data[path] for path in sorted(data)],
-        pasted=snapshot.pasted,
     )
 
 
 def _locked(readings: Readings) -> Readings:
-    return Readings(
-        {
-            escape_bytes(fact.name): _writable(value)
-            for fact, value in readings.items()
-            if fact.lock is not None and not isinstance(value, Unknown)
-        }
-    )
+    locked = Readings()
+    for fact, value in readings.items():
+        if fact.lock is None or isinstance(value, Unknown) or fact is package(DISTRIBUTION):
+            continue
+        name = escape_bytes(fact.name)
+        locked.values[name] = _writable(value)
+        if record := readings.provenance.get(fact.name):
+            locked.provenance[name] = replace(record, line=0, text="")
+    return locked
 
 
 def _writable(value: Any) -> Any:
@@ -94,11 +94,11 @@ def _writable(value: Any) -> Any:
     return escape_bytes(value) if isinstance(value, str) else value
 
 
-def _locked_origin(origin: Origin, snapshot: Snapshot, mask: Mask) -> Origin:
+def _locked_origin(origin: PackageSource, snapshot: Snapshot, mask: Mask) -> PackageSource:
     # A path inside the project, or a channel's name, is the same for everyone.
     if _NOT_RELATIVE.search(origin.location):
         is_address = origin.kind not in ("path", "editable")
         location = origin.location
         location = mask_address(location, snapshot, mask) if is_address else mask(location)
         origin = replace(origin, location=location)
-    return Origin(*map(escape_bytes, vars(origin).values()))
+    return PackageSource(*map(escape_bytes, vars(origin).values()))

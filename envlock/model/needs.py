@@ -17,7 +17,8 @@ from envlock.model.request import Depth, DeviceChoice
 from envlock.model.runs import Place
 from envlock.model.snapshot import Snapshot
 
-_MOST_GPUS = 1024
+GPU_FACTS = ("gpu.", "driver.", "opencl.")
+_MAX_GPUS = 1024
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,10 @@ class Needs:
     depth: Depth = "kernels"
     skip: frozenset[str] = frozenset()
     strict: bool = False
-    elsewhere: bool = False
-    """The snapshot came through `--from`, so what it lacks is not run, and not undetermined."""
+
+    def covers(self, name: str) -> bool:
+        """Say whether a fact is judged, as all are but those that `--skip gpu` leaves out."""
+        return "gpu" not in self.skip or not name.startswith(GPU_FACTS)
 
     @cached_property
     def gpus(self) -> int:
@@ -91,7 +94,7 @@ class Needs:
 
 
 def _fewest_gpus(requirements: tuple[Requirement, ...]) -> int:
-    least = int(any(each.fact.scope is Scope.GPU for each in requirements))
-    counts = [each for each in requirements if each.fact is GPU_COUNT]
-    fitting = (n for n in range(least, _MOST_GPUS) if all(each.holds(n) for each in counts))
-    return next(fitting, _MOST_GPUS)
+    least = int(any(requirement.fact.scope is Scope.GPU for requirement in requirements))
+    counts = [requirement for requirement in requirements if requirement.fact is GPU_COUNT]
+    fitting = (n for n in range(least, _MAX_GPUS) if all(count.holds(n) for count in counts))
+    return next(fitting, _MAX_GPUS)

@@ -41,7 +41,7 @@ def fold(names: Iterable[str]) -> str:
     for name in sorted(set(names), key=natural):
         parts = _NUMBER.split(name)
         alike[tuple(parts[::2])].append(parts)
-    return ",".join(each for family in alike.values() for each in _fold_family(family))
+    return ",".join(folded for family in alike.values() for folded in _fold_family(family))
 
 
 def fold_for_slurm(names: Iterable[str]) -> str:
@@ -71,8 +71,8 @@ def _names(pattern: str, room: int) -> list[str]:
 
 def _numbers(ranges: str, room: int) -> list[str]:
     numbers: list[str] = []
-    for each in ranges.split(","):
-        found = _RANGE.fullmatch(each.strip())
+    for piece in ranges.split(","):
+        found = _RANGE.fullmatch(piece.strip())
         if not found or not (span := range(int(found[1]), int(found[2] or found[1]) + 1)):
             raise ValueError
         if len(numbers) + len(span) > room:

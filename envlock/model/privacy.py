@@ -10,7 +10,7 @@ from typing import Any
 from envlock.model.facts import FACTS
 from envlock.model.facts.host import HOST_NAME, USER_HOME, USER_NAME
 from envlock.model.facts.python import in_stack
-from envlock.model.readings import ALL_PACKAGES, ORIGINS, STACK_PACKAGES, Readings
+from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES, STACK_PACKAGES, Readings
 from envlock.model.snapshot import Snapshot
 
 Mask = Callable[[str], str]
@@ -28,7 +28,7 @@ _SECRETS = (
     (r"\b(GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*", r"\1-<uuid>"),
     (r"(?<![\w.~-])(/home/|/Users/|[A-Za-z]:[\\/]Users[\\/])[^/\\\s:<\"'`]+", r"\1<user>"),
 )
-_LONGEST_WORD = 4096
+_MAX_WORD_LENGTH = 4096
 
 SECRET = "<secret>"
 _SCHEME = r"(?:https?|ftps?|ssh|git)://"
@@ -127,7 +127,7 @@ def path_mask_for(snapshot: Snapshot) -> Mask:
             text = re.sub(pattern, replacement, text)
         if not words:
             return text
-        return " ".join(_PATH.sub(in_path, word[:_LONGEST_WORD]) for word in text.split(" "))
+        return " ".join(_PATH.sub(in_path, word[:_MAX_WORD_LENGTH]) for word in text.split(" "))
 
     return mask
 
@@ -155,9 +155,9 @@ def unmasked(text: str, home: str, user: str) -> str:
     return at_home.replace("<user>", user)
 
 
-def without_origins(snapshot: Snapshot) -> Snapshot:
-    facts = replace(snapshot.facts, complete=snapshot.facts.complete - {ORIGINS})
-    return replace(snapshot, facts=facts, origins=[])
+def without_package_sources(snapshot: Snapshot) -> Snapshot:
+    facts = replace(snapshot.facts, complete=snapshot.facts.complete - {PACKAGE_SOURCES})
+    return replace(snapshot, facts=facts, package_sources=[])
 
 
 def only_stack(snapshot: Snapshot, named: frozenset[str]) -> Snapshot:
@@ -169,6 +169,6 @@ def only_stack(snapshot: Snapshot, named: frozenset[str]) -> Snapshot:
 
     facts = snapshot.facts
     values = {name: value for name, value in facts.values.items() if is_kept(name)}
-    sources = {name: source for name, source in facts.sources.items() if is_kept(name)}
-    complete = {STACK_PACKAGES if each == ALL_PACKAGES else each for each in facts.complete}
+    sources = {name: source for name, source in facts.provenance.items() if is_kept(name)}
+    complete = {STACK_PACKAGES if family == ALL_PACKAGES else family for family in facts.complete}
     return replace(snapshot, facts=Readings(values, sources, complete))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from envlock.model.facts import Fact, Reading, lookup
 from envlock.model.facts.env import RECORDED
@@ -16,24 +16,39 @@ T = TypeVar("T")
 ALL_PACKAGES = "packages"
 STACK_PACKAGES = "stack-packages"
 VARIABLES = "variables"
-ORIGINS = "origins"
+PACKAGE_SOURCES = "origins"
+
+
+Origin = Literal["probed", "tool", "prose", "planned"]
+"""A fact was probed by envlock, printed by a tool, stated by a person, or planned by a project."""
+ORIGINS: tuple[Origin, ...] = get_args(Origin)
+"""The most trusted origin comes first."""
+Precision = Literal["exact", "prefix", "at-most"]
+"""A `prefix` is a version that may be cut short, as 8.9 for 8.9.2. A count that is `at-most` is
+the machine's, and the job may get fewer."""
 
 
 @dataclass(frozen=True)
-class Source:
-    """The line of a pasted text that a fact came from."""
+class Provenance:
+    """A fact that envlock did not probe has this record. The defaults suit files without them."""
 
-    line: int
-    text: str
+    line: int = 0
+    """The fact stood on this line of a text. A lock keeps no line, and gives 0."""
+    text: str = ""
+    origin: Origin = "tool"
+    precision: Precision = "prefix"
+
+
+_PROBED = Provenance(origin="probed", precision="exact")
 
 
 @dataclass
 class Readings:
     values: dict[str, Any] = field(default_factory=dict)
-    """By name: a value, None for absent, or an `Unknown`. A newer release's facts stay raw."""
-    sources: dict[str, Source] = field(default_factory=dict)
+    """Each name has a value, None for absent, or an `Unknown`. A newer release's facts stay raw."""
+    provenance: dict[str, Provenance] = field(default_factory=dict)
     complete: set[str] = field(default_factory=set)
-    """Families that are listed in full, so that a member which is left out is absent."""
+    """These families are listed in full, so a member that is left out is absent."""
 
     @classmethod
     def of(cls, readings: Iterable[Reading]) -> Readings:
@@ -53,15 +68,30 @@ class Readings:
         value = self.values.get(fact.name)
         return None if isinstance(value, Unknown) else value
 
+    def origin(self, fact: Fact[Any]) -> Origin | None:
+        """Say how a fact was learned. An unknown fact has no origin."""
+        is_unknown = isinstance(self[fact], Unknown)
+        return None if is_unknown else self.provenance.get(fact.name, _PROBED).origin
+
+    def precision(self, fact: Fact[Any]) -> Precision:
+        return self.provenance.get(fact.name, _PROBED).precision
+
+    @property
+    def is_probed(self) -> bool:
+        """Say whether envlock probed any of these facts, as it does for a device that it lists."""
+        return any(self.provenance.get(name, _PROBED).origin == "probed" for name in self.values)
+
     def update(self, readings: Iterable[Reading]) -> None:
         self.values.update(readings)
 
     def merge(self, other: Readings) -> None:
-        """Take what `other` knows; its unknowns do not replace what is known here."""
+        """Take each fact of `other`, unless it is known here and the other's is less trusted."""
         for name, value in list(other.values.items()):
-            if not (isinstance(value, Unknown) and name in self.values):
+            if self._distrust(name) >= other._distrust(name):
                 self.values[name] = value
-        self.sources.update(other.sources)
+                self.provenance.pop(name, None)
+                if name in other.provenance:
+                    self.provenance[name] = other.provenance[name]
         self.complete |= other.complete
 
     def items(self) -> Iterator[tuple[Fact[Any], Any]]:
@@ -91,6 +121,13 @@ class Readings:
                 raise ValueError(f"`{name}`: {error}") from None
             values[name if fact is None else fact.name] = value
         return cls(values)
+
+    def _distrust(self, name: str) -> int:
+        if name not in self.values:
+            return 0 if self._is_listed(name) else len(ORIGINS) + 1
+        if isinstance(self.values[name], Unknown):
+            return len(ORIGINS)
+        return ORIGINS.index(self.provenance.get(name, _PROBED).origin)
 
     def _is_listed(self, name: str) -> bool:
         family, _, member = name.partition(".")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from envlock.model.errors import InputError
-from envlock.model.matrix import Matrix
+from envlock.model.matrix import BinaryNeed, DataNeed
 
 Depth = Literal["facts", "kernels", "full"]
 DEFAULT_TIMEOUTS: dict[Depth, float] = {"facts": 45, "kernels": 45, "full": 600}
@@ -42,7 +43,11 @@ class Request:
     device: DeviceChoice = DeviceChoice()
     skip: frozenset[str] = frozenset()
     """Of `gpu` and `data`."""
-    matrix: Matrix = field(default_factory=Matrix)
-    """For its root, its paths, and the packages and variables that it names."""
+    root: Path = Path()
+    """The paths of `binaries` and `data` start from this folder."""
+    facts: frozenset[str] = frozenset()
+    """A package's absence, or whether a variable is set, is recorded only if it is named here."""
+    binaries: tuple[BinaryNeed, ...] = ()
+    data: tuple[DataNeed, ...] = ()
     uses_opencl: bool = False
     """The job uses OpenCL, so a card's OpenCL device is tested even where CUDA has tested it."""

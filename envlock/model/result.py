@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import base64
+import re
+import zlib
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from envlock.model import codec
-from envlock.model.findings import Checked, Finding, Gap, Severity
-from envlock.model.privacy import mask_for, masked, only_stack, without_origins
+from envlock.model.findings import Finding, Severity, StatusLine, Undetermined
+from envlock.model.privacy import mask_for, masked, only_stack, without_package_sources
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
 
@@ -15,6 +18,8 @@ FORMAT = "envlock-result"
 VERSION = 1
 QUOTED_VERDICT = "envlock-verdict"
 """The signature of a pasted line in which envlock did not pass the machine."""
+PACKED_MARK = "envlock-packed-1"
+_PACKED = re.compile(rf"{PACKED_MARK}\s([A-Za-z0-9+/=\s>]*)")
 
 Verdict = Literal["pass", "rejected", "undetermined"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "rejected": 1, "undetermined": 3}
@@ -26,8 +31,8 @@ class Result:
     findings: tuple[Finding, ...]
     """By severity, with the likeliest root cause first."""
     snapshot: Snapshot = field(repr=False)
-    checked: tuple[Checked, ...] = field(default=(), repr=False)
-    gaps: tuple[Gap, ...] = ()
+    checked: tuple[StatusLine, ...] = field(default=(), repr=False)
+    gaps: tuple[Undetermined, ...] = ()
     named: frozenset[str] = field(default=frozenset(), repr=False)
     """The facts that the project names."""
 
@@ -58,7 +63,7 @@ class Result:
             "findings": [finding_as_dict(finding) for finding in self.findings],
             "undetermined": codec.encode(self.gaps),
             "checked": [{"subject": c.subject, "text": c.text, "ran": c.ran} for c in self.checked],
-            "snapshot": without_origins(snapshot).to_dict(),
+            "snapshot": without_package_sources(snapshot).to_dict(),
         }
         shared: dict[str, Any] = masked(document, mask_for(self.snapshot))
         return shared
@@ -79,3 +84,27 @@ class Rejected(Exception):
 
     def __str__(self) -> str:
         return str(self.args[1] or self.result.verdict)
+
+
+def pack(text: str) -> str:
+    """Compress a document that is too long for an issue into lines of plain letters."""
+    return f"{PACKED_MARK}\n{base64.encodebytes(zlib.compress(text.encode(), 9)).decode().strip()}"
+
+
+def unpack(text: str, limit: int) -> str | None:
+    """Return the first packed document in `text`.
+
+    Raises OverflowError if it is over `limit`, and ValueError if it is damaged.
+    """
+    if not (block := _PACKED.search(text)):
+        return None
+    stream = zlib.decompressobj()
+    try:
+        data = stream.decompress(base64.b64decode(block[1]), limit + 1)
+    except zlib.error as error:
+        raise ValueError(error) from None
+    if len(data) > limit:
+        raise OverflowError("it is too large")
+    if not stream.eof:
+        raise ValueError("it is cut short")
+    return data.decode()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from envlock.model import codec
@@ -11,21 +12,34 @@ from envlock.model.backends import DeviceRef, backend_named
 from envlock.model.binaries import Binary, Library
 from envlock.model.data import DataStore
 from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
-from envlock.model.error_lines import ErrorLine
 from envlock.model.facts import Fact, Scope
-from envlock.model.facts.gpu import GPU_NAME
-from envlock.model.facts.opencl import OPENCL_ID, OPENCL_OWN, OPENCL_TYPE
-from envlock.model.installs import Install, Origin
+from envlock.model.facts.gpu import BY_CHOICE, GPU_COUNT, GPU_HIDDEN_BY, GPU_INDEX, GPU_NAME
+from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID, OPENCL_TYPE
+from envlock.model.installs import Install, PackageSource
 from envlock.model.opencl import OpenCLVendor, cards_of
-from envlock.model.readings import Readings
+from envlock.model.readings import Origin, Provenance, Readings
 from envlock.model.runs import NOT_REPORTED, DevicePlan, KernelRun, Place, ProbeFailure
 from envlock.model.values import Unknown
 
 T = TypeVar("T")
+_Record = TypeVar("_Record", KernelRun, DevicePlan, ProbeFailure)
 
 FORMAT = "envlock-snapshot"
 VERSION = 1
 _ALWAYS_WRITTEN = ("gpus", "opencl", "kernels")
+
+
+@dataclass(frozen=True)
+class ErrorLine:
+    """A line of a log matched this signature."""
+
+    signature: str
+    line: int
+    text: str
+    stopped: bool = True
+    """False where it was only logged as a warning, or the run visibly went on."""
+    details: dict[str, str] = field(default_factory=dict)
+    """What the signature's pattern picked out, such as a library's name."""
 
 
 @dataclass
@@ -43,7 +57,7 @@ class Snapshot:
     """Each of these tests is owed a run. A snapshot with no plan owes none."""
     failures: list[ProbeFailure] = field(default_factory=list)
     installs: list[Install] = field(default_factory=list)
-    origins: list[Origin] = field(default_factory=list)
+    package_sources: list[PackageSource] = field(default_factory=list)
     binaries: list[Binary] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     data: list[DataStore] = field(default_factory=list)
@@ -52,8 +66,9 @@ class Snapshot:
     """What a reader should know about how the facts were learned."""
     not_run: dict[str, str] = field(default_factory=dict)
     """Subjects that were left out (`gpu`, `data`, `kernels`), each with the reason."""
-    pasted: bool = False
-    """Rebuilt from text, so that its facts are claims and its versions may be cut short."""
+    live: bool = field(default=True, compare=False)
+    """The probes ran for this check, so whatever the project names is owed an answer. A snapshot
+    that was read from a file was taken for other needs, and what it lacks was only not run."""
 
     def __getitem__(self, fact: Fact[T]) -> T | Unknown | None:
         return self.facts[fact]
@@ -61,6 +76,19 @@ class Snapshot:
     def get(self, fact: Fact[T]) -> T | None:
         """The value, for code that treats absent and unknown alike."""
         return self.facts.get(fact)
+
+    def origin(self, fact: Fact[Any]) -> Origin | None:
+        return self.facts.origin(fact)
+
+    @property
+    def readings(self) -> tuple[Readings, ...]:
+        """Give the facts of the host and of every device."""
+        return self.facts, *self.gpus, *self.hidden_gpus, *self.opencl
+
+    @property
+    def is_probed(self) -> bool:
+        """Say whether envlock probed any fact in it."""
+        return any(readings.is_probed for readings in self.readings)
 
     def devices(self, scope: Scope) -> list[Readings]:
         if scope is Scope.HOST:
@@ -83,7 +111,9 @@ class Snapshot:
 
     def is_fallback(self, place: Place) -> bool:
         """envlock's own OpenCL device and the host run the kernels, and no job runs on them."""
-        return bool(backend_named(place.backend).fallback or self.device(place.ref).get(OPENCL_OWN))
+        return bool(
+            backend_named(place.backend).fallback or self.device(place.ref).get(OPENCL_BUNDLED)
+        )
 
     def unreported(self, plans: list[DevicePlan]) -> list[tuple[Place, str]]:
         """Give the planned tests that have neither a run nor, for a measurement, their fact."""
@@ -121,7 +151,7 @@ class Snapshot:
 
     def opencl_in_use(self, chosen: str | None) -> int | None:
         """The position of device `chosen` (`P.D`), or of the one that programs get by default."""
-        usable = [n for n, device in enumerate(self.opencl) if not device.get(OPENCL_OWN)]
+        usable = [n for n, device in enumerate(self.opencl) if not device.get(OPENCL_BUNDLED)]
         if chosen is not None:
             return next((n for n in usable if self.opencl[n].get(OPENCL_ID) == chosen), None)
         gpus = [n for n in usable if self.opencl[n].get(OPENCL_TYPE) == "gpu"]
@@ -137,30 +167,89 @@ class Snapshot:
         """A vendor's driver did not answer, so the default device may be one that is not listed."""
         return any(vendor.state == "timeout" for vendor in self.opencl_vendors)
 
+    def with_only_gpus(self, numbers: Sequence[int]) -> Snapshot:
+        """Apply `--device cuda:…`: hide the other GPUs, and renumber the records of the rest."""
+        if not self.gpus or any(gpu.get(GPU_HIDDEN_BY) == BY_CHOICE for gpu in self.hidden_gpus):
+            return self
+        chosen = [number for number in numbers if number < len(self.gpus)]
+        others = [
+            replace(gpu, values=gpu.values | {GPU_HIDDEN_BY.name: BY_CHOICE})
+            for position, gpu in enumerate(self.gpus)
+            if position not in chosen
+        ]
+        return replace(
+            self,
+            facts=replace(self.facts, values=self.facts.values | {GPU_COUNT.name: len(chosen)}),
+            gpus=[self.gpus[position] for position in chosen],
+            hidden_gpus=self.hidden_gpus + others,
+            kernels=_renumbered(self.kernels, chosen),
+            plan=_renumbered(self.plan, chosen),
+            failures=_renumbered(self.failures, chosen),
+        )
+
     def merge(self, other: Snapshot) -> None:
-        """Add what another probe found. Device numbers in `other` are kept as they are."""
+        """Add what another probe or source found. Device numbers in `other` are kept."""
+        for scope, count in ((Scope.GPU, GPU_COUNT), (Scope.OPENCL, OPENCL_COUNT)):
+            # A text names again the devices that are listed or counted here.
+            is_listed = self.devices(scope) or self.origin(count) == "probed"
+            added = [d for d in other.devices(scope) if d.is_probed or not is_listed]
+            self.devices(scope).extend(added)
         self.facts.merge(other.facts)
         self.not_run.update(other.not_run)
-        for each in fields(self):
-            if isinstance(mine := getattr(self, each.name), list):
-                mine.extend(getattr(other, each.name))
+        for name, mine in vars(self).items():
+            if isinstance(mine, list) and name not in ("gpus", "opencl"):
+                mine.extend(getattr(other, name))
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, private facts included: `privacy.masked` makes it fit to share."""
+        """Give everything, private facts included: `privacy.masked` makes it safe to share."""
         rest = codec.encode(self)
         facts = rest.pop("facts")
         head = {"format": FORMAT, "version": VERSION, "facts": facts}
         head["unknown"] = facts.pop("unknown", {})
+        del rest["live"]
+        rest["origins"] = rest.pop("package_sources")
+        # Releases without origins go by this key.
+        has_files = any(file.origin == "probed" and not file.local for file in self.binaries)
+        rest["pasted"] = not (self.is_probed or has_files)
         rest |= {"sources": facts.pop("sources", {}), "complete": sorted(self.facts.complete)}
         return head | {key: item for key, item in rest.items() if item or key in _ALWAYS_WRITTEN}
 
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Snapshot:
-        """Raises ValueError, which names the place."""
+        """Raise ValueError, which names the place, if the document is not a snapshot."""
         facts = codec.decode(dict, document.get("facts", {}), "facts")
         extras = {key: document[key] for key in ("unknown", "sources") if key in document}
-        snapshot = codec.decode(cls, document | {"facts": facts | extras}, "snapshot")
-        snapshot.facts.complete = set(
-            codec.decode(list[str], document.get("complete", []), "complete")
-        )
+        stored = {"facts": facts | extras, "package_sources": [], "live": True}
+        snapshot = codec.decode(cls, document | stored, "snapshot")
+        sources = codec.decode(list[PackageSource], document.get("origins", []), "origins")
+        complete = codec.decode(list[str], document.get("complete", []), "complete")
+        snapshot.package_sources, snapshot.facts.complete = sources, set(complete)
+        if codec.decode(bool, document.get("pasted", False), "pasted"):
+            _add_text_origins(snapshot)
         return snapshot
+
+
+def _add_text_origins(snapshot: Snapshot) -> None:
+    """Migrate a snapshot that says only `pasted`, with no origin on each fact."""
+    for readings in snapshot.readings:
+        readings.provenance = dict.fromkeys(readings.values, Provenance()) | readings.provenance
+    snapshot.binaries = [
+        replace(file, origin="tool") if file.origin == "probed" and not file.local else file
+        for file in snapshot.binaries
+    ]
+    count = snapshot.facts.provenance.get(GPU_COUNT.name)
+    if count and count.precision == "prefix":
+        # Only nvidia-smi numbers GPUs, and these words start a reporter's own count.
+        is_listed = any(GPU_INDEX.name in gpu.values for gpu in snapshot.gpus)
+        if is_listed or count.text.lower().startswith(("has ", "have ")):
+            snapshot.facts.provenance[GPU_COUNT.name] = replace(count, precision="at-most")
+
+
+def _renumbered(records: list[_Record], chosen: list[int]) -> list[_Record]:
+    kept = []
+    for record in records:
+        if record.place.ref.scope is not Scope.GPU:
+            kept.append(record)
+        elif record.device in chosen:
+            kept.append(replace(record, device=chosen.index(record.device)))
+    return kept

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NoReturn
@@ -10,6 +11,7 @@ from typing import NoReturn
 _VERSION = re.compile(r"[vV]?(\d{1,18}(?:\.\d{1,18})*)(?!\d)(.*)", re.ASCII)
 _RELEASE = re.compile(r"R?((?:19|20)\d\d) ?([ab])", re.IGNORECASE | re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) *(?:([kmgtp])(i?)b?|b|bytes)?", re.IGNORECASE)
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -101,3 +103,15 @@ def format_size(size: int) -> str:
 def count_of(count: int, noun: str, plural: str = "") -> str:
     """`1 GPU`, `2 GPUs`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def all_of(names: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def some_of(names: Iterable[str]) -> str:
+    """`a, b, c and 4 more`, with each name once."""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MAX_NAMED
+    return all_of([*distinct[:_MAX_NAMED], f"{more:,} more"] if more > 2 else distinct)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from envlock.model.readings import Source
+from dataclasses import replace
+
+from envlock.model.facts.gpu import GPU_COUNT, GPU_INDEX
+from envlock.model.readings import Provenance
 from envlock.model.snapshot import Snapshot
 from envlock.pastes import contrast, errors, gpus, prose
 from envlock.pastes.masking import mask_of
@@ -11,7 +14,7 @@ from envlock.pastes.settle import settle
 from envlock.pastes.text import Hit
 from envlock.pastes.tools import READERS, packages
 
-_LONGEST_SOURCE = 160
+_MAX_SOURCE_LENGTH = 160
 
 
 def read(text: str) -> Snapshot:
@@ -19,9 +22,9 @@ def read(text: str) -> Snapshot:
     paste = Paste(text)
     mask = mask_of(paste.text)
 
-    def cite(hit: Hit) -> Source:
-        quoted = mask(" ".join(hit[0][: 4 * _LONGEST_SOURCE].split()))
-        return Source(paste.text.line_number(hit.start), quoted[:_LONGEST_SOURCE])
+    def cite(hit: Hit) -> Provenance:
+        quoted = mask(" ".join(hit[0][: 4 * _MAX_SOURCE_LENGTH].split()))
+        return Provenance(paste.text.line_number(hit.start), quoted[:_MAX_SOURCE_LENGTH])
 
     error_lines = errors.read(paste, mask)
     remarks = list(contrast.leave_out_the_working(paste.text))
@@ -33,6 +36,10 @@ def read(text: str) -> Snapshot:
     devices = gpus.merge(paste, cite, remarks)
     opencl = [settle(device, cite, remarks) for device in paste.opencl]
     facts = settle(paste.host, cite, remarks)
+    # A framework counts what CUDA_VISIBLE_DEVICES leaves. nvidia-smi and people count the machine.
+    count = facts.provenance.get(GPU_COUNT.name)
+    if count and (count.origin == "prose" or any(GPU_INDEX.name in gpu.values for gpu in devices)):
+        facts.provenance[GPU_COUNT.name] = replace(count, precision="at-most")
     for name, value in facts.values.items():
         if name.startswith("env."):
             facts.values[name] = mask(value)
@@ -40,8 +47,7 @@ def read(text: str) -> Snapshot:
         facts=facts,
         gpus=devices,
         opencl=opencl,
-        binaries=paste.binaries,
+        binaries=[replace(binary, origin="tool") for binary in paste.binaries],
         error_lines=error_lines,
         remarks=[mask(remark) for remark in dict.fromkeys(remarks)],
-        pasted=True,
     )

@@ -10,16 +10,16 @@ from envlock.pastes.text import Text
 _THING = r"(?:machine|system|server|computer|pc|node|gpu|setup|config\w*|env\w*)"
 _FAILS = r"(?:(?:not|n't|non)[ -]work(?:ing)?|fail(?:s|ing)|broken|crash(?:es|ing))"
 _WORKS = r"work(?:s|ing)"
-_MOST_HEADINGS = 20
-_LONGEST_BLOCK = 120
-_LONGEST_LAST_BLOCK = 6
+_MAX_HEADINGS = 20
+_MAX_BLOCK_LENGTH = 120
+_MAX_LAST_BLOCK_LENGTH = 6
 
 
 def leave_out_the_working(text: Text) -> Iterator[str]:
     """Yields a remark for each block that is then not read."""
     failing = [hit.start for hit in text.find("work|fail|broken|crash", _heading(_FAILS))]
     working = [hit for hit in text.find("work", _heading(_WORKS)) if hit.start not in failing]
-    for heading in working[:_MOST_HEADINGS] if failing else ():
+    for heading in working[:_MAX_HEADINGS] if failing else ():
         end = next((start for start in failing if start > heading.start), None)
         if lines := _block(text, heading.start, end):
             text.leave_out(heading.start, lines[-1][0])
@@ -40,7 +40,7 @@ def _heading(verb: str) -> str:
 def _block(text: Text, start: int, end: int | None) -> list[tuple[int, int]]:
     """Where no heading ends it, only a short run of short lines is surely part of it."""
     if end is not None:
-        lines = islice(text.lines_after(start), _LONGEST_BLOCK)
+        lines = islice(text.lines_after(start), _MAX_BLOCK_LENGTH)
         return list(takewhile(lambda line: line[0] < end, lines))
-    lines = islice(text.lines_after(start), _LONGEST_LAST_BLOCK)
+    lines = islice(text.lines_after(start), _MAX_LAST_BLOCK_LENGTH)
     return list(takewhile(lambda line: line[1] - line[0] < 80, lines))

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from envlock.knowledge.signatures import Signature, signatures
-from envlock.model.error_lines import ErrorLine
 from envlock.model.finding_kinds import KINDS
 from envlock.model.privacy import Mask
 from envlock.model.result import QUOTED_VERDICT
+from envlock.model.snapshot import ErrorLine
 from envlock.model.values import Version, parse_size
 from envlock.pastes.paste import FIRST_PERSON, ON_A_CARD, Paste
 from envlock.pastes.text import Hit, Text
@@ -18,8 +18,8 @@ from envlock.pastes.text import Hit, Text
 Details = dict[str, str]
 
 _LOOK_BACK = 20_000
-_MOST_HITS = 40
-_MOST_LINES = 3
+_MAX_HITS = 40
+_MAX_LINES = 3
 _QUOTED = 200
 _NUMBERED = (
     r"(?:(?i:cuda ?(?:runtime |driver )?(?:error|failure))"
@@ -73,11 +73,11 @@ def read(paste: Paste, mask: Mask) -> list[ErrorLine]:
         # The last of a repeated line is the one that may have ended the run.
         for n, hit in enumerate(reversed(hits)):
             start, end = text.line_span(hit.start)
-            details = _details(text, signature, hit) if n < _MOST_HITS else {}
+            details = _details(text, signature, hit) if n < _MAX_HITS else {}
             if start in claimed or details is None or _is_source_code(text, hit):
                 continue
             claimed |= {start, text.line_span(hit.end - 1)[0]}
-            if n < _MOST_HITS:
+            if n < _MAX_HITS:
                 paste.take(hit.start, _message_end(text, hit, end))
                 is_outlived = hit[0] in survived or hit.start < active_until
                 is_thrown = re.search(_THROWN, _before(text, hit) + hit[0])
@@ -194,7 +194,7 @@ def _distinct(lines: list[ErrorLine]) -> list[ErrorLine]:
     by_details: dict[tuple[str, ...], ErrorLine] = {}
     for line in sorted(lines, key=lambda line: (not line.stopped, not line.details, line.line)):
         by_details.setdefault(tuple(line.details.values()), line)
-    return list(by_details.values())[:_MOST_LINES]
+    return list(by_details.values())[:_MAX_LINES]
 
 
 def _others_hold_the_memory(details: Details) -> bool:

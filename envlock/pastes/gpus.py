@@ -24,7 +24,7 @@ from envlock.pastes.settle import Cite, settle
 from envlock.pastes.text import Hit
 
 CUT = "..."
-MOST = 64
+MAX_GPUS = 64
 _OF_THE_MODEL = (GPU_NAME, GPU_VENDOR, GPU_COMPUTE_CAPABILITY, GPU_GFX, GPU_MEMORY, GPU_MAX_THREADS)
 
 
@@ -57,29 +57,31 @@ def list_numbered(paste: Paste, cues: str, pattern: str, *, wrapped: bool = Fals
 
 def merge(paste: Paste, cite: Cite, remarks: list[str]) -> list[Readings]:
     """The fullest list stands; the others add what they know of the same models."""
-    listings = sorted((each for each in paste.listings if each.devices), key=_standing)
+    listings = sorted((listing for listing in paste.listings if listing.devices), key=_standing)
     if not listings:
         return []
-    main, devices = listings[0], listings[0].devices[:MOST]
+    main, devices = listings[0], listings[0].devices[:MAX_GPUS]
     if main.whole:
         paste.host.add(GPU_COUNT, len(main.devices), main.whole)
     elif len(devices) == 1:
-        devices = _as_many_as_stated(devices[0], listings[1:MOST])
-    for other in (device for each in listings[1:MOST] for device in each.devices[:MOST]):
+        devices = _as_many_as_stated(devices[0], listings[1:MAX_GPUS])
+    for other in (
+        device for listing in listings[1:MAX_GPUS] for device in listing.devices[:MAX_GPUS]
+    ):
         _join(other, devices, main, cite, remarks)
     return [_described(device, cite, remarks) for device in devices]
 
 
 def _as_many_as_stated(device: Claims, others: list[Listing]) -> list[Claims]:
     """A warning names a model once, where the reporter says that there are several."""
-    alike = (sum(_may_be(_name(each), _name(device)) for each in o.devices) for o in others)
-    count = min(max(alike, default=1), MOST)
+    alike = (sum(_may_be(_name(other), _name(device)) for other in o.devices) for o in others)
+    count = min(max(alike, default=1), MAX_GPUS)
     copies = (Claims({f: device[f] for f in _OF_THE_MODEL if f in device}) for _ in range(1, count))
     return [device, *copies]
 
 
 def _standing(listing: Listing) -> tuple[bool, Rank, bool, int, int]:
-    first = min((each[0] for each in listing.devices[0].values()), key=lambda c: c.hit.start)
+    first = min((claims[0] for claims in listing.devices[0].values()), key=lambda c: c.hit.start)
     size = 0 if listing.whole or first.rank is Rank.PROSE else -len(listing.devices)
     return not _name(listing.devices[0]), first.rank, not listing.whole, size, first.hit.start
 
@@ -93,7 +95,7 @@ def _join(
         _lend(other, devices if one_model else [])
     elif alike := _alike(name.value, devices):
         _lend(other, alike)
-    elif name.rank is Rank.TOOL and not main.whole and len(devices) < MOST:
+    elif name.rank is Rank.TOOL and not main.whole and len(devices) < MAX_GPUS:
         devices.append(other)
     else:
         line = cite(name.hit).line

@@ -18,7 +18,7 @@ from envlock.model.facts.tools import (
     ROCM_VERSION,
     TOOLKIT_VERSION,
 )
-from envlock.pastes.gpus import MOST, gpu
+from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import (
     DRIVER,
     FIRST_PERSON,
@@ -246,7 +246,7 @@ def _cards(paste: Paste) -> None:
     for hit in failing or named:
         before, _ = _around(paste, hit)
         listing = lines.setdefault(paste.text.line_number(hit.start), Listing())
-        if not any(cards.may_be(_name(hit), each.value(GPU_NAME)) for each in listing.devices):
+        if not any(cards.may_be(_name(hit), device.value(GPU_NAME)) for device in listing.devices):
             # "Windows 7 GTX 980" holds no count.
             is_counted = re.search(
                 r"(?i)(?:^|[:,(] ?|\b(?:has|have|with|on|and|using|of) )$", before
@@ -256,7 +256,7 @@ def _cards(paste: Paste) -> None:
             if hit["count"] and re.search(_COUNTS_ALL, before):
                 # A second model on the line adds to the count, as `merge` counts the whole list.
                 listing.whole = hit
-    paste.listings += list(lines.values())[:MOST]
+    paste.listings += list(lines.values())[:MAX_GPUS]
     stated = rf"(?i)\bha(?:s|ve) (?:only |just )?{_COUNT}(?:[\w-]+ ){{0,6}}?GPUs?(?:[.,;]|$| and)"
     for hit in _mentions(paste, "gpu", stated):
         paste.host.add(GPU_COUNT, _number(hit["count"]), hit, Rank.PROSE)

@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-_LONGEST_LINE = 8000
+_MAX_LINE_LENGTH = 8000
 _REACH = 700
 """How far a match can run past the line that holds its cue."""
 _BUDGET = 200_000
 """For one cue, the characters of lines that are searched from each end of the text."""
 _LINE_COST = 100
-_LONGEST_CUE = 40
+_MAX_CUE_LENGTH = 40
 
-_PIECE = re.compile(rf"[^\n]{{1,{_LONGEST_LINE}}}")
+_PIECE = re.compile(rf"[^\n]{{1,{_MAX_LINE_LENGTH}}}")
 _CODES = re.compile(
     r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|[\u241b\ufffd])\[[0-9;?]{0,30}[A-Za-z]"
     r"|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)|\x1b[()][AB0]|\[\d\d?(?:;\d{1,3}){0,4}m"
@@ -77,7 +77,7 @@ class Text:
             self._numbers.append(number)
             self._raw_starts.append(raw_start)
             size += body.write(line + "\n")
-            shapes.add(shape := shape[-_LONGEST_CUE:] + _shape(line))
+            shapes.add(shape := shape[-_MAX_CUE_LENGTH:] + _shape(line))
         self.body = body.getvalue()
         body.close()
         self._lower = self.body.encode("ascii", "replace").lower().replace(b"\n", b" ")
@@ -214,7 +214,7 @@ def _lines(raw: str) -> Iterator[tuple[int, int, str]]:
             first, start, head = held or (number, piece.start(), "")
             line, held = head + line, None
             # An editor marks a wrap with a backslash. A line that holds others is a Windows path.
-            if line.endswith("\\") and line.count("\\") == 1 and len(line) < _LONGEST_LINE:
+            if line.endswith("\\") and line.count("\\") == 1 and len(line) < _MAX_LINE_LENGTH:
                 held = first, start, line[:-1]
             else:
                 yield first, start, line

@@ -13,7 +13,7 @@ from envlock.formats import compiled
 from envlock.formats.gpu_code import ordered
 from envlock.formats.source import ForeignFile, FormatError, describe, open_source
 from envlock.model.binaries import Binary, Role
-from envlock.model.matrix import Matrix
+from envlock.model.request import Request
 from envlock.model.values import Version
 from envlock.probes.loader import names
 
@@ -41,21 +41,21 @@ def find_string(path: Path, section: str, needle: bytes) -> str | None:
     """The first C string in a section that holds `needle`; None too for an unreadable file."""
     try:
         with open_source(path) as source:
-            found = (each.find_string(needle) for each in compiled.sections(source, section))
+            found = (part.find_string(needle) for part in compiled.sections(source, section))
             return next(filter(None, found), None)
     except (OSError, FormatError):
         return None
 
 
-def read_named(matrix: Matrix) -> list[Binary]:
+def read_named(request: Request) -> list[Binary]:
     """What the matrix's `[[binary]]` paths match, with a `missing` record where that is nothing."""
-    patterns = dict.fromkeys(need.path for need in matrix.binaries)
-    return [binary for pattern in patterns for binary in _read_pattern(matrix.root, pattern)]
+    patterns = dict.fromkeys(need.path for need in request.binaries)
+    return [binary for pattern in patterns for binary in _read_pattern(request.root, pattern)]
 
 
-def read_local(matrix: Matrix) -> list[Binary]:
+def read_local(request: Request) -> list[Binary]:
     """The GPU code in this machine's `[[binary]]` files, to judge another machine against."""
-    return [replace(each, local=True) for each in read_named(matrix) if not each.missing]
+    return [replace(binary, local=True) for binary in read_named(request) if not binary.missing]
 
 
 def may_reach_gpu(path: Path) -> bool:
@@ -66,7 +66,7 @@ def may_reach_gpu(path: Path) -> bool:
             if code.found or code.unlisted:
                 return True
             texts = compiled.sections(source, ".rodata")
-            return any(each.find(*_DRIVERS) is not None for each in texts)
+            return any(text.find(*_DRIVERS) is not None for text in texts)
     except (OSError, FormatError):
         return True
 
@@ -101,13 +101,13 @@ def _matches(root: Path, pattern: str) -> Iterator[str]:
 
 def _read(path: Path, blank: Binary) -> Binary:
     files = compiled.read_file(path)
-    codes = [each.code for each in files]
+    codes = [file.code for file in files]
     units = {unit for code in codes for unit in code.units}
     real = set().union(*units)
     relocatable = {name for code in codes for unit in code.relocatable_units for name in unit}
     isa = min((version for code in codes for version in code.ptx_versions), default=None)
-    toolkits = {each.toolkit for each in files} - {""}
-    from_nvidia = any(names.hides_code(each.dynamic.soname or path.name) for each in files)
+    toolkits = {file.toolkit for file in files} - {""}
+    from_nvidia = any(names.hides_code(file.dynamic.soname or path.name) for file in files)
     alone = files[0] if len(files) == 1 and not files[0].member else None
     return replace(
         blank,
@@ -128,8 +128,8 @@ def _uses_gpu(
     path: Path, files: list[compiled.Compiled], alone: compiled.Compiled | None
 ) -> bool | None:
     """From the file alone. What its other libraries do is for the loader to find."""
-    needs = [name for each in files for name in each.dynamic.needs]
-    if any(each.code.found for each in files) or any(map(names.is_for_gpu, needs)):
+    needs = [name for file in files for name in file.dynamic.needs]
+    if any(file.code.found for file in files) or any(map(names.is_for_gpu, needs)):
         return True
     if alone and alone.kind == "static archive":
         return None if alone.code.unlisted or _archive_calls_gpu(path) else False

@@ -12,27 +12,27 @@ from envlock.model.facts.frameworks import CUDNN_VERSION, NCCL_VERSION
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
 from envlock.probes import binaries, frameworks
+from envlock.probes.context import ProbeContext
 from envlock.probes.loader import names
 from envlock.probes.loader.resolver import NO_GLIBC, Loader, Resolution
 from envlock.probes.loader.run import Run
-from envlock.probes.survey import Survey
 
 _VERSIONS = {"libcudnn": CUDNN_VERSION, "libnccl": NCCL_VERSION}
 
 
-def probe(survey: Survey, snapshot: Snapshot) -> None:
-    framework_hosts = frameworks.probe(survey, snapshot)
-    snapshot.binaries += binaries.read_named(survey.request.matrix)
-    present = [each for each in snapshot.binaries if not (each.missing or each.error)]
+def probe(context: ProbeContext, snapshot: Snapshot) -> None:
+    framework_hosts = frameworks.probe(context, snapshot)
+    snapshot.binaries += binaries.read_named(context.request)
+    present = [binary for binary in snapshot.binaries if not (binary.missing or binary.error)]
     if not present:
-        snapshot.facts.update(_system_versions(Loader(survey.machine)))
+        snapshot.facts.update(_system_versions(Loader(context.machine)))
         return
-    resolved = Run(survey, framework_hosts).resolve(present)
+    resolved = Run(context, framework_hosts).resolve(present)
     snapshot.libraries += _worth_recording(resolved)
     snapshot.facts.update(_loaded_versions(resolved))
     snapshot.binaries[:] = [
-        _completed(each, resolved[each], survey.request.matrix.root) if each in resolved else each
-        for each in snapshot.binaries
+        _completed(binary, resolved[binary], context.request.root) if binary in resolved else binary
+        for binary in snapshot.binaries
     ]
 
 
@@ -40,15 +40,15 @@ def _worth_recording(resolved: Mapping[Binary, Resolution]) -> list[Library]:
     """The runtime libraries, and any other that is missing or unfit."""
     kept: dict[tuple[str | None, ...], Library] = {}
     for binary in _loaded_ones(resolved):
-        for each in resolved[binary].libraries:
-            if not each.sound:
-                kept.setdefault((each.name, each.path, each.needed_by), each)
-            elif names.is_watched(each.name):
+        for library in resolved[binary].libraries:
+            if not library.sound:
+                kept.setdefault((library.name, library.path, library.needed_by), library)
+            elif names.is_watched(library.name):
                 # Each framework is judged against the cuDNN that it gets.
                 owner = binary.package if binary.role == "framework" else ""
-                shared = any(key[:2] == (each.name, each.path) for key in kept)
+                shared = any(key[:2] == (library.name, library.path) for key in kept)
                 if owner or not shared:
-                    kept.setdefault((each.name, each.path, owner), each)
+                    kept.setdefault((library.name, library.path, owner), library)
     return list(kept.values())
 
 
@@ -56,7 +56,9 @@ def _loaded_ones(resolved: Mapping[Binary, Resolution]) -> list[Binary]:
     """Of files that stand in for each other, the one with the fewest faults."""
 
     def faults(binary: Binary) -> int:
-        return sum(not (each.sound or each.from_driver) for each in resolved[binary].libraries)
+        return sum(
+            not (library.sound or library.from_driver) for library in resolved[binary].libraries
+        )
 
     groups: dict[object, list[Binary]] = {}
     for binary in resolved:
@@ -70,9 +72,9 @@ def _completed(binary: Binary, resolution: Resolution, root: Path) -> Binary:
     if binary.role != "project" or binary.uses_gpu is not None:
         return binary
     libraries = resolution.libraries
-    if any(names.is_for_gpu(each.name) for each in libraries):
+    if any(names.is_for_gpu(library.name) for library in libraries):
         return replace(binary, uses_gpu=True)
-    paths = [each.path for each in libraries if not names.is_basic(each.name)]
+    paths = [library.path for library in libraries if not names.is_basic(library.name)]
     if not libraries or None in paths:
         return binary
     files = [root / binary.path, *(Path(path) for path in paths if path)]
@@ -80,15 +82,15 @@ def _completed(binary: Binary, resolution: Resolution, root: Path) -> Binary:
 
 
 def _loaded_versions(resolved: Mapping[Binary, Resolution]) -> Iterator[Reading]:
-    loaded = [each for resolution in resolved.values() for each in resolution.libraries]
-    unresolved = next(filter(None, (each.unresolved for each in resolved.values())), "")
+    loaded = [library for resolution in resolved.values() for library in resolution.libraries]
+    unresolved = next(filter(None, (binary.unresolved for binary in resolved.values())), "")
     for stem, fact in _VERSIONS.items():
-        uses = [each for each in loaded if names.stem(each.name) == stem]
-        if copy := next((each for each in uses if each.path), None):
+        uses = [library for library in loaded if names.stem(library.name) == stem]
+        if copy := next((library for library in uses if library.path), None):
             yield Reading(fact.name, _version(copy))
         elif not uses and unresolved:
             yield fact.unknown(unresolved)
-        elif not uses and any(each.role == "framework" and each.sass for each in resolved):
+        elif not uses and any(binary.role == "framework" and binary.sass for binary in resolved):
             yield fact.unknown("the framework links to none, and may have one built in")
         else:
             yield fact.absent()

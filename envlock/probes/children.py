@@ -17,8 +17,8 @@ from envlock.model.facts.host import TIGHT_MEMORY_LIMIT
 from envlock.model.runs import ProbeFailure
 from envlock.probes.channel import OWN_EXIT
 
-_KEPT_NOISE = 4000
-_LONGEST_LINE = 64 * 2**20
+_MAX_STDERR = 4000
+_MAX_LINE_LENGTH = 64 * 2**20
 _REAPING_SECONDS = 0.25
 _M_ARENA_MAX = -8
 
@@ -32,7 +32,7 @@ class Child:
         """Raises OSError. `deadline` is on the clock of `time.monotonic`."""
         self.deadline = deadline
         self.timed_out = False
-        self._noise = b""
+        self._stderr = b""
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
@@ -40,7 +40,7 @@ class Child:
         )
         watchdog.watch(self._process)
         try:
-            self._listener = start_thread(self._keep_noise, self._process.stderr)
+            self._listener = start_thread(self._keep_stderr, self._process.stderr)
             start_thread(self._read, self._process.stdout)
         except OSError:
             self.end()
@@ -79,9 +79,9 @@ class Child:
         return self._process.returncode
 
     @property
-    def noise(self) -> str:
+    def stderr(self) -> str:
         """The end of its standard error."""
-        return self._noise.decode(errors="replace").strip()
+        return self._stderr.decode(errors="replace").strip()
 
     def kill(self) -> None:
         if self._process.returncode is not None:
@@ -101,14 +101,14 @@ class Child:
 
     def _read(self, stream: IO[bytes]) -> None:
         with stream:
-            while line := stream.readline(_LONGEST_LINE):
+            while line := stream.readline(_MAX_LINE_LENGTH):
                 self._lines.put(line)
         self._lines.put(None)
 
-    def _keep_noise(self, stream: IO[bytes]) -> None:
+    def _keep_stderr(self, stream: IO[bytes]) -> None:
         with stream:
             while chunk := os.read(stream.fileno(), 65536):
-                self._noise = (self._noise + chunk)[-_KEPT_NOISE:]
+                self._stderr = (self._stderr + chunk)[-_MAX_STDERR:]
 
 
 def crash(probe: str, status: int | None, stderr: str = "") -> ProbeFailure:

@@ -9,9 +9,9 @@ from envlock.model.request import Request
 from envlock.model.runs import ProbeFailure
 from envlock.model.snapshot import Snapshot
 from envlock.probes.children import economize_on_threads
-from envlock.probes.survey import Progress, Survey, in_parallel
+from envlock.probes.context import ProbeContext, Progress, in_parallel
 
-# Each names a module with `probe(survey, snapshot)`, which fills a snapshot of its own as it goes.
+# Each names a module with `probe(context, snapshot)`, which fills a snapshot of its own as it goes.
 SUBJECTS = ("devices", "data", "host", "tools", "python", "builds")
 _HEAD_START_SECONDS = 0.1
 """The devices' worker takes longest, and the other subjects' imports would delay its start."""
@@ -26,18 +26,18 @@ def collect(
 ) -> Snapshot:
     """`meanwhile` is the caller's own work, to be done while the workers are awaited."""
     economize_on_threads()
-    survey = Survey(request, on_progress=on_progress)
+    context = ProbeContext(request, on_progress=on_progress)
     parts = {subject: Snapshot() for subject in SUBJECTS}
 
     def jobs() -> Iterator[Callable[[], None]]:
         for subject, part in parts.items():
-            yield _job(subject, survey, part)
+            yield _job(subject, context, part)
             if subject == "devices" and "gpu" not in request.skip:
-                survey.under_way.wait(_HEAD_START_SECONDS)
+                context.under_way.wait(_HEAD_START_SECONDS)
         meanwhile()
 
     try:
-        ended = in_parallel(jobs(), survey.deadline + _GRACE_SECONDS)
+        ended = in_parallel(jobs(), context.deadline + _GRACE_SECONDS)
         snapshot = Snapshot()
         for (subject, part), in_time in zip(parts.items(), ended, strict=True):
             snapshot.merge(part)
@@ -46,19 +46,19 @@ def collect(
                 snapshot.failures.append(ProbeFailure(subject, "timeout", detail=detail))
         if request.depth == "full":
             # The user's own stack runs last, when envlock's workers have left the devices.
-            _job("stack", survey, snapshot)()
+            _job("stack", context, snapshot)()
         return snapshot
     finally:
-        survey.close()
+        context.close()
 
 
-def _job(subject: str, survey: Survey, snapshot: Snapshot) -> Callable[[], None]:
+def _job(subject: str, context: ProbeContext, snapshot: Snapshot) -> Callable[[], None]:
     # Imported in this thread: two that import a package and one of its modules can deadlock.
     module = importlib.import_module(f"envlock.probes.{subject}")
 
     def probe() -> None:
         try:
-            module.probe(survey, snapshot)
+            module.probe(context, snapshot)
         except (OSError, MemoryError) as error:
             detail = str(error) or "it ran out of memory"
             snapshot.failures.append(ProbeFailure(subject, "error", detail=detail))

@@ -18,7 +18,7 @@ def inspect_file(name: str) -> list[dict[str, Any]]:
         files = read_file(Path(name))
     except (OSError, FormatError) as error:
         raise InputError(f"cannot read {name}: {describe(error)}", fix=_fix(error)) from None
-    return [_entry(name, each) for each in files or [Compiled("wheel without compiled files")]]
+    return [_entry(name, file) for file in files or [Compiled("wheel without compiled files")]]
 
 
 def _fix(error: OSError | FormatError) -> str:

@@ -39,7 +39,7 @@ class Machine:
         """Sorted matches, named as the machine itself would name them."""
         base = self.path(folder)
         try:
-            return sorted(Path(folder) / each.relative_to(base) for each in base.glob(pattern))
+            return sorted(Path(folder) / match.relative_to(base) for match in base.glob(pattern))
         except OSError:
             return []
 

@@ -31,8 +31,8 @@ def mounts(machine: Machine) -> list[Mount]:
 
 def mount_of(path: str, table: list[Mount]) -> Mount | None:
     """The mount that holds an absolute path without links."""
-    holding = [each for each in table if PurePosixPath(path).is_relative_to(each.point)]
-    return max(reversed(holding), key=lambda each: len(each.point), default=None)
+    holding = [mount for mount in table if PurePosixPath(path).is_relative_to(mount.point)]
+    return max(reversed(holding), key=lambda mount: len(mount.point), default=None)
 
 
 def _unescape(text: str) -> str:

@@ -21,8 +21,8 @@ from envlock.model.runs import Cause, DevicePlan, Place, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes.backends import Job
+from envlock.probes.context import ProbeContext
 from envlock.probes.gpus.ranks import local_rank
-from envlock.probes.survey import Survey
 
 _IN_USE = Skip(Cause.BUSY, "other processes may be using the GPU")
 _STILL_OFFERED = (BY_DRIVER, BY_OTHER_VENDOR)
@@ -30,14 +30,14 @@ _STILL_OFFERED = (BY_DRIVER, BY_OTHER_VENDOR)
 
 
 def plan(
-    survey: Survey, snapshot: Snapshot, place: Place, obstacle: Skip | None = None
+    context: ProbeContext, snapshot: Snapshot, place: Place, obstacle: Skip | None = None
 ) -> list[Job]:
     """Record a device's plan and skips. It gives the job to run, if there is anything to run.
 
     `obstacle` is what the caller knows to be in the way.
     """
-    tests = _tests(survey, place, between_gpus=False)
-    skip = off_limits(survey, snapshot, place.ref) or obstacle
+    tests = _tests(context, place, between_gpus=False)
+    skip = off_limits(context, snapshot, place.ref) or obstacle
     if skip and skip.cause in Cause.BY_DESIGN:
         record_skips(snapshot, place, [test for test in tests if not test.needs_idle], skip)
         return []
@@ -51,35 +51,37 @@ def plan(
     return [job]
 
 
-def plan_gpus(survey: Survey, snapshot: Snapshot, backend: Backend) -> list[Job]:
+def plan_gpus(context: ProbeContext, snapshot: Snapshot, backend: Backend) -> list[Job]:
     jobs = []
     for position, gpu in enumerate(snapshot.gpus):
         if gpu.get(GPU_VENDOR) == backend.vendor:
             obstacle = _driver_obstacle(snapshot, backend, gpu)
-            jobs += plan(survey, snapshot, Place(backend.name, position), obstacle)
+            jobs += plan(context, snapshot, Place(backend.name, position), obstacle)
     return jobs
 
 
-def plan_between_gpus(survey: Survey, snapshot: Snapshot, finished: Sequence[Job]) -> list[Job]:
+def plan_between_gpus(
+    context: ProbeContext, snapshot: Snapshot, finished: Sequence[Job]
+) -> list[Job]:
     """These tests wait for the others' results, since a faulty GPU would implicate its peers."""
     unproven = {run.place for run in snapshot.runs() if run.status != "ok"}
     places = [
         job.place for job in finished if job.place not in unproven and not job.facts.get(GPU_MIG)
     ]
-    if len(places) < 2 or not (tests := _tests(survey, places[0], between_gpus=True)):
+    if len(places) < 2 or not (tests := _tests(context, places[0], between_gpus=True)):
         return []
     return [_record_plan(snapshot, place, tests) for place in places]
 
 
-def off_limits(survey: Survey, snapshot: Snapshot, ref: DeviceRef) -> Skip | None:
+def off_limits(context: ProbeContext, snapshot: Snapshot, ref: DeviceRef) -> Skip | None:
     """Say why neither envlock nor a framework may make a context on this device, if that is so.
 
     Among cards that look alike to OpenCL, one that is off limits is enough.
     """
-    choice = survey.request.device
+    choice = context.request.device
     is_chosen = choice.opencl if ref.scope is OPENCL.scope else choice.cuda
     # A context on a sibling's GPU could be the reason that the sibling cannot make its own.
-    rank = None if is_chosen else local_rank(survey.machine.environ)
+    rank = None if is_chosen else local_rank(context.machine.environ)
     if ref.scope is OPENCL.scope and _is_hidden(snapshot, ref):
         return Skip(Cause.NOT_OURS, "the job does not get that GPU")
     for position in snapshot.cards(ref):
@@ -101,11 +103,11 @@ def record_skips(snapshot: Snapshot, place: Place, tests: Sequence[DeviceTest], 
             snapshot.device(place.ref)[fact] = Unknown(skip.reason)
 
 
-def _tests(survey: Survey, place: Place, *, between_gpus: bool) -> list[DeviceTest]:
+def _tests(context: ProbeContext, place: Place, *, between_gpus: bool) -> list[DeviceTest]:
     return [
         test
         for test in DEVICE_TESTS.values()
-        if test.depth in ("kernels", survey.request.depth)
+        if test.depth in ("kernels", context.request.depth)
         and place.ref.scope in test.scopes
         and test.between_gpus == between_gpus
     ]

@@ -13,44 +13,44 @@ from envlock.model.runs import NOT_REPORTED, KernelRun, ProbeFailure, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.probes.backends import OPENING, About, Finished, Job
 from envlock.probes.channel import STARTING, Step
+from envlock.probes.context import ProbeContext, Progress, Worker
 from envlock.probes.planner import plan_between_gpus, plan_gpus, record_skips
-from envlock.probes.survey import Progress, Survey, Worker
 
 CAN_FORK = sys.platform == "linux"
 _BETWEEN_GPUS_SECONDS = 60
 """A copy that hangs must leave the frameworks their time."""
 
 
-def start_worker(survey: Survey, backend: Backend, limit: float | None = None) -> Worker:
+def start_worker(context: ProbeContext, backend: Backend, limit: float | None = None) -> Worker:
     """The worker imports the back end at once, and then waits for one list of jobs."""
     target, env = "envlock.probes.backends.worker:serve", dict.fromkeys(backend.unset)
-    return survey.worker(backend.name, target, backend.module, env=env, limit=limit)
+    return context.worker(backend.name, target, backend.module, env=env, limit=limit)
 
 
 def run_on_gpus(
-    survey: Survey, snapshot: Snapshot, backend: Backend, waiting: Worker | None = None
+    context: ProbeContext, snapshot: Snapshot, backend: Backend, waiting: Worker | None = None
 ) -> None:
     """Each GPU gets a process of its own, all at once. `waiting` is a worker started early."""
-    if not (jobs := plan_gpus(survey, snapshot, backend)):
+    if not (jobs := plan_gpus(context, snapshot, backend)):
         if waiting:
             waiting.child.end()
         return
     batches = [jobs] if CAN_FORK else [[job] for job in jobs]
-    workers = [waiting or start_worker(survey, backend)]
-    workers += [start_worker(survey, backend) for _ in batches[1:]]
+    workers = [waiting or start_worker(context, backend)]
+    workers += [start_worker(context, backend) for _ in batches[1:]]
     for worker, batch in zip(workers, batches, strict=True):
         worker.send(batch)
     for worker, batch in zip(workers, batches, strict=True):
-        _record(survey, snapshot, worker, batch)
+        _record(context, snapshot, worker, batch)
         worker.wait()
-    if together := plan_between_gpus(survey, snapshot, jobs):
-        worker = start_worker(survey, backend, _BETWEEN_GPUS_SECONDS)
-        run(survey, snapshot, worker, together)
+    if together := plan_between_gpus(context, snapshot, jobs):
+        worker = start_worker(context, backend, _BETWEEN_GPUS_SECONDS)
+        run(context, snapshot, worker, together)
         worker.wait()
 
 
 def run(
-    survey: Survey,
+    context: ProbeContext,
     snapshot: Snapshot,
     worker: Worker,
     jobs: Sequence[Job],
@@ -58,11 +58,11 @@ def run(
 ) -> None:
     """`diagnose` can tell that a worker died for lack of something, and not by a fault."""
     worker.send(jobs)
-    _record(survey, snapshot, worker, jobs, diagnose)
+    _record(context, snapshot, worker, jobs, diagnose)
 
 
 def _record(
-    survey: Survey,
+    context: ProbeContext,
     snapshot: Snapshot,
     worker: Worker,
     jobs: Sequence[Job],
@@ -86,7 +86,7 @@ def _record(
             continue
         if isinstance(about.record, Step):
             steps[job.place] = about.record.name
-            survey.progress(Progress(f"{_label(job)}: {about.record.name}"))
+            context.progress(Progress(f"{_label(job)}: {about.record.name}"))
         elif isinstance(about.record, KernelRun):
             snapshot.kernels.append(about.record)
         elif isinstance(about.record, Reading):

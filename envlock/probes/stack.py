@@ -16,9 +16,9 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes import stack_script
 from envlock.probes.children import Child, crash
+from envlock.probes.context import SEARCH_PATHS, ProbeContext, Progress
 from envlock.probes.planner import off_limits
 from envlock.probes.stack_script import ALL_REDUCE, IMPORT, MARK, START, TOLERANCES
-from envlock.probes.survey import SEARCH_PATHS, Progress, Survey
 from envlock.probes.target import find_target
 
 _OPERATIONS = ("matmul", "convolution", "backward")
@@ -38,23 +38,23 @@ class _Step:
     places: list[Position]
 
 
-def probe(survey: Survey, snapshot: Snapshot) -> None:
-    target = find_target(survey)
-    installed = [each for each in FRAMEWORKS if snapshot.get(each.version)]
+def probe(context: ProbeContext, snapshot: Snapshot) -> None:
+    target = find_target(context)
+    installed = [framework for framework in FRAMEWORKS if snapshot.get(framework.version)]
     if target is None:
         return
-    plans = [(framework, _plan(survey, snapshot, framework)) for framework in installed]
+    plans = [(framework, _plan(context, snapshot, framework)) for framework in installed]
     # One at a time, since each takes memory on every GPU.
     for number, (framework, plan) in enumerate(plans):
         version = snapshot.get(framework.version)
         if framework is TENSORFLOW and version and version.major < 2:
             _skip_unreported(snapshot, framework, _TOO_OLD)
             continue
-        limit = survey.seconds_left / (len(installed) - number)
-        _run(survey, snapshot, target.python, framework, plan, limit)
+        limit = context.seconds_left / (len(installed) - number)
+        _run(context, snapshot, target.python, framework, plan, limit)
 
 
-def _plan(survey: Survey, snapshot: Snapshot, framework: Framework) -> Plan:
+def _plan(context: ProbeContext, snapshot: Snapshot, framework: Framework) -> Plan:
     """Record the kernels to run on each device, and those that are left out."""
     names = [f"{operation} {dtype}" for operation in _OPERATIONS for dtype in TOLERANCES]
     names = ["matmul float32", "matmul float16"] if framework is CUPY else [*names, ALL_REDUCE]
@@ -64,7 +64,7 @@ def _plan(survey: Survey, snapshot: Snapshot, framework: Framework) -> Plan:
             continue
         place, capability = Place(framework.name, position), gpu.get(GPU_COMPUTE_CAPABILITY)
         lacks_bfloat16 = capability is not None and capability.major < _FIRST_WITH_BFLOAT16
-        barred = off_limits(survey, snapshot, place.ref)
+        barred = off_limits(context, snapshot, place.ref)
         for name in names:
             if skip := barred or (_NO_BFLOAT16 if lacks_bfloat16 and "bfloat16" in name else None):
                 snapshot.kernels.append(place.skipped(name, skip))
@@ -85,9 +85,11 @@ def _vendors(snapshot: Snapshot, framework: Framework) -> tuple[str, ...]:
     return ("apple",) if framework is TORCH else ()
 
 
-def _environment(survey: Survey, snapshot: Snapshot, gpus: list[int]) -> dict[str, str | None]:
-    environ = survey.machine.environ
-    loopback = "lo0" if survey.machine.system == "macos" else "lo"
+def _environment(
+    context: ProbeContext, snapshot: Snapshot, gpus: list[int]
+) -> dict[str, str | None]:
+    environ = context.machine.environ
+    loopback = "lo0" if context.machine.system == "macos" else "lo"
     flags = f"{environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
     changes: dict[str, str | None] = {
         "XLA_FLAGS": flags.strip(),
@@ -108,21 +110,26 @@ def _environment(survey: Survey, snapshot: Snapshot, gpus: list[int]) -> dict[st
 
 
 def _run(
-    survey: Survey, snapshot: Snapshot, python: Path, framework: Framework, plan: Plan, limit: float
+    context: ProbeContext,
+    snapshot: Snapshot,
+    python: Path,
+    framework: Framework,
+    plan: Plan,
+    limit: float,
 ) -> None:
     gpus = [place for place in plan if place is not None]
     order = json.dumps({"framework": framework.name, "devices": list(plan.items())})
     argv = [str(python), "-B", os.path.realpath(stack_script.__file__), order]
-    child = survey.start(argv, env=_environment(survey, snapshot, gpus), limit=limit)
+    child = context.start(argv, env=_environment(context, snapshot, gpus), limit=limit)
     child.write(b"", close=True)
-    runs, step = _follow(survey, framework, child)
+    runs, step = _follow(context, framework, child)
     skip = None
     if step and child.timed_out:
         detail = "it did not answer in time"
         snapshot.failures.append(ProbeFailure(framework.name, "timeout", step.name, detail))
         skip = TIMED_OUT
     elif step:
-        failure = crash(framework.name, child.wait(), child.noise)
+        failure = crash(framework.name, child.wait(), child.stderr)
         if failure.proves_fault:
             runs += [
                 KernelRun(framework.name, position, step.name, "failed", detail=failure.detail)
@@ -140,7 +147,7 @@ def _run(
 
 
 def _follow(
-    survey: Survey, framework: Framework, child: Child
+    context: ProbeContext, framework: Framework, child: Child
 ) -> tuple[list[KernelRun], _Step | None]:
     """The script's results, and the step that it stopped in if it did not end by itself."""
     runs: list[KernelRun] = []
@@ -150,7 +157,7 @@ def _follow(
             return runs, None
         if status == "starting":
             step = _Step(name, places)
-            survey.progress(Progress(f"{framework.name}: {name}"))
+            context.progress(Progress(f"{framework.name}: {name}"))
         else:
             # The script skips only what the framework lacks.
             cause = Cause.UNSUPPORTED if status == "skipped" else ""

@@ -11,7 +11,8 @@ import sys
 
 if __name__ == "__main__":
     # This folder's modules must not stand in for those that a framework imports.
-    sys.path[:] = [each for each in sys.path if each != os.path.dirname(os.path.realpath(__file__))]  # noqa: PTH120
+    _HERE = os.path.dirname(os.path.realpath(__file__))  # noqa: PTH120
+    sys.path[:] = [folder for folder in sys.path if folder != _HERE]
 
 import json
 import re
@@ -69,7 +70,7 @@ def expected(operation: str) -> list[float]:
         a, b, side = values("a"), values("b"), range(_SIDE)
         return [sum(a[i * _SIDE + k] * b[k * _SIDE + j] for k in side) for i in side for j in side]
     images, filters, upstream = map(values, _INPUTS["backward"])
-    output, by_images, by_filters = ([0.0] * len(each) for each in (upstream, images, filters))
+    output, by_images, by_filters = ([0.0] * len(values) for values in (upstream, images, filters))
     for out, pixel, weight in _taps():
         output[out] += images[pixel] * filters[weight]
         by_images[pixel] += upstream[out] * filters[weight]
@@ -121,12 +122,12 @@ class Torch:
             return [inputs[0] @ inputs[1]]
         if operation == "convolution":
             return [convolve(*inputs)]
-        images, filters = (each.requires_grad_() for each in inputs[:2])
+        images, filters = (tensor.requires_grad_() for tensor in inputs[:2])
         (convolve(images, filters) * inputs[2]).sum().backward()
         return [images.grad, filters.grad]
 
     def all_reduce(self, devices: list[Any], shares: list[list[float]]) -> list[Any]:
-        tensors = [self.torch.tensor(shares[n], device=each) for n, each in enumerate(devices)]
+        tensors = [self.torch.tensor(shares[n], device=device) for n, device in enumerate(devices)]
         distributed = import_module("torch.distributed")
         if sys.platform == "win32" or devices[0] == "mps" or not distributed.is_available():
             raise NotImplementedError("this build does not support it here")
@@ -193,7 +194,7 @@ class TensorFlow:
     def devices(self, on_gpu: bool) -> list[Any]:
         if not on_gpu:
             return ["/CPU:0"]
-        return [each.name for each in self.tf.config.list_logical_devices("GPU")]
+        return [device.name for device in self.tf.config.list_logical_devices("GPU")]
 
     def tensor(self, flat: list[float], shape: tuple[int, ...], dtype: str, device: Any) -> Any:
         with self.tf.device("/CPU:0"):
@@ -273,7 +274,9 @@ def _kernel(framework: Any, name: str, device: Any) -> list[str]:
 def _all_reduce(framework: Any, devices: list[Any]) -> list[str]:
     shares = [numbers(_SHARED, seed) for seed in range(len(devices))]
     total = [sum(share[n] for share in shares) for n in range(_SHARED)]
-    return [fault(framework.flat(each), total, 0) for each in framework.all_reduce(devices, shares)]
+    return [
+        fault(framework.flat(summed), total, 0) for summed in framework.all_reduce(devices, shares)
+    ]
 
 
 class Session:
@@ -332,7 +335,7 @@ def main(plan: dict[str, Any]) -> None:
     session = Session()
     framework = session.attempt(IMPORT, [None], FRAMEWORKS[plan["framework"]])
     for on_gpu in (False, True):
-        wanted = [each for each in plan["devices"] if (each[0] is not None) == on_gpu]
+        wanted = [device for device in plan["devices"] if (device[0] is not None) == on_gpu]
         if framework and wanted:
             _exercise(session, framework, wanted, on_gpu)
     session.say("", [], "ended")

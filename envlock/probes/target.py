@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 from envlock.model.errors import InputError
 from envlock.model.facts.python import package_name
 from envlock.model.values import Version
-from envlock.probes.survey import Output, Survey
+from envlock.probes.context import Output, ProbeContext
 
 _ASK = """import json, platform, site, sys
 user = [site.getusersitepackages()] * {user}
@@ -56,43 +56,43 @@ class Target:
         """By normalised name; the first on the path wins, as it does on import."""
         found: dict[str, Distribution] = {}
         for folder in self.path:
-            for each in _distributions_in(folder):
-                found.setdefault(each.name, each)
+            for distribution in _distributions_in(folder):
+                found.setdefault(distribution.name, distribution)
         return found
 
 
-_found: WeakKeyDictionary[Survey, Target | None] = WeakKeyDictionary()
-_finding: WeakKeyDictionary[Survey, threading.Lock] = WeakKeyDictionary()
+_found: WeakKeyDictionary[ProbeContext, Target | None] = WeakKeyDictionary()
+_finding: WeakKeyDictionary[ProbeContext, threading.Lock] = WeakKeyDictionary()
 
 
-def find_target(survey: Survey) -> Target | None:
+def find_target(context: ProbeContext) -> Target | None:
     """None when the machine has no Python. Probes that ask at once share one answer."""
-    with _finding.setdefault(survey, threading.Lock()):
-        if survey not in _found:
-            _found[survey] = _choose(survey)
-        return _found[survey]
+    with _finding.setdefault(context, threading.Lock()):
+        if context not in _found:
+            _found[context] = _choose(context)
+        return _found[context]
 
 
-def _choose(survey: Survey) -> Target | None:
-    machine, request = survey.machine, survey.request
+def _choose(context: ProbeContext) -> Target | None:
+    machine, request = context.machine, context.request
     if request.python is not None:
-        return _named(survey, request.python)
+        return _named(context, request.python)
     active = [machine.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    for prefix in [Path(each) for each in active if each]:
+    for prefix in [Path(folder) for folder in active if folder]:
         if not _is_tool(prefix) and (python := _python_in(prefix.absolute())):
-            return _read(survey, python, may_run=prefix.is_absolute())
-    if python := _python_in(request.matrix.root.absolute() / ".venv"):
-        return _read(survey, python, may_run=False)
-    return _from_path(survey)
+            return _read(context, python, may_run=prefix.is_absolute())
+    if python := _python_in(request.root.absolute() / ".venv"):
+        return _read(context, python, may_run=False)
+    return _from_path(context)
 
 
-def _from_path(survey: Survey) -> Target | None:
+def _from_path(context: ProbeContext) -> Target | None:
     """A `python` that fails, and that nothing asks for, gives way to a `python3` that works."""
     failed: dict[str, Target] = {}
-    for python in _on_path(survey):
+    for python in _on_path(context):
         if python.name in failed or _is_tool(python.parent.parent):
             continue
-        target = _read(survey, python, may_run=True)
+        target = _read(context, python, may_run=True)
         if target.wanted or not target.fault:
             return target
         # Windows comes with a `python.exe` that only offers to install one.
@@ -101,21 +101,21 @@ def _from_path(survey: Survey) -> Target | None:
     return next(iter(failed.values()), None)
 
 
-def _named(survey: Survey, name: str) -> Target:
+def _named(context: ProbeContext, name: str) -> Target:
     path = Path(name).expanduser().absolute()
     python = _python_in(path) if path.is_dir() else path if os.path.lexists(path) else None
     if python is None and Path(name).name == name:
-        python = survey.machine.which(name)
-    target = python and _read(survey, python, may_run=True)
-    if not target or (not (target.version or target.wanted) and survey.seconds_left):
+        python = context.machine.which(name)
+    target = python and _read(context, python, may_run=True)
+    if not target or (not (target.version or target.wanted) and context.seconds_left):
         fix = "give a Python executable, or the folder of a virtual or conda environment"
         raise InputError(f"`{name}` is not a Python that runs", where="--python", fix=fix)
     return target
 
 
-def _on_path(survey: Survey) -> Iterator[Path]:
-    names = ("python.exe",) if survey.machine.system == "windows" else ("python", "python3")
-    for folder in map(Path, survey.machine.environ.get("PATH", "").split(os.pathsep)):
+def _on_path(context: ProbeContext) -> Iterator[Path]:
+    names = ("python.exe",) if context.machine.system == "windows" else ("python", "python3")
+    for folder in map(Path, context.machine.environ.get("PATH", "").split(os.pathsep)):
         if folder.is_absolute():
             yield from (folder / name for name in names if os.access(folder / name, os.X_OK))
 
@@ -139,40 +139,40 @@ def _python_in(prefix: Path) -> Path | None:
     return None
 
 
-def _read(survey: Survey, python: Path, *, may_run: bool) -> Target:
+def _read(context: ProbeContext, python: Path, *, may_run: bool) -> Target:
     """An environment is read from its files; any other Python, such as a shim, is asked."""
-    entries = survey.machine.environ.get("PYTHONPATH", "").split(os.pathsep)
+    entries = context.machine.environ.get("PYTHONPATH", "").split(os.pathsep)
     first = [Path(entry).absolute() for entry in entries if entry]
     for prefix in (python.parent.parent, python.parent):
         if (prefix / "pyvenv.cfg").is_file():
             kind, settings = "venv", _settings(prefix)
-            version, path = _read_venv(survey, prefix, settings)
+            version, path = _read_venv(context, prefix, settings)
         elif built := sorted(prefix.glob(_CONDA_RECORD)):
             kind, settings = "conda", {}
             version = Version.parse(built[-1].name.split("-")[1])
-            path = [*_user_site(survey, version), *_sites(prefix, version)]
+            path = [*_user_site(context, version), *_sites(prefix, version)]
         else:
             continue
-        if fault := _link_fault(python, version) or _base_fault(survey, python, version, settings):
+        if fault := _link_fault(python, version) or _base_fault(context, python, version, settings):
             wanted = str(version.first(2)) if version else ""
             return Target(python, prefix, kind, None, (), fault, wanted)
         return Target(python, prefix, kind, version, (*first, *path))
     if may_run:
-        return _ask(survey, python, first)
+        return _ask(context, python, first)
     return Target(python, python.parent.parent, "system", None, (), _link_fault(python, None))
 
 
-def _ask(survey: Survey, python: Path, first: list[Path]) -> Target:
-    script = _ASK.format(user=int(not survey.machine.environ.get("PYTHONNOUSERSITE")))
+def _ask(context: ProbeContext, python: Path, first: list[Path]) -> Target:
+    script = _ASK.format(user=int(not context.machine.environ.get("PYTHONNOUSERSITE")))
     argv = [str(python), "-I", "-B", "-c", script]
-    output = survey.run(argv)
+    output = context.run(argv)
     if found := re.search(r"^envlock:(.*)", output.text, re.MULTILINE):
         version, prefix, path = json.loads(found[1])
         kind = "venv" if Path(prefix, "pyvenv.cfg").is_file() else "system"
         folders = (*first, *map(Path, path))
         return Target(python, Path(prefix), kind, Version.parse(version), folders)
     fault, wanted = _link_fault(python, None) or _exit_fault(output), ""
-    if missing := _NOT_IN_PYENV.search(output.noise):
+    if missing := _NOT_IN_PYENV.search(output.stderr):
         fault, wanted = missing[0], missing[1]
     return Target(python, python.parent.parent, "system", None, (), fault, wanted)
 
@@ -181,7 +181,7 @@ def _exit_fault(output: Output) -> str:
     """A timeout, a signal or a process that could not be made proves nothing of the Python."""
     if output.status is None or output.status <= 0:
         return ""
-    said = [line[:300] for line in output.noise.splitlines()[:1]]
+    said = [line[:300] for line in output.stderr.splitlines()[:1]]
     return ": ".join([f"it exited with status {output.status}", *said])
 
 
@@ -209,20 +209,20 @@ def _link_fault(python: Path, version: Version | None) -> str:
 
 
 def _base_fault(
-    survey: Survey, python: Path, version: Version | None, settings: dict[str, str]
+    context: ProbeContext, python: Path, version: Version | None, settings: dict[str, str]
 ) -> str:
     """A venv has no standard library. Python looks above `home`, and then where it was built."""
     home, implementation = settings.get("home"), settings.get("implementation", "CPython")
     if version is None or not home or implementation != "CPython":
         return ""
-    if survey.machine.system == "windows":
+    if context.machine.system == "windows":
         found = os.path.lexists(Path(home, "python.exe"))
     else:
         release = version.first(2)
         programs = [python, *(Path(home, f"python{end}") for end in ("", release.major, release))]
         places = [Path(home, "python"), *(Path(os.path.realpath(path)) for path in programs)]
         prefixes = [prefix for place in places for prefix in place.parents[:-1]]
-        named = survey.machine.environ.get("PYTHONHOME", "").split(os.pathsep)
+        named = context.machine.environ.get("PYTHONHOME", "").split(os.pathsep)
         prefixes += [Path(prefix) for prefix in named if prefix]
         libraries = [f"python{release}", f"python{release}t", f"pypy{release}"]
         marks = [f"{library}/os.{ending}" for library in libraries for ending in ("py", "pyc")]
@@ -238,7 +238,7 @@ def _settings(prefix: Path) -> dict[str, str]:
 
 
 def _read_venv(
-    survey: Survey, prefix: Path, settings: dict[str, str]
+    context: ProbeContext, prefix: Path, settings: dict[str, str]
 ) -> tuple[Version | None, list[Path]]:
     stated = re.match(
         r"\d\.\d{1,3}(\.\d{1,3})?", settings.get("version") or settings.get("version_info", "")
@@ -247,17 +247,17 @@ def _read_venv(
     path = _sites(prefix, version)
     if settings.get("include-system-site-packages", "").lower() == "true" and version:
         home = Path(settings.get("home", ""))
-        base = home if survey.machine.system == "windows" else home.parent
+        base = home if context.machine.system == "windows" else home.parent
         debian = [f"local/lib/python{version.first(2)}/dist-packages", "lib/python3/dist-packages"]
-        path += [*_user_site(survey, version), *_sites(base, version), *map(base.joinpath, debian)]
+        path += [*_user_site(context, version), *_sites(base, version), *map(base.joinpath, debian)]
     return version, path
 
 
-def _user_site(survey: Survey, version: Version) -> list[Path]:
-    environ = survey.machine.environ
+def _user_site(context: ProbeContext, version: Version) -> list[Path]:
+    environ = context.machine.environ
     if environ.get("PYTHONNOUSERSITE"):
         return []
-    if survey.machine.system == "windows":
+    if context.machine.system == "windows":
         folder = f"Python/Python{version.major}{version.minor}/site-packages"
         return [Path(environ["APPDATA"], folder)] if "APPDATA" in environ else []
     base = environ.get("PYTHONUSERBASE") or ("HOME" in environ and f"{environ['HOME']}/.local")
@@ -268,7 +268,9 @@ def _sites(prefix: Path, version: Version | None) -> list[Path]:
     """The prefix's site-packages, and the folders that its `.pth` files add."""
     python = f"python{version.first(2)}*" if version else "python*"
     patterns = (f"lib/{python}/site-packages", f"lib64/{python}/site-packages", "Lib/site-packages")
-    found = {site.resolve(): site for each in reversed(patterns) for site in prefix.glob(each)}
+    found = {
+        site.resolve(): site for pattern in reversed(patterns) for site in prefix.glob(pattern)
+    }
     return [folder for site in found.values() for folder in (site, *_added_by_pth(site))]
 
 

@@ -73,7 +73,7 @@ def _holds_matrix(pyproject: Path) -> bool:
 
 def _folder_of_lock() -> Path:
     folders = (_here(), *_here().parents)
-    return next((each for each in folders if os.path.lexists(each / LOCK_FILE)), _here())
+    return next((folder for folder in folders if os.path.lexists(folder / LOCK_FILE)), _here())
 
 
 def _here() -> Path:

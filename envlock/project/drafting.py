@@ -89,7 +89,7 @@ def tested_row(snapshot: Snapshot, matrix: Matrix, opencl: int | None) -> str:
         }[fact.scope]
         values = [device.get(fact) for device in devices]
         if values and None not in values and "" not in values and not fact.private:
-            texts = list(dict.fromkeys(mask(_constraint(fact, each, places)) for each in values))
+            texts = list(dict.fromkeys(mask(_constraint(fact, value, places)) for value in values))
             key = name if name.replace(".", "").replace("_", "").isalnum() else json.dumps(name)
             value = json.dumps(texts if texts[1:] else texts[0], ensure_ascii=False)
             lines.append(f"{key} = {texts[0] if fact is GPU_COUNT else value}\n")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from envlock.model import codec
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Level
 from envlock.model.lock import Lock
 from envlock.model.privacy import without_credentials
-from envlock.model.readings import Readings
+from envlock.model.readings import ORIGINS, Precision, Readings
 from envlock.model.snapshot import Snapshot
 from envlock.project.files import read_text, shown
 from envlock.project.syntax import check_version, parse_toml
@@ -22,6 +22,10 @@ VERSION = 1
 MEGABYTES = 10
 HEADING = "# Written by `envlock lock`. Commit it; to change it, run that command again."
 _REWRITE = "restore it from version control, or write it again with `envlock lock`"
+_PROVENANCE_KEYS = {f"origin-{word}": ("origin", word) for word in ORIGINS[1:]} | {
+    f"precision-{word}": ("precision", word) for word in get_args(Precision)[1:]
+}
+"""Each of these keys lists facts. A fact that none lists is probed and exact."""
 _DIGEST_KEYS = ("backend", "device")
 _DATA_KEYS = ("path", "kind", "fingerprint", "wide_fingerprint", "full_fingerprint")
 
@@ -66,11 +70,11 @@ def parse_lock(text: str, name: str) -> Lock:
     except ValueError as error:
         raise InputError(f"it is damaged: {error}", where=name, fix=_REWRITE) from None
     # A token that a stored lock holds must not reach an export or a fix.
-    snapshot.origins = [
+    snapshot.package_sources = [
         replace(origin, location=without_credentials(origin.location))
         if "://" in origin.location
         else origin
-        for origin in snapshot.origins
+        for origin in snapshot.package_sources
     ]
     return Lock(snapshot, match, name)
 
@@ -92,7 +96,7 @@ def format_lock(lock: Lock) -> str:
         *(("[[opencl]]", _table(device)) for device in snapshot.opencl),
         *(("[[kernels]]", table) for table in digests.values()),
         *(("[[data]]", store) for store in stores),
-        *(("[[origins]]", codec.encode(origin)) for origin in snapshot.origins),
+        *(("[[origins]]", codec.encode(origin)) for origin in snapshot.package_sources),
         ("[end]", {}),
     ]
     return "\n".join(
@@ -107,9 +111,13 @@ def _is_written(title: str, value: object) -> bool:
 
 
 def _table(readings: Readings) -> dict[str, Any]:
-    """TOML has no null, so absent facts are listed."""
+    """TOML has no null, so absent facts are listed, as are those of each origin and precision."""
     plain, _ = readings.encode()
-    return plain | {"absent": [name for name, value in plain.items() if value is None] or None}
+    lists = {"absent": [name for name, value in plain.items() if value is None]}
+    for key, (attribute, word) in _PROVENANCE_KEYS.items():
+        records = sorted(readings.provenance.items())
+        lists[key] = [name for name, record in records if getattr(record, attribute) == word]
+    return plain | {key: names for key, names in lists.items() if names}
 
 
 def _as_snapshot(document: dict[str, Any]) -> dict[str, Any]:
@@ -124,16 +132,25 @@ def _as_snapshot(document: dict[str, Any]) -> dict[str, Any]:
         if name not in _DIGEST_KEYS
     ]
     return {
-        "facts": _with_nulls(codec.decode(dict, document.get("facts"), "facts")),
+        "facts": _readings(codec.decode(dict, document.get("facts"), "facts")),
         "complete": document.get("complete", []),
-        "gpus": [_with_nulls(row) for row in rows("gpus")],
-        "opencl": [_with_nulls(row) for row in rows("opencl")],
+        "gpus": [_readings(row) for row in rows("gpus")],
+        "opencl": [_readings(row) for row in rows("opencl")],
         "kernels": kernels,
         "data": rows("data"),
         "origins": rows("origins"),
     }
 
 
-def _with_nulls(table: dict[str, Any]) -> dict[str, Any]:
-    absent = codec.decode(list[str], table.get("absent", []), "absent")
-    return dict.fromkeys(absent) | {name: v for name, v in table.items() if name != "absent"}
+def _readings(table: dict[str, Any]) -> dict[str, Any]:
+    """Turn a table of a lock into facts as a snapshot's JSON has them."""
+
+    def names(key: str) -> list[str]:
+        return codec.decode(list[str], table.get(key, []), key)
+
+    sources: dict[str, dict[str, str]] = {}
+    for key, (attribute, word) in _PROVENANCE_KEYS.items():
+        for name in names(key):
+            sources.setdefault(name, {"precision": "exact"})[attribute] = word
+    values = {k: v for k, v in table.items() if k != "absent" and k not in _PROVENANCE_KEYS}
+    return dict.fromkeys(names("absent")) | values | {"sources": sources}

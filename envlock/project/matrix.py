@@ -51,15 +51,15 @@ def matrix_from(document: Table, name: str, root: Path) -> Matrix:
         untested=_choice(table, "untested", UNTESTED, name) or "warn",
         ignore=_ignored(table.get("ignore", {}), f"{name}, [ignore]"),
         require=_requirements(require, f"{name}, [require]"),
-        tested=tuple(_row(*each) for each in _rows(table, "tested", name)),
-        broken=tuple(_row(*each) for each in _rows(table, "broken", name)),
+        tested=tuple(_row(*row) for row in _rows(table, "tested", name)),
+        broken=tuple(_row(*row) for row in _rows(table, "broken", name)),
         binaries=tuple(_binary(row, where) for row, _, where in _rows(table, "binary", name)),
         data=tuple(_data(row, where) for row, _, where in _rows(table, "data", name)),
     )
 
 
 def _ignored(raw: Any, where: str) -> dict[str, str]:
-    if not (isinstance(raw, dict) and all(isinstance(each, str) for each in raw.values())):
+    if not (isinstance(raw, dict) and all(isinstance(reason, str) for reason in raw.values())):
         fix = 'under [ignore], write shm-too-small = "the reason"'
         raise InputError("each ignored finding needs a reason, as text", where=where, fix=fix)
     return {find_kind(id, where=where).id: reason for id, reason in raw.items()}

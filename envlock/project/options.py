@@ -20,7 +20,7 @@ from envlock.project.lock import load_lock, parse_level
 
 PathName = str | os.PathLike[str]
 Words = str | Iterable[str] | None
-_LONGEST_TIMEOUT = 7 * 24 * 3600
+_MAX_TIMEOUT = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Options:
     def needs(self) -> Needs:
         matrix = load_matrix(self.matrix)
         lock = self._lock(matrix)
-        required = tuple(parse_expression(each) for each in _listed(self.require))
+        required = tuple(parse_expression(expression) for expression in _listed(self.require))
         ignored = {find_kind(id, where="--ignore").id: "" for id in _split(self.ignore)}
         return Needs(
             matrix=replace(
@@ -61,19 +61,22 @@ class Options:
             lock_left_out=lock is None and os.path.lexists(matrix.root / LOCK_FILE),
             device=DeviceChoice() if self.device is None else DeviceChoice.parse(str(self.device)),
             depth=cast(Depth, one_of(self.depth, DEFAULT_TIMEOUTS, "--depth")),
-            skip=frozenset(one_of(each, ("gpu", "data"), "--skip") for each in _split(self.skip)),
+            skip=frozenset(
+                one_of(subject, ("gpu", "data"), "--skip") for subject in _split(self.skip)
+            ),
             strict=self.strict,
-            elsewhere=self.source is not None,
         )
 
     def request(self, needs: Needs) -> Request:
         timeout = DEFAULT_TIMEOUTS[needs.depth] if self.timeout is None else self.timeout
-        if not (isinstance(timeout, int | float) and 0 < timeout <= _LONGEST_TIMEOUT):
+        if not (isinstance(timeout, int | float) and 0 < timeout <= _MAX_TIMEOUT):
             fix = "give a number of seconds above 0, and no more than a week"
             raise InputError(f"`{timeout}` is not a time limit", where="--timeout", fix=fix)
         python = None if self.python is None else os.fspath(self.python)
+        matrix = needs.matrix
+        named = matrix.root, matrix.fact_names(), matrix.binaries, matrix.data
         return Request(
-            needs.depth, timeout, python, needs.device, needs.skip, needs.matrix, needs.uses_opencl
+            needs.depth, timeout, python, needs.device, needs.skip, *named, needs.uses_opencl
         )
 
     def _lock(self, matrix: Matrix) -> Lock | None:
@@ -91,8 +94,8 @@ class Options:
 
 
 def _listed(words: Words) -> list[str]:
-    return [words] if isinstance(words, str) else [str(each) for each in words or ()]
+    return [words] if isinstance(words, str) else [str(word) for word in words or ()]
 
 
 def _split(words: Words) -> list[str]:
-    return [word for each in _listed(words) for word in each.replace(",", " ").split()]
+    return [word for phrase in _listed(words) for word in phrase.replace(",", " ").split()]

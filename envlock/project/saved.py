@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from envlock.model import packing, result, snapshot
+from envlock.model import result, snapshot
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import FACTS, lookup
+from envlock.model.result import unpack
 from envlock.model.snapshot import Snapshot
 from envlock.project.lock import looks_like_lock, parse_lock
 from envlock.project.syntax import MAX_JSON_LENGTH, check_version, json_too_large, parse_json
@@ -43,7 +44,7 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u2018\u2019\u201a", "'")
     | {"\u2013": "--", "\u2014": "--", "\u2026": "...", "\xa0": " "}
 )
-_AGAIN = "mend that value, or make the file again with `envlock report`"
+_AGAIN = "fix that value, or make the file again with `envlock report`"
 
 
 def parse_saved(text: str, name: str) -> Snapshot | None:
@@ -78,7 +79,7 @@ def _find_document(text: str, name: str) -> Any:
     if _HTML_ESCAPED.search(text):
         text = html.unescape(text)
     try:
-        text = packing.unpack(text, MAX_JSON_LENGTH) or text
+        text = unpack(text, MAX_JSON_LENGTH) or text
     except OverflowError:
         raise json_too_large(name) from None
     except ValueError:

@@ -1,4 +1,4 @@
-"""TOML and JSON, with errors that give the line and the mend."""
+"""TOML and JSON, with errors that give the line and the fix."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def parse_json(text: str, start: int, name: str) -> Any:
         raise InputError(
             f"its JSON is cut short or damaged: {cause}",
             where=place,
-            fix="mend that line, or get the whole file again; `envlock report` makes a new one",
+            fix="fix that line, or get the whole file again; `envlock report` makes a new one",
         ) from None
     if end - start > MAX_JSON_LENGTH:
         raise json_too_large(name)
@@ -130,7 +130,9 @@ def _refuse_conflict(text: str, name: str, fix: str) -> None:
 def _refuse_depth(document: Any, name: str) -> None:
     level = [document] if isinstance(document, dict | list) else []
     for _ in range(MAX_DEPTH):
-        members = (each.values() if isinstance(each, dict) else each for each in level)
+        members = (
+            container.values() if isinstance(container, dict) else container for container in level
+        )
         level = [item for items in members for item in items if type(item) in (dict, list)]
     if level:
         raise _too_deep(name)

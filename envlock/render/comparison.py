@@ -22,9 +22,9 @@ def as_text(comparison: Comparison, old: str, new: str) -> str:
     blocks = [plain(f"{old} -> {new}")]
     for title, differences in _groups(comparison):
         lines = [f"{title}:"]
-        for each in differences:
-            lines.append(plain(f"  {each.subject}: {each.old} -> {each.new}"))
-            lines += [f"    {each.why}"] * (each.level is not Level.EXACT)
+        for difference in differences:
+            lines.append(plain(f"  {difference.subject}: {difference.old} -> {difference.new}"))
+            lines += [f"    {difference.why}"] * (difference.level is not Level.EXACT)
         blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, "\n".join(map(plain, _closing(comparison, new)))]) + "\n"
 
@@ -49,20 +49,22 @@ def as_document(comparison: Comparison, match: Level, same: bool) -> dict[str, A
             | {"level": str(d.level), "why": d.why}
             for d in comparison.differences
         ],
-        "not_compared": [each.subject for each in comparison.unknown],
+        "not_compared": [difference.subject for difference in comparison.unknown],
         "partly_compared": [f"data.{path}" for path in comparison.sampled],
     }
 
 
 def _groups(comparison: Comparison) -> Iterator[tuple[str, list[Difference]]]:
     for level, title in _GROUPS.items():
-        if differences := [each for each in comparison.differences if each.level is level]:
+        if differences := [
+            difference for difference in comparison.differences if difference.level is level
+        ]:
             yield title, differences
 
 
 def _closing(comparison: Comparison, new: str) -> Iterator[str]:
     if comparison.unknown:
-        names = first_of([each.subject for each in comparison.unknown], 6)
+        names = first_of([difference.subject for difference in comparison.unknown], 6)
         yield f"Not compared, since {new} does not state them: {', '.join(names)}."
     if comparison.sampled:
         yield f"Only a part was compared of {', '.join(first_of(comparison.sampled, 6))}."

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 from envlock.knowledge.errors import APIS, ApiError
 from envlock.knowledge.signatures import signatures
-from envlock.model.error_lines import ErrorLine
 from envlock.model.finding_kinds import KINDS
 from envlock.model.findings import FindingKind
+from envlock.model.snapshot import ErrorLine
 from envlock.render.text import columns, plain
 
 _WIDTH = 100
-_MOST_EXAMPLES = 6
+_MAX_EXAMPLES = 6
 _FAULTS = {
     "machine": "The machine is at fault, whatever the project.",
     "setup": "The setup does not fit this project; the machine itself may be sound.",
@@ -35,9 +35,11 @@ def of_kind(kind: FindingKind) -> str:
     lines = [kind.id, *_paragraph(f"{kind.meaning} {_FAULTS[kind.fault]}"), f"  fix: {kind.remedy}"]
     if kind.explains:
         lines += _paragraph(f"It can be the cause of: {', '.join(kind.explains)}.")
-    if examples := [each.example for each in signatures().values() if each.finding == kind.id]:
+    if examples := [
+        signature.example for signature in signatures().values() if signature.finding == kind.id
+    ]:
         lines += ["", "Errors that point to it:"]
-        lines += [f"  {each.splitlines()[-1]}" for each in examples[:_MOST_EXAMPLES]]
+        lines += [f"  {example.splitlines()[-1]}" for example in examples[:_MAX_EXAMPLES]]
     return "\n".join(lines) + "\n"
 
 

@@ -11,7 +11,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.render.text import columns, plain
 
-_LONGEST = 120
+_MAX_LENGTH = 120
 
 
 def listing(snapshot: Snapshot) -> str:
@@ -20,10 +20,16 @@ def listing(snapshot: Snapshot) -> str:
     sections += [(f"GPU {n}", gpu) for n, gpu in enumerate(snapshot.gpus)]
     sections += [("a GPU that the job does not get", gpu) for gpu in snapshot.hidden_gpus]
     sections += [("an OpenCL device", device) for device in snapshot.opencl]
-    blocks = [[f"# {title}"] * bool(title) + columns(list(_rows(each))) for title, each in sections]
+    blocks = [
+        [f"# {title}"] * bool(title) + columns(list(_rows(section))) for title, section in sections
+    ]
     installs = [
-        (each.product, plain(each.version), plain(each.path + " (active)" * each.active))
-        for each in snapshot.installs
+        (
+            install.product,
+            plain(install.version),
+            plain(install.path + " (active)" * install.active),
+        )
+        for install in snapshot.installs
     ]
     blocks += [["# installations", *columns(installs)]] * bool(installs)
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
@@ -57,4 +63,4 @@ def _rows(readings: Readings) -> Iterator[tuple[str, str]]:
         if not fact.private:
             reason = f" ({value.reason})" if isinstance(value, Unknown) and value.reason else ""
             text = plain(fact.show(value) + reason)
-            yield plain(fact.name), text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
+            yield plain(fact.name), text if len(text) <= _MAX_LENGTH else f"{text[:_MAX_LENGTH]}..."

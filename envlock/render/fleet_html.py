@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator
 from importlib import resources
 
-from envlock.model.findings import Finding, Gap
+from envlock.model.findings import Finding, Undetermined
 from envlock.model.fleet import EXCLUDED, Fleet, Group, Node, State
 from envlock.model.values import count_of
 from envlock.render.fleet_words import exclude, remarks, sentence, shortened
@@ -25,7 +25,7 @@ _MEANINGS: dict[State, str] = {
 _LAYOUTS = ((64, "named", 8), (1024, "numbered", 32), (4096, "dots", 64))
 """Up to how many nodes, the style of their cells, and how many go in a row."""
 _DENSEST = ("dots", 125)
-_MOST_LINES = 30
+_MAX_LINES = 30
 
 
 def render(fleet: Fleet) -> str:
@@ -68,7 +68,7 @@ def _legend(fleet: Fleet) -> Iterator[str]:
 
 def _grid(fleet: Fleet) -> Iterator[str]:
     nodes = fleet.nodes
-    cells, width = next((each[1:] for each in _LAYOUTS if len(nodes) <= each[0]), _DENSEST)
+    cells, width = next((layout[1:] for layout in _LAYOUTS if len(nodes) <= layout[0]), _DENSEST)
     yield f'<nav class="grid {cells}" style="--columns:{width}" aria-label="Nodes">'
     for place, (node, position) in enumerate(nodes):
         if cells != "named" and place % width == 0:
@@ -81,10 +81,10 @@ def _grid(fleet: Fleet) -> Iterator[str]:
 
 def _cell(node: Node, group: Group, position: int, label: str) -> str:
     said = [
-        *(each.summary for each in node.findings if group.state == "rejected"),
+        *(finding.summary for finding in node.findings if group.state == "rejected"),
         *(gap.summary for gap in node.gaps),
         *map(sentence, node.shortfalls + node.differences),
-        *(each.summary for each in group.findings if not group.typical),
+        *(finding.summary for finding in group.findings if not group.typical),
     ]
     title = "&#10;".join(map(_text, [f"{node.name}: {group.state}", *said[:1]]))
     # The Tab key visits only the nodes that stand out.
@@ -110,9 +110,9 @@ def _card(fleet: Fleet, group: Group, position: int) -> Iterator[str]:
     yield from _differences(node)
     if group.typical:
         yield "<table>"
-        for each in node.checked:
-            yield f"<tr><td>{'ok' if each.ran else 'not run'}</td>"
-            yield f"<th>{_text(each.subject)}</th><td>{_text(each.text)}</td></tr>"
+        for status in node.checked:
+            yield f"<tr><td>{'ok' if status.ran else 'not run'}</td>"
+            yield f"<th>{_text(status.subject)}</th><td>{_text(status.text)}</td></tr>"
         yield "</table>"
     if short != group.nodeset:
         yield f"<details><summary>In full</summary><code>{_text(group.nodeset)}</code></details>"
@@ -121,10 +121,10 @@ def _card(fleet: Fleet, group: Group, position: int) -> Iterator[str]:
 
 def _finding(finding: Finding) -> Iterator[str]:
     yield f"<p><b>{finding.severity} <code>{finding.id}</code></b> {_prose(finding.summary)}</p>"
-    yield from _details([finding.where, *first_of(finding.evidence, _MOST_LINES)], finding.fix)
+    yield from _details([finding.where, *first_of(finding.evidence, _MAX_LINES)], finding.fix)
 
 
-def _gap(gap: Gap) -> Iterator[str]:
+def _gap(gap: Undetermined) -> Iterator[str]:
     yield f"<p><b>unknown</b> {_text(gap.summary)}</p>"
     yield from _details([gap.reason], gap.fix)
 
@@ -139,10 +139,10 @@ def _differences(node: Node) -> Iterator[str]:
     if not (unlike := node.shortfalls + node.differences):
         return
     yield "<table><thead><tr><td></td><th>here</th><th>usual</th></tr></thead>"
-    for each in unlike[:_MOST_LINES]:
-        yield f'<tr title="{_text(each.why)}"><th>{_text(each.subject)}</th>'
-        yield f"<td><mark>{_text(each.new)}</mark></td><td>{_text(each.old)}</td></tr>"
+    for difference in unlike[:_MAX_LINES]:
+        yield f'<tr title="{_text(difference.why)}"><th>{_text(difference.subject)}</th>'
+        yield f"<td><mark>{_text(difference.new)}</mark></td><td>{_text(difference.old)}</td></tr>"
     yield "</table>"
-    yield from _details([each.why for each in node.shortfalls][:1], "")
-    if unlike[_MOST_LINES:]:
-        yield f'<p class="detail">and {len(unlike) - _MOST_LINES:,} more, which the JSON lists</p>'
+    yield from _details([shortfall.why for shortfall in node.shortfalls][:1], "")
+    if unlike[_MAX_LINES:]:
+        yield f'<p class="detail">and {len(unlike) - _MAX_LINES:,} more, which the JSON lists</p>'

@@ -48,8 +48,8 @@ def _said(node: Node, group: Group) -> dict[str, Any]:
         "findings": [finding_as_dict(finding) for finding in node.findings],
         "undetermined": codec.encode(node.gaps),
         "differences": [
-            *(_difference(each, degraded=True) for each in node.shortfalls),
-            *(_difference(each, degraded=False) for each in node.differences),
+            *(_difference(shortfall, degraded=True) for shortfall in node.shortfalls),
+            *(_difference(difference, degraded=False) for difference in node.differences),
         ],
     }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from envlock.model.findings import Checked, Finding, Severity
+from envlock.model.findings import Finding, Severity, StatusLine
 from envlock.model.fleet import Fleet, Node
 from envlock.model.result import Result
 from envlock.model.snapshot import Snapshot
@@ -21,6 +21,6 @@ def _result(node: Node) -> Result:
     findings = node.findings
     if unlike := tuple(map(sentence, node.shortfalls + node.differences)):
         findings += (Finding(_ODD, Severity.WARNING, "machine", unlike[0], unlike[1:]),)
-    fine = ", ".join(dict.fromkeys(each.subject for each in node.checked if each.ran))
-    checked = (Checked("checked", fine),) if fine else ()
+    fine = ", ".join(dict.fromkeys(line.subject for line in node.checked if line.ran))
+    checked = (StatusLine("checked", fine),) if fine else ()
     return Result(node.verdict, findings, Snapshot(), checked, node.gaps)

@@ -10,9 +10,8 @@ from envlock.render.text import plain
 
 def sentence(difference: Difference) -> str:
     """`driver.version is 570.86, not 580.65.06`."""
-    if difference.name.startswith("kernels."):
-        kernels = ", ".join(each.partition(" ")[0] for each in difference.old.split(", "))
-        return plain(f"{difference.subject} gives other bits in {kernels}")
+    if difference.kernels:
+        return plain(f"{difference.subject} gives other bits in {', '.join(difference.kernels)}")
     return plain(f"{difference.subject} is {difference.new}, not {difference.old}")
 
 

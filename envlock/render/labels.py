@@ -23,7 +23,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 
 _NFD_PREFIX = "envlock.feature.node.kubernetes.io"
-_LONGEST = 63
+_MAX_LENGTH = 63
 """Of a Kubernetes label's name, and of its value."""
 _COUNTS = ("1", "2", "4", "8", "16")
 _CAPABILITIES = "3.0 3.5 5.0 5.2 6.0 6.1 7.0 7.5 8.0 8.6 8.9 9.0 10.0 12.0".split()  # noqa: SIM905
@@ -63,7 +63,7 @@ def render(labels: Iterable[Label], format: str) -> str:
 
 
 def _word(text: object) -> str:
-    return re.sub(r"[^a-z0-9._]+", "-", str(text).lower()).strip("-._")[:_LONGEST].rstrip("-._")
+    return re.sub(r"[^a-z0-9._]+", "-", str(text).lower()).strip("-._")[:_MAX_LENGTH].rstrip("-._")
 
 
 def _doubts(result: Result, position: int) -> Iterator[str]:
@@ -143,7 +143,7 @@ def _gpus(cards: Sequence[Readings], snapshot: Snapshot) -> Iterator[Label]:
     yield from _ladder("cc", gpu.GPU_COMPUTE_CAPABILITY, _CAPABILITIES, cards)
     yield from _ladder("vram", gpu.GPU_MEMORY, _MEMORY, cards)
     releases = [row["toolkit"] for row in read_table("toolkits")]
-    recent = [each for each in releases if Version.parse(each).major >= _OLDEST_CUDA]
+    recent = [release for release in releases if Version.parse(release).major >= _OLDEST_CUDA]
     yield from _ladder("cuda", driver.DRIVER_CUDA, recent, [snapshot.facts])
 
 
@@ -163,7 +163,7 @@ def _ladder(
     """A step means what the same requirement does, and every holder must meet it."""
     for step in steps:
         requirement = parse_requirement(fact.name, f">={step}", where="")
-        if all(requirement.holds(each[fact]) for each in holders):
+        if all(requirement.holds(holder[fact]) for holder in holders):
             yield Label(f"{name}-ge-{step}")
 
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from envlock.model import packing
 from envlock.model.errors import InputError
 from envlock.model.facts import Fact
 from envlock.model.facts.driver import DRIVER_VERSION
@@ -16,15 +15,15 @@ from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.host import OS_NAME, OS_VERSION
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
-from envlock.model.result import Result
+from envlock.model.result import Result, pack
 from envlock.model.snapshot import Snapshot
 from envlock.render.text import first_of, plain
 
 LIMIT = 65_000
 """Characters. A GitHub issue or comment takes 65,536."""
 _PROSE_LIMIT = 16_000
-_MOST_EVIDENCE = 12
-_LONGEST_LINE = 600
+_MAX_EVIDENCE = 12
+_MAX_LINE_LENGTH = 600
 _HEADLINE: dict[str, Fact[Any]] = {
     "driver": DRIVER_VERSION,
     "CUDA toolkit": TOOLKIT_VERSION,
@@ -64,8 +63,8 @@ def summary(result: Result, document: dict[str, Any] | None = None) -> str:
     if problems:
         blocks.append(f"And {len(problems):,} more, in the data.")
     rows = [
-        ("ok" if each["ran"] else "not run", each["subject"], each["text"])
-        for each in document["checked"][:30]
+        ("ok" if line["ran"] else "not run", line["subject"], line["text"])
+        for line in document["checked"][:30]
     ]
     blocks += [table(("", "checked", "result"), rows)] * bool(rows)
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -75,7 +74,7 @@ def escape(text: object) -> str:
     """Text that stays text. What stands between backticks shows as code."""
     line = plain(text)
     pieces = re.split(
-        r"(?<!`)`([^`]+)`(?!`)", line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE)
+        r"(?<!`)`([^`]+)`(?!`)", line[:_MAX_LINE_LENGTH] + "…" * (len(line) > _MAX_LINE_LENGTH)
     )
     return "".join(
         f"`{piece}`" if n % 2 else _ACTIVE.sub(_inert, piece) for n, piece in enumerate(pieces)
@@ -108,7 +107,7 @@ def _headline(snapshot: Snapshot) -> Iterator[str]:
 def _finding(finding: dict[str, Any]) -> str:
     title = f"**{finding['severity'].title()} `{finding['id']}`:** {escape(finding['summary'])}"
     where = [f"in {finding['where']}"] * bool(finding["where"])
-    return _block(title, where + first_of(finding["evidence"], _MOST_EVIDENCE), finding["fix"])
+    return _block(title, where + first_of(finding["evidence"], _MAX_EVIDENCE), finding["fix"])
 
 
 def _gap(gap: dict[str, Any]) -> str:
@@ -119,7 +118,7 @@ def _gap(gap: dict[str, Any]) -> str:
 def _block(title: str, details: list[str], fix: str) -> str:
     lines = [f"- {escape(detail.strip())}" for detail in details]
     if fix:
-        steps = first_of(fix.split("\n"), _MOST_EVIDENCE)
+        steps = first_of(fix.split("\n"), _MAX_EVIDENCE)
         lines.append("- **Fix:** " + "<br>".join(escape(step.strip()) for step in steps))
     return "\n".join([title, "", *lines]).rstrip()
 
@@ -130,5 +129,5 @@ def _data_blocks(document: dict[str, Any]) -> Iterator[str]:
     # A program that wraps the line would turn a run of spaces into one.
     compact = re.sub(r"(?<= ) ", r"\\u0020", compact)
     yield f"```json\n{compact}\n```"
-    yield f"```text\n{packing.pack(compact)}\n```"
-    yield f"```text\n{packing.pack(json.dumps(document['snapshot']))}\n```"
+    yield f"```text\n{pack(compact)}\n```"
+    yield f"```text\n{pack(json.dumps(document['snapshot']))}\n```"

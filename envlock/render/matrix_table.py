@@ -15,7 +15,7 @@ def render(matrix: Matrix) -> str:
     rows = [("Required", matrix.require, "")] * bool(matrix.require)
     rows += [("Tested", row.requirements, row.reason) for row in matrix.tested]
     rows += [("Broken", row.requirements, row.reason) for row in matrix.broken]
-    names = list(dict.fromkeys(each.fact.name for each in matrix.constraints()))
+    names = list(dict.fromkeys(requirement.fact.name for requirement in matrix.constraints()))
     has_notes = any(note for _, _, note in rows)
     titles = ["", *(f"`{name}`" for name in names), *["note"] * has_notes]
     cells = [
@@ -26,5 +26,5 @@ def render(matrix: Matrix) -> str:
 
 
 def _cell(name: str, requirements: Iterable[Requirement]) -> str:
-    texts = [each.text for each in requirements if each.fact.name == name]
+    texts = [requirement.text for requirement in requirements if requirement.fact.name == name]
     return ", ".join(_WORDS.get(text, f"`{text}`" if "`" not in text else text) for text in texts)

@@ -45,12 +45,12 @@ def render(result: Result) -> str:
 
 
 def _judgement(result: Result) -> Iterator[Metric]:
-    kinds = Counter((each.id, each.severity, each.fault) for each in result.findings)
+    kinds = Counter((finding.id, finding.severity, finding.fault) for finding in result.findings)
     faults = sum(f.severity is Severity.ERROR and f.fault == "machine" for f in result.findings)
     yield (
         "verdict",
         "1 for the verdict that was given, and 0 for the others.",
-        [({"verdict": each}, int(each == result.verdict)) for each in EXIT_CODES],
+        [({"verdict": code}, int(code == result.verdict)) for code in EXIT_CODES],
     )
     yield "machine_faults", "Errors that break the machine for any project.", [({}, faults)]
     yield (

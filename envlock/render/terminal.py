@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envlock.model.findings import Finding, Gap, Severity
+from envlock.model.findings import Finding, Severity, Undetermined
 from envlock.model.result import Result
 from envlock.render.text import columns, first_of, plain, plain_lines
 
-_MOST_EVIDENCE = 20
+_MAX_EVIDENCE = 20
 _RED, _GREEN, _YELLOW, _CYAN = "1;31", "32", "1;33", "36"
 _COLOURS = {
     "error": _RED,
@@ -41,11 +41,11 @@ def finding_lines(finding: Finding, *, colour: bool = False) -> Iterator[str]:
     yield f"{label}: {plain(finding.summary)}"
     if finding.where:
         yield f"  --> {plain(finding.where)}"
-    yield from (f"  {plain(line)}" for line in first_of(finding.evidence, _MOST_EVIDENCE))
+    yield from (f"  {plain(line)}" for line in first_of(finding.evidence, _MAX_EVIDENCE))
     yield from _fix_lines(finding.fix, colour)
 
 
-def gap_lines(gap: Gap, *, colour: bool = False) -> Iterator[str]:
+def gap_lines(gap: Undetermined, *, colour: bool = False) -> Iterator[str]:
     yield f"{paint('unknown', 'unknown', colour)}: {plain(gap.summary)}"
     if gap.reason:
         yield f"  {plain(gap.reason)}"
@@ -61,10 +61,10 @@ def _fix_lines(fix: str, colour: bool) -> Iterator[str]:
 
 def _checked_lines(result: Result, colour: bool) -> Iterator[str]:
     rows = [
-        ("ok", plain(each.subject), plain(each.text))
-        if each.ran
-        else ("--", "not run", plain(f"{each.subject}: {each.text}"))
-        for each in result.checked
+        ("ok", plain(line.subject), plain(line.text))
+        if line.ran
+        else ("--", "not run", plain(f"{line.subject}: {line.text}"))
+        for line in result.checked
     ]
     for line in columns(rows):
         yield paint(line[:2], line[:2], colour) + line[2:]

@@ -16,7 +16,7 @@ from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.builds.build import Build, framework_builds
-from envlock.rules.builds.hardware import cards_of
+from envlock.rules.builds.hardware import nvidia_groups
 from envlock.rules.topics import GPUS
 
 _FIRST_WITH_COMPATIBLE_MINORS = 7
@@ -43,18 +43,22 @@ def _has_convolved(snapshot: Snapshot, build: Build) -> bool:
 
 def _copy(snapshot: Snapshot, build: Build) -> Library | None:
     paths = {file.path for file in build.files}
-    own = (each for each in snapshot.libraries if each.binary in paths)
-    return next((each for each in own if each.name.startswith("libcudnn.so")), None)
+    own = (library for library in snapshot.libraries if library.binary in paths)
+    return next((library for library in own if library.name.startswith("libcudnn.so")), None)
 
 
 def _loaded(snapshot: Snapshot, build: Build) -> Version | None:
     if build.files:
         copy = _copy(snapshot, build)
         return copy.version if copy else None
-    if snapshot.pasted and build.framework is TORCH and not snapshot.get(TORCH.cudnn):
+    if not _is_probed(snapshot) and build.framework is TORCH and not snapshot.get(TORCH.cudnn):
         # collect_env lists the system's cuDNN, which PyTorch's wheels do not use.
         return snapshot.get(package(f"nvidia-cudnn-cu{build.cuda.major}")) if build.cuda else None
     return snapshot.get(CUDNN_VERSION)
+
+
+def _is_probed(snapshot: Snapshot) -> bool:
+    return snapshot.origin(CUDNN_VERSION) == "probed"
 
 
 def _published(build: Build) -> Version | None:
@@ -62,7 +66,7 @@ def _published(build: Build) -> Version | None:
     if version is None or toolkit is None:
         return None
     if build.framework is JAX:
-        fit = [each for each in wheels.jax_wheels(version) if each.cuda.major == toolkit.major]
+        fit = [wheel for wheel in wheels.jax_wheels(version) if wheel.cuda.major == toolkit.major]
         return fit[0].cudnn if fit else None
     wheel = wheels.torch_wheel(version, toolkit) if build.framework is TORCH else None
     wheel = wheels.tensorflow_wheel(version) if build.framework is TENSORFLOW else wheel
@@ -79,7 +83,7 @@ def _other_version(snapshot: Snapshot, build: Build, loaded: Version) -> Finding
     verb = "is built for" if stated else "is usually built for"
     copy = _copy(snapshot, build)
     return CUDNN_MISMATCH.finding(
-        error_if(stated and exact and (copy.certain if copy else not snapshot.pasted)),
+        error_if(stated and exact and (copy.certain if copy else _is_probed(snapshot))),
         f"{build.name} {verb} cuDNN {built.first(2)}, and would load {loaded.first(3)}",
         # Where a better copy is passed over, `library-shadowed` about the same file is the cause.
         about=build.topic if copy and copy.better else GPUS,
@@ -101,7 +105,7 @@ def _serves(loaded: Version, built: Version, build: Build) -> bool:
 
 def _dropped(snapshot: Snapshot, build: Build, loaded: Version) -> Finding | None:
     oldest = cuda.oldest_gpu_for_cudnn(loaded)
-    for cards in cards_of(snapshot):
+    for cards in nvidia_groups(snapshot):
         newest = cards.capabilities[-1]
         # A CUDA that has dropped the GPU too is the cause, and is reported as such.
         if oldest and newest < oldest and not (build.cuda and cuda.has_dropped(build.cuda, newest)):

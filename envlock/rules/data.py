@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from envlock.model.data import DataProblem, DataStore
 from envlock.model.finding_kinds import DATA_UNREADABLE, DISK_FULL
-from envlock.model.findings import Checked, Finding, Gap, Judgement, Severity
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined
 from envlock.model.matrix import DataNeed
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of, format_size
-from envlock.rules.data_problems import elsewhere_fix, finding_for, gap_for, place_of
+from envlock.rules.data_problems import finding_for, gap_for, place_of, relocation_fix
 from envlock.rules.topics import file_topic
 
 _SUBJECT = "data"
@@ -21,29 +21,29 @@ _UNITS = {"file": "line", "directory": "file"}
 
 def data(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     waiting = list(needs.matrix.data)
-    if "data" in needs.skip or "data" in snapshot.not_run:
-        if waiting or snapshot.data or "data" in snapshot.not_run:
-            reason = snapshot.not_run.get("data", "--skip data")
-            yield Checked(_SUBJECT, f"the data was left out ({reason})", ran=False)
+    if reason := snapshot.not_run.get("data"):
+        yield StatusLine(_SUBJECT, f"the data was left out ({reason})", ran=False)
         return
     # A lock's stores have no location: they say what the data was, and nothing of its state.
-    for store in (each for each in snapshot.data if each.location or each.problems):
-        asked = (each for each in waiting if (each.path, each.access) == (store.path, store.access))
+    for store in (store for store in snapshot.data if store.location or store.problems):
+        asked = (
+            entry for entry in waiting if (entry.path, entry.access) == (store.path, store.access)
+        )
         if (need := next(asked, None)) is not None:
             waiting.remove(need)
-        yield from _judge(store, need or DataNeed(store.path), needs.elsewhere)
+        yield from _judge(store, need or DataNeed(store.path), snapshot.live)
     for need in waiting:
-        gap = Gap(f"{need.path} was not looked at", "the data probe did not finish")
-        yield _not_run(need.path) if needs.elsewhere else gap
+        gap = Undetermined(f"{need.path} was not looked at", "the data probe did not finish")
+        yield gap if snapshot.live else _not_run(need.path)
 
 
-def _judge(store: DataStore, need: DataNeed, elsewhere: bool) -> Iterator[Judgement]:
-    said = [gap_for(each, store) or finding_for(each, store) for each in store.problems]
-    if not any(each.certain for each in store.problems):
+def _judge(store: DataStore, need: DataNeed, live: bool) -> Iterator[Judgement]:
+    said = [gap_for(problem, store) or finding_for(problem, store) for problem in store.problems]
+    if not any(problem.certain for problem in store.problems):
         said += _contents(store, need) if store.access == "read" else _inodes(store, need)
     said += _room(store, need)
-    findings = [each for each in said if isinstance(each, Finding)]
-    gaps = [each for each in said if isinstance(each, Gap)]
+    findings = [judgement for judgement in said if isinstance(judgement, Finding)]
+    gaps = [judgement for judgement in said if isinstance(judgement, Undetermined)]
     for id in dict.fromkeys(finding.id for finding in findings):
         alike = sorted((f for f in findings if f.id == id), key=lambda f: f.severity.order)
         evidence = tuple(dict.fromkeys(line for finding in alike for line in finding.evidence))
@@ -51,12 +51,14 @@ def _judge(store: DataStore, need: DataNeed, elsewhere: bool) -> Iterator[Judgem
     if any(finding.severity is Severity.ERROR for finding in findings):
         return
     if gaps:
-        yield _not_run(store.path, gaps[0].reason) if elsewhere else gaps[0]
+        yield gaps[0] if live else _not_run(store.path, gaps[0].reason)
     elif not any(finding.id == DATA_UNREADABLE.id for finding in findings):
-        yield Checked(_SUBJECT, _read_line(store) if store.access == "read" else _write_line(store))
+        yield StatusLine(
+            _SUBJECT, _read_line(store) if store.access == "read" else _write_line(store)
+        )
 
 
-def _contents(store: DataStore, need: DataNeed) -> Iterator[Finding | Gap]:
+def _contents(store: DataStore, need: DataNeed) -> Iterator[Finding | Undetermined]:
     about, unit = file_topic(store.path), _UNITS.get(store.kind, "record")
     least = 1 if need.min_entries is None else need.min_entries
     if store.counted_all and store.entries == 0 and least:
@@ -71,9 +73,11 @@ def _contents(store: DataStore, need: DataNeed) -> Iterator[Finding | Gap]:
             fix="finish creating or copying it, or correct `min_entries`",
         )
     elif least > 1 and (store.entries or 0) < least:
-        yield Gap(f"{store.path} may hold too few {unit}s", f"its {unit}s were not all counted")
+        yield Undetermined(
+            f"{store.path} may hold too few {unit}s", f"its {unit}s were not all counted"
+        )
     if need.sha256 and not store.sha256:
-        yield Gap(f"{store.path} may be other data", "its sha256 was not taken")
+        yield Undetermined(f"{store.path} may be other data", "its sha256 was not taken")
     elif need.sha256 and need.sha256 != store.sha256:
         yield DATA_UNREADABLE.finding(
             Severity.ERROR,
@@ -101,11 +105,13 @@ def _inodes(store: DataStore, need: DataNeed) -> Iterator[Finding]:
         )
 
 
-def _room(store: DataStore, need: DataNeed) -> Iterator[Finding | Gap]:
+def _room(store: DataStore, need: DataNeed) -> Iterator[Finding | Undetermined]:
     if not need.min_free:
         return
     if store.free is None:
-        yield Gap(f"the free space at {store.path} is unknown", "its file system states no size")
+        yield Undetermined(
+            f"the free space at {store.path} is unknown", "its file system states no size"
+        )
     elif store.free < need.min_free:
         lacking = format_size(need.min_free - store.free)
         yield DISK_FULL.finding(
@@ -116,7 +122,7 @@ def _room(store: DataStore, need: DataNeed) -> Iterator[Finding | Gap]:
                 f"{format_size(store.free)} is free; `min_free` is {format_size(need.min_free)}",
                 *place_of(store),
             ],
-            fix=f"free {lacking} there, or {elsewhere_fix(store)}",
+            fix=f"free {lacking} there, or {relocation_fix(store)}",
         )
 
 
@@ -137,8 +143,8 @@ def _write_line(store: DataStore) -> str:
     return f"{store.path} can be written{f' ({place})' if place else ''}; tried: {tried}"
 
 
-def _not_run(path: str, reason: str = "") -> Checked:
-    return Checked(_SUBJECT, f"{path}: {reason or 'the source does not record it'}", ran=False)
+def _not_run(path: str, reason: str = "") -> StatusLine:
+    return StatusLine(_SUBJECT, f"{path}: {reason or 'the source does not record it'}", ran=False)
 
 
 RULES = (data,)

@@ -6,7 +6,7 @@ from shlex import quote
 
 from envlock.model.data import DataProblem, DataStore
 from envlock.model.finding_kinds import DATA_UNREADABLE, DISK_FULL, FILESYSTEM_UNFIT
-from envlock.model.findings import Finding, Gap, error_if
+from envlock.model.findings import Finding, Undetermined, error_if
 from envlock.rules.topics import file_topic
 
 _AGAIN = "create, download or copy it again"
@@ -62,24 +62,26 @@ def finding_for(problem: DataProblem, store: DataStore) -> Finding:
     )
 
 
-def gap_for(problem: DataProblem, store: DataStore) -> Gap | None:
+def gap_for(problem: DataProblem, store: DataStore) -> Undetermined | None:
     """For the problems that prove no fault."""
     summary = f"{store.path} could not be checked"
     if problem.cause == "timeout":
         reason = "; ".join([f"time ran out while {problem.detail}", *place_of(store)])
         fix = "raise `--timeout`; if it stops at the same step, the file system is not answering"
-        return Gap(summary, reason, fix)
+        return Undetermined(summary, reason, fix)
     if problem.cause == "unsupported":
         other = 'set kind = "directory" or "file", to check only its bytes'
-        return Gap(summary, problem.detail, "remove `min_entries`" if problem.subject else other)
-    return Gap(summary, problem.detail) if problem.cause == "unknown" else None
+        return Undetermined(
+            summary, problem.detail, "remove `min_entries`" if problem.subject else other
+        )
+    return Undetermined(summary, problem.detail) if problem.cause == "unknown" else None
 
 
 def place_of(store: DataStore) -> list[str]:
     return [f"the file system at {store.mount} is {store.filesystem}"] if store.filesystem else []
 
 
-def elsewhere_fix(store: DataStore) -> str:
+def relocation_fix(store: DataStore) -> str:
     move = "write to" if store.access == "write" else "copy it to"
     if store.alternative:
         return f"{move} a folder in {store.alternative}, which passed the same test"
@@ -90,9 +92,9 @@ def _exact_fix(problem: DataProblem, store: DataStore) -> str:
     """One that names the path, process or value to act on; empty where there is none."""
     cause, subject = problem.cause, problem.subject
     if cause in _OF_THE_PLACE:
-        return _WORDS[cause][1] + elsewhere_fix(store)
+        return _WORDS[cause][1] + relocation_fix(store)
     if cause == "dead-mount" and store.access == "write":
-        return f"{_WORDS[cause][1]}, or {elsewhere_fix(store)}"
+        return f"{_WORDS[cause][1]}, or {relocation_fix(store)}"
     if not subject:
         return ""
     if cause == "no-permission" and store.access == "write":

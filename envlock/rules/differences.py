@@ -14,8 +14,8 @@ from envlock.model.difference import Comparison, Difference
 from envlock.model.facts import Fact, Level, Scope, lookup
 from envlock.model.facts.python import package
 from envlock.model.facts.registry import NAME, SIZE
-from envlock.model.installs import Origin
-from envlock.model.readings import ORIGINS, Readings
+from envlock.model.installs import PackageSource
+from envlock.model.readings import PACKAGE_SOURCES, Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
 
@@ -44,34 +44,39 @@ _SAME_SIZE = 0.03
 
 def compare(old: Snapshot, new: Snapshot) -> Comparison:
     """Both sides come from `locked_part`."""
-    loose = old.pasted or new.pasted
     digests = list(_paired_digests(old, new))
     stores = {store.path: store for store in new.data}
     data = [(store, stores[store.path]) for store in old.data if store.path in stores]
     found = [
-        *_facts(old.facts, new.facts, loose),
+        *_facts(old.facts, new.facts),
         *_origins(old, new),
-        *_gpus(old.gpus, new.gpus, loose),
-        *(d for a, b in zip(old.opencl, new.opencl, strict=False) for d in _facts(a, b, loose)),
+        *_gpus(old.gpus, new.gpus),
+        *(d for a, b in zip(old.opencl, new.opencl, strict=False) for d in _facts(a, b)),
         *_kernels(digests),
         *(difference for pair in data for difference in _data(*pair)),
     ]
-    found.sort(key=lambda each: (each.level, each.name.startswith(("package.", "kernels."))))
+    found.sort(
+        key=lambda difference: (
+            difference.level,
+            difference.name.startswith(("package.", "kernels.")),
+        )
+    )
     return Comparison(
-        tuple(each for each in found if each.new is not None),
-        tuple(each for each in found if each.new is None),
+        tuple(difference for difference in found if difference.new is not None),
+        tuple(difference for difference in found if difference.new is None),
         len(digests),
         tuple(a.path for a, b in data if not (_both_whole(a, b) or any(_data(a, b)))),
         len(old.kernels) + len(new.kernels) - 2 * len(digests),
     )
 
 
-def _facts(old: Readings, new: Readings, loose: bool) -> Iterator[Difference]:
+def _facts(old: Readings, new: Readings) -> Iterator[Difference]:
     for name in sorted(old.values.keys() | new.values.keys()):
         fact = lookup(name)
         if fact is None or fact.lock is None or fact is package(DISTRIBUTION):
             continue
         before, after = old[fact], new[fact]
+        loose = "prefix" in (old.precision(fact), new.precision(fact))
         if isinstance(before, Unknown) or _same(fact, before, after, loose):
             continue
         if isinstance(after, Unknown):
@@ -80,11 +85,13 @@ def _facts(old: Readings, new: Readings, loose: bool) -> Iterator[Difference]:
             continue
         level = _level(fact, fact.lock, before, after)
         why = _why(fact, level, before is None or after is None)
-        yield Difference(name, fact.show(before), fact.show(after), level, why)
+        yield Difference(
+            name, fact.show(before), fact.show(after), level, why, values=(before, after)
+        )
 
 
 def _same(fact: Fact[Any], old: Any, new: Any, loose: bool) -> bool:
-    """With `loose`, a side came from pasted text, which cuts versions and names short."""
+    """With `loose`, one of two versions may be cut short."""
     if isinstance(old, Version) and isinstance(new, Version):
         if loose:
             places = min(len(old.parts), len(new.parts))
@@ -106,7 +113,7 @@ def _bare_name(name: str) -> str:
 
 def _level(fact: Fact[Any], level: Level, old: Any, new: Any) -> Level:
     if old is None:
-        return Level.EXACT if fact.bystander else level
+        return Level.EXACT if fact.ignore_if_added else level
     if fact.major is None:
         return level
     places = fact.major_places
@@ -123,9 +130,11 @@ def _why(fact: Fact[Any], level: Level, on_one_side: bool) -> str:
 
 def _origins(old: Snapshot, new: Snapshot) -> Iterator[Difference]:
     """The same version from another commit or conda build. Addresses may be mirrors."""
-    if ORIGINS not in old.facts.complete & new.facts.complete:
+    if PACKAGE_SOURCES not in old.facts.complete & new.facts.complete:
         return
-    before, after = ({each.package: each for each in side.origins} for side in (old, new))
+    before, after = (
+        {source.package: source for source in side.package_sources} for side in (old, new)
+    )
     for name in sorted(before.keys() | after.keys()):
         fact = package(name)
         version = old.get(fact)
@@ -136,15 +145,15 @@ def _origins(old: Snapshot, new: Snapshot) -> Iterator[Difference]:
             yield Difference(fact.name, f"{version} ({was})", f"{version} ({now})", level, why)
 
 
-def _source(origin: Origin | None) -> str:
+def _source(origin: PackageSource | None) -> str:
     return f"{origin.kind} {origin.revision}".strip() if origin else "index"
 
 
-def _gpus(old: list[Readings], new: list[Readings], loose: bool) -> Iterator[Difference]:
+def _gpus(old: list[Readings], new: list[Readings]) -> Iterator[Difference]:
     """GPUs past the old side's count are held to its last."""
     places: dict[Difference, list[int]] = defaultdict(list)
     for position, gpu in enumerate(new if old else []):
-        for difference in _facts(old[min(position, len(old) - 1)], gpu, loose):
+        for difference in _facts(old[min(position, len(old) - 1)], gpu):
             places[difference].append(position)
     for difference, positions in places.items():
         yield replace(difference, devices=_numbered("GPU", positions))
@@ -163,8 +172,8 @@ def _paired_digests(old: Snapshot, new: Snapshot) -> Iterator[Paired]:
 
 
 def _kernels(digests: list[Paired]) -> Iterator[Difference]:
-    for backend in sorted({each[0] for each in digests}):
-        changed = [each for each in digests if each[0] == backend and each[3] != each[4]]
+    for backend in sorted({digest[0] for digest in digests}):
+        changed = [digest for digest in digests if digest[0] == backend and digest[3] != digest[4]]
         if not changed:
             continue
         first = {name: (was, now) for _, _, name, was, now in reversed(changed)}
@@ -173,9 +182,10 @@ def _kernels(digests: list[Paired]) -> Iterator[Difference]:
             for side in (0, 1)
         )
         on_gpus = backend_named(backend).scope is Scope.GPU
-        gpus = sorted({each[1] for each in changed if each[1] is not None and on_gpus})
+        gpus = sorted({pair[1] for pair in changed if pair[1] is not None and on_gpus})
         why = "the same kernels computed other bits"
-        yield Difference(f"kernels.{backend}", old, new, Level.RESULTS, why, _numbered("GPU", gpus))
+        devices, names = _numbered("GPU", gpus), tuple(sorted(first))
+        yield Difference(f"kernels.{backend}", old, new, Level.RESULTS, why, devices, kernels=names)
 
 
 def _data(old: DataStore, new: DataStore) -> Iterator[Difference]:

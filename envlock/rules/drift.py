@@ -8,16 +8,14 @@ from envlock.model.difference import Comparison, Difference
 from envlock.model.facts import Level
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.finding_kinds import LOCK_DRIFT
-from envlock.model.findings import Checked, Finding, Gap, Judgement, Severity
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined
 from envlock.model.lock import Lock, locked_part
-from envlock.model.narrowing import GPU_FACTS
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import Unknown, count_of
+from envlock.model.values import Unknown, count_of, some_of
 from envlock.rules import topics
 from envlock.rules.differences import compare
 from envlock.rules.undo import undo_fact, undo_packages
-from envlock.rules.words import some_of
 
 _UNCHANGED = {
     Level.WARN: "nothing that affects results has changed",
@@ -35,18 +33,22 @@ _UNCHANGED_IN_PART = {
 
 def lock_drift(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     if (lock := needs.lock) is None:
-        if needs.lock_left_out and needs.elsewhere:
-            yield Checked("lock", "with `--from`, it applies only through `--lock`", ran=False)
+        if needs.lock_left_out and not snapshot.live:
+            yield StatusLine("lock", "with `--from`, it applies only through `--lock`", ran=False)
         return
     in_use = needs.opencl_used(snapshot)
     current = locked_part(snapshot, in_use)
     comparison = compare(lock.snapshot, current)
-    packages = [each for each in comparison.differences if each.name.startswith("package.")]
+    packages = [
+        difference
+        for difference in comparison.differences
+        if difference.name.startswith("package.")
+    ]
     for difference in comparison.differences:
         if not difference.name.startswith("package."):
             yield _drift(difference, snapshot, lock, in_use)
     for severity in Severity:
-        if changed := [each for each in packages if _severity(each, lock) is severity]:
+        if changed := [package for package in packages if _severity(package, lock) is severity]:
             yield _package_drift(changed, severity, snapshot, lock)
     gaps = list(_gaps(comparison, snapshot, needs, lock, in_use))
     yield from gaps
@@ -54,11 +56,13 @@ def lock_drift(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     if not gaps:
         unchanged = (_UNCHANGED_IN_PART if unseen else _UNCHANGED)[lock.match]
         digests = ", and the kernels gave the locked bits" if comparison.same_bits else ""
-        yield Checked("lock", unchanged + digests, unless=(LOCK_DRIFT,))
-    yield from (Checked("lock", text, ran=False) for text in unseen)
+        yield StatusLine("lock", unchanged + digests, unless=(LOCK_DRIFT,))
+    yield from (StatusLine("lock", text, ran=False) for text in unseen)
     # No gap: a rank leaves its siblings' GPUs alone, and a busy or hung GPU has its own finding.
     if left := len(lock.snapshot.kernels) - comparison.digests:
-        yield Checked("lock", f"{count_of(left, 'kernel digest')} had nothing to match", ran=False)
+        yield StatusLine(
+            "lock", f"{count_of(left, 'kernel digest')} had nothing to match", ran=False
+        )
 
 
 def _unseen(comparison: Comparison, current: Snapshot, lock: Lock) -> Iterator[str]:
@@ -87,7 +91,8 @@ def _severity(difference: Difference, lock: Lock) -> Severity:
 def _summary(difference: Difference, lock: Lock) -> str:
     if difference.name.startswith("data."):
         return f"{difference.name.removeprefix('data.')} is not the data that {lock.name} pins"
-    locked = "none" if difference.old == "absent" else difference.old
+    old, new = difference.values
+    locked = "none" if old is None and new is not None else difference.old
     return f"{difference.subject} is {difference.new}; {lock.name} has {locked}"
 
 
@@ -114,8 +119,8 @@ def _drift(difference: Difference, snapshot: Snapshot, lock: Lock, in_use: int |
 def _package_drift(
     changed: list[Difference], severity: Severity, snapshot: Snapshot, lock: Lock
 ) -> Finding:
-    names = [each.name.removeprefix("package.") for each in changed]
-    lines = [_summary(each, lock) for each in changed]
+    names = [difference.name.removeprefix("package.") for difference in changed]
+    lines = [_summary(difference, lock) for difference in changed]
     return LOCK_DRIFT.finding(
         severity,
         lines[0]
@@ -129,20 +134,19 @@ def _package_drift(
 
 def _gaps(
     comparison: Comparison, snapshot: Snapshot, needs: Needs, lock: Lock, in_use: int | None
-) -> Iterator[Gap]:
-    skipped = GPU_FACTS if "gpu" in needs.skip else ()
+) -> Iterator[Undetermined]:
     unknown = [
-        each.subject
-        for each in comparison.unknown
-        if each.level <= lock.match and not each.name.startswith(skipped)
+        difference.subject
+        for difference in comparison.unknown
+        if difference.level <= lock.match and needs.covers(difference.name)
     ]
     if lock.snapshot.opencl and needs.opencl and in_use is None:
         unknown.append("the OpenCL device")
     if unknown:
-        yield Gap(
+        yield Undetermined(
             f"{lock.name} pins {count_of(len(unknown), 'thing')} that could not be learned here",
             some_of(unknown),
-            "get a whole `envlock report` from that machine" if needs.elsewhere else "",
+            "" if snapshot.live else "get a whole `envlock report` from that machine",
         )
 
 

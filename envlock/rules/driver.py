@@ -17,14 +17,13 @@ from envlock.model.facts.gpu import (
     PCI_GPUS,
 )
 from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, OS_WSL
-from envlock.model.findings import Checked, Finding, Severity, error_if
+from envlock.model.findings import Finding, Severity, StatusLine, error_if
 from envlock.model.gpu_use import why_broken
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.rules.gpus_words import LICENSE_FIX, card_label, meets_driver
-from envlock.rules.topics import GPUS
+from envlock.rules.topics import GPUS, LICENSE_FIX, card_label, meets_driver
 
 _DRIVER = "driver"
 """The topic of a fault beside which the GPUs still run, so that it explains nothing of theirs."""
@@ -40,7 +39,7 @@ def driver_mismatch(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     nvml_refuses = snapshot.get(driver.DRIVER_NVML_STATUS) == driver.NVML_VERSION_MISMATCH
     # Forward-compatibility packages pair unequal versions on purpose.
     suspect = status not in _OWN_CAUSES and _versions_differ(snapshot) and not _is_compat(snapshot)
-    if "gpu" in needs.skip or not (status in _MISMATCHES or nvml_refuses or suspect):
+    if not (status in _MISMATCHES or nvml_refuses or suspect):
         return
     if status == 0:
         yield kinds.DRIVER_MISMATCH.finding(
@@ -69,7 +68,7 @@ def driver_mismatch(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 def fabric_not_ready(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     status = snapshot.get(driver.DRIVER_CUDA_STATUS)
-    if status != driver.CUDA_SYSTEM_NOT_READY or "gpu" in needs.skip:
+    if status != driver.CUDA_SYSTEM_NOT_READY:
         return
     version = snapshot.get(driver.DRIVER_VERSION)
     yield kinds.FABRIC_NOT_READY.finding(
@@ -77,17 +76,13 @@ def fabric_not_ready(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         "CUDA does not start, because the NVSwitch fabric is not ready",
         about=GPUS,
         evidence=_error(snapshot),
-        fix=kinds.FABRIC_NOT_READY.remedy.replace(
-            "of the driver's own version", f"of version {version}"
-        )
-        if version
-        else "",
+        fix=kinds.fabric_manager_fix(f"version {version}") if version else "",
     )
 
 
 def not_licensed(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     status = snapshot.get(driver.DRIVER_CUDA_STATUS)
-    if status == driver.CUDA_NOT_LICENSED and "gpu" not in needs.skip:
+    if status == driver.CUDA_NOT_LICENSED:
         yield kinds.DRIVER_MISSING.finding(
             error_if(meets_driver(snapshot, needs)),
             "CUDA does not start, because the vGPU has no license",
@@ -98,7 +93,7 @@ def not_licensed(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def stub_library(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    if not _is_stub(snapshot) or "gpu" in needs.skip:
+    if not _is_stub(snapshot):
         return
     path = snapshot.get(driver.DRIVER_LIBRARY_PATH)
     folder = shlex.quote(str(PurePosixPath(path).parent)) if path else "the toolkit's stubs folder"
@@ -113,7 +108,7 @@ def stub_library(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 def cuda_does_not_start(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     status = snapshot.get(driver.DRIVER_CUDA_STATUS)
-    if status in (None, *_OWN_CAUSES, *_MISMATCHES) or _is_stub(snapshot) or "gpu" in needs.skip:
+    if status in (None, *_OWN_CAUSES, *_MISMATCHES) or _is_stub(snapshot):
         return
     # With no GPU from NVML, or a broken one, the cause lies deeper and has a finding of its own.
     if not _nvidia(snapshot.gpus) or any(map(why_broken, snapshot.gpus)):
@@ -140,7 +135,7 @@ def driver_missing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     nvml = snapshot.get(driver.DRIVER_NVML_STATUS)
     other_cause = status in (*_MISMATCHES, *_NOT_READY) or _is_stub(snapshot)
     count = snapshot.get(GPU_COUNT)
-    if snapshot.gpus or count or other_cause or "gpu" in needs.skip:
+    if snapshot.gpus or count or other_cause:
         return
     if nvml in (driver.NVML_VERSION_MISMATCH, *driver.NVML_GPU_FAULTS):
         return
@@ -165,20 +160,20 @@ def driver_missing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     )
 
 
-def driver_checked(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
+def driver_checked(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     version, cuda = snapshot.get(driver.DRIVER_VERSION), snapshot.get(driver.DRIVER_CUDA)
     supports = f"for CUDA up to {cuda}" if cuda else ""
     nvml = snapshot.get(driver.DRIVER_NVML_STATUS)
-    if "gpu" in needs.skip or not (version or cuda):
+    if not (version or cuda):
         return
     if nvml == driver.NVML_DRIVER_NOT_LOADED and not snapshot.gpus:
         library = " ".join(map(str, filter(None, ["libcuda", snapshot.get(driver.DRIVER_LIBRARY)])))
         text = f"{library} is installed, {supports}; its kernel module is not loaded"
-        yield Checked("driver", text, ran=False, unless=(kinds.DRIVER_MISSING,))
+        yield StatusLine("driver", text, ran=False, unless=(kinds.DRIVER_MISSING,))
     elif snapshot.get(driver.DRIVER_CUDA_STATUS) in (None, 0, driver.CUDA_NO_DEVICE):
         text = ", ".join(map(str, filter(None, [version, supports])))
         faults = kinds.DRIVER_MISMATCH, kinds.DRIVER_MISSING, kinds.DRIVER_TOO_OLD
-        yield Checked("driver", text, unless=faults)
+        yield StatusLine("driver", text, unless=faults)
 
 
 def _error(snapshot: Snapshot) -> list[str]:

@@ -8,23 +8,24 @@ from dataclasses import replace
 from envlock.knowledge import cuda
 from envlock.knowledge.signatures import Signature, signatures
 from envlock.model import finding_kinds as kinds
-from envlock.model.error_lines import ErrorLine
-from envlock.model.facts.frameworks import FRAMEWORKS, TORCH
+from envlock.model.facts.frameworks import TORCH
 from envlock.model.facts.gpu import GPU_INDEX, GPU_VENDOR
 from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.facts.tools import TOOLKIT_VERSION
-from envlock.model.findings import ANYTHING, Checked, Finding, Severity, error_if
+from envlock.model.findings import ANYTHING, Finding, Severity, StatusLine, Undetermined, error_if
 from envlock.model.needs import Needs
-from envlock.model.snapshot import Snapshot
+from envlock.model.result import QUOTED_VERDICT
+from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.model.values import Version
 from envlock.rules.builds import fixes
-from envlock.rules.builds.hardware import all_capabilities, cards_of, driver_of, driver_update
-from envlock.rules.builds.rocm import chips_of
+from envlock.rules.builds.hardware import all_capabilities, driver_of, driver_update, nvidia_groups
+from envlock.rules.builds.rocm import amd_groups
+from envlock.rules.topics import framework_found_gpu
 
 _NO_GPU_AT_ALL = (kinds.DRIVER_MISSING.id, kinds.NO_GPU.id)
 
 
-def error_lines(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Checked]:
+def error_lines(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | StatusLine]:
     findings = []
     for line in snapshot.error_lines:
         # A report from a newer release may hold signatures that this one lacks.
@@ -34,9 +35,22 @@ def error_lines(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Checked]
         if severity := _severity(snapshot, needs, signature, line):
             findings.append(_finding(snapshot, signature, line, severity))
         elif signature.weight == "unclear" and line.stopped:
-            yield Checked("cause", f"line {line.line} names none: {signature.summary}", ran=False)
+            yield StatusLine(
+                "cause", f"line {line.line} names none: {signature.summary}", ran=False
+            )
     # Lines of one kind fold into the first, which should be the gravest.
     yield from sorted(findings, key=lambda finding: finding.severity.order)
+
+
+def quoted_verdict(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
+    """The terminal's text lacks the facts behind its verdict, so they cannot be judged again."""
+    for line in snapshot.error_lines:
+        if line.signature == QUOTED_VERDICT:
+            yield Undetermined(
+                "the text shows that envlock did not pass that machine",
+                f"line {line.line}: {line.text}",
+                "ask for the output of `envlock report` on that machine",
+            )
 
 
 def _severity(
@@ -48,7 +62,7 @@ def _severity(
         return Severity.WARNING
     if signature.weight != "fallback" and line.stopped:
         return Severity.ERROR
-    gpu_worked = any(snapshot.get(each.cuda_available) for each in FRAMEWORKS)
+    gpu_worked = framework_found_gpu(snapshot)
     if signature.finding in _NO_GPU_AT_ALL and (gpu_worked or _wants_no_nvidia(snapshot, line)):
         return None
     has_card = any(gpu.get(GPU_VENDOR) == "nvidia" for gpu in snapshot.gpus)
@@ -75,7 +89,11 @@ def _finding(
     )
     if finding.id == kinds.NO_GPU.id:
         return _without_device(snapshot, finding)
-    if finding.id == kinds.ARCH_NOT_BUILT.id and chips_of(snapshot) and not cards_of(snapshot):
+    if (
+        finding.id == kinds.ARCH_NOT_BUILT.id
+        and amd_groups(snapshot)
+        and not nvidia_groups(snapshot)
+    ):
         finding = replace(finding, id=kinds.ROCM_ARCH_NOT_BUILT.id)
     facts, fix = _from_facts(snapshot, finding.id, line)
     keeps_own = signature.fix and finding.id == signature.finding
@@ -100,9 +118,9 @@ def _without_device(snapshot: Snapshot, finding: Finding) -> Finding:
 
 def _from_facts(snapshot: Snapshot, id: str, line: ErrorLine) -> tuple[list[str], str]:
     """What the rest of the text adds: evidence, and a fix."""
-    cards, chips, driver = cards_of(snapshot), chips_of(snapshot), driver_of(snapshot)
+    cards, chips, driver = nvidia_groups(snapshot), amd_groups(snapshot), driver_of(snapshot)
     if id == kinds.ARCH_NOT_BUILT.id and cards:
-        return [f"the GPU is {each}" for each in cards], _rebuild(snapshot)
+        return [f"the GPU is {card}" for card in cards], _rebuild(snapshot)
     if id == kinds.ROCM_ARCH_NOT_BUILT.id and chips:
         gfx = chips[0].gfx
         return [], f"install a build that holds {gfx}, or rebuild with `--offload-arch={gfx}`"
@@ -139,4 +157,4 @@ def _other_toolkit(arch: str) -> str:
     )
 
 
-RULES = (error_lines,)
+RULES = (error_lines, quoted_verdict)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from envlock.model.backends import backend_named
 from envlock.model.facts import Scope
 from envlock.model.finding_kinds import PROBE_FAILED
-from envlock.model.findings import Finding, Gap, Severity, error_if
+from envlock.model.findings import Finding, Severity, Undetermined, error_if
 from envlock.model.needs import Needs
 from envlock.model.runs import ProbeFailure
 from envlock.model.snapshot import Snapshot
@@ -36,7 +36,7 @@ def probe_failed(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         )
 
 
-def left_unknown(snapshot: Snapshot, needs: Needs) -> Iterator[Gap]:
+def left_unknown(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
     """These are the gaps that the plan does not show, as where a list of devices is missing."""
     planned = {place for place in snapshot.unreached() if needs.depends_on(snapshot, place)}
     about_gpus = []
@@ -50,32 +50,36 @@ def left_unknown(snapshot: Snapshot, needs: Needs) -> Iterator[Gap]:
                 about_gpus.append(summary)
         if _hides_opencl(failure, snapshot, needs):
             fix = "run again with a longer `--timeout`" if failure.kind == "timeout" else ""
-            yield Gap("cannot tell whether OpenCL works", f"{summary}: {failure.detail}", fix)
-        elif failure.probe in ("builds", "data") and not needs.elsewhere:
+            yield Undetermined(
+                "cannot tell whether OpenCL works", f"{summary}: {failure.detail}", fix
+            )
+        elif failure.probe in ("builds", "data") and snapshot.live:
             yield from _lost_files(failure, snapshot, needs, summary)
     if about_gpus:
-        yield Gap("cannot tell whether the job's GPUs work", "; ".join(about_gpus))
+        yield Undetermined("cannot tell whether the job's GPUs work", "; ".join(about_gpus))
 
 
 def _hides_opencl(failure: ProbeFailure, snapshot: Snapshot, needs: Needs) -> bool:
     """A saved snapshot with no plan says nothing of what should have run."""
-    if not needs.opencl or (needs.elsewhere and not snapshot.plan):
+    if not needs.opencl or not (snapshot.live or snapshot.plan):
         return False
     in_use = failure.device is None or needs.requires(snapshot, failure.place.ref)
     return failure.probe == "devices" or (failure.scope is Scope.OPENCL and in_use)
 
 
-def _lost_files(failure: ProbeFailure, snapshot: Snapshot, needs: Needs, why: str) -> Iterator[Gap]:
+def _lost_files(
+    failure: ProbeFailure, snapshot: Snapshot, needs: Needs, why: str
+) -> Iterator[Undetermined]:
     if failure.probe == "builds":
-        wanted = {each.path for each in needs.matrix.binaries}
-        seen = {each.pattern for each in snapshot.binaries}
+        wanted = {binary.path for binary in needs.matrix.binaries}
+        seen = {binary.pattern for binary in snapshot.binaries}
     else:
         wanted, seen = (
-            {each.path for each in needs.matrix.data},
-            {each.path for each in snapshot.data},
+            {store.path for store in needs.matrix.data},
+            {store.path for store in snapshot.data},
         )
     for path in sorted(wanted - seen):
-        yield Gap(f"{path} was not checked", why)
+        yield Undetermined(f"{path} was not checked", why)
 
 
 def _was_killed(failure: ProbeFailure) -> bool:

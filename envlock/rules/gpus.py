@@ -10,7 +10,7 @@ from envlock.model.facts import driver
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.env import env
 from envlock.model.facts.host import JOB_HAS_GPUS, JOB_SCHEDULER, OS_CONTAINER, OS_WSL
-from envlock.model.findings import Checked, Finding, Severity, error_if
+from envlock.model.findings import Finding, Severity, StatusLine, error_if
 from envlock.model.gpu_use import (
     CUDA_VISIBLE_DEVICES,
     may_be_in_use,
@@ -22,11 +22,20 @@ from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of, format_size
-from envlock.rules.gpus_words import card_label, hides_every_gpu
-from envlock.rules.topics import GPUS, gpu_label, gpu_topic, selecting
+from envlock.rules.topics import (
+    GPUS,
+    card_label,
+    framework_found_gpu,
+    gpu_label,
+    gpu_topic,
+    hides_every_gpu,
+    selecting,
+)
 
 _SELECTION = "gpu-selection"
 """The topic of a doubt about which GPUs the job has, which explains nothing of those it gets."""
+_FULL = 0.85
+_CONTEXT_SIZE = 64 * 2**20
 _ASKING = {
     "slurm": "--gres=gpu:{}",
     "pbs": "-l select=1:ngpus={}",
@@ -67,10 +76,7 @@ def no_such_gpu(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         return
     others = len(_hidden_by(snapshot, facts.BY_CHOICE))
     count = len(snapshot.gpus) + others
-    # A snapshot from elsewhere may have been narrowed to its chosen GPUs already.
-    if not count or (len(snapshot.gpus) >= len(chosen) and not needs.elsewhere):
-        return
-    if missing := [number for number in chosen if number >= count]:
+    if count and (missing := [number for number in chosen if number >= count]):
         yield kinds.NO_GPU.finding(
             Severity.ERROR,
             f"--device names cuda:{missing[0]}, and the job has {count_of(count, 'GPU')}",
@@ -80,8 +86,6 @@ def no_such_gpu(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def all_hidden(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    if "gpu" in needs.skip:
-        return
     hidden = [
         gpu
         for gpu in snapshot.hidden_gpus
@@ -90,14 +94,9 @@ def all_hidden(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         # Many desktops have AMD graphics that nobody means to compute on.
         and (needs.gpus or gpu.get(facts.GPU_VENDOR) != "amd" or _variable(gpu))
     ]
-    if hidden and not snapshot.gpus and not _hidden_by(snapshot, facts.BY_CHOICE):
-        cause = min(hidden, key=lambda gpu: not _variable(gpu))
-    elif snapshot.gpus and hides_every_gpu(snapshot) and snapshot.pasted:
-        # nvidia-smi lists every GPU, whatever the variable says.
-        hidden = snapshot.gpus
-        cause = Readings.of([facts.GPU_HIDDEN_BY.known(CUDA_VISIBLE_DEVICES)])
-    else:
+    if not hidden or snapshot.gpus or _hidden_by(snapshot, facts.BY_CHOICE):
         return
+    cause = min(hidden, key=lambda gpu: not _variable(gpu))
     summary, fix = _hiding(snapshot, cause)
     if _job_has_none(snapshot):
         summary, fix = _not_given(snapshot), _ask_scheduler(snapshot, needs)
@@ -110,9 +109,34 @@ def all_hidden(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     )
 
 
+def variable_hides_all(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """A probe sees what CUDA_VISIBLE_DEVICES leaves. Without one, its value has to tell."""
+    is_probed = snapshot.origin(facts.GPU_COUNT) == "probed" or _lists_jobs_gpus(snapshot)
+    if is_probed or "gpu" in snapshot.not_run:
+        return
+    entries = visible_entries(snapshot.get(env(CUDA_VISIBLE_DEVICES)) or "")
+    count, evidence = snapshot.get(facts.GPU_COUNT), _setting(snapshot, CUDA_VISIBLE_DEVICES)
+    is_machines = snapshot.facts.precision(facts.GPU_COUNT) == "at-most"
+    first = int(entries[0]) if entries and entries[0].isdigit() else 0
+    if hides_every_gpu(snapshot):
+        summary = f"{CUDA_VISIBLE_DEVICES} hides every GPU from the job"
+        if snapshot.gpus:
+            evidence.insert(0, f"the machine has {_models(snapshot.gpus)}")
+    elif is_machines and count and first >= count and not framework_found_gpu(snapshot):
+        has = count_of(count, "GPU")
+        summary = f"{CUDA_VISIBLE_DEVICES} starts with GPU {first}, and the machine has {has}"
+        evidence = ["GPUs are numbered from 0, and CUDA stops at the first entry that is none"]
+    else:
+        return
+    fix = f"unset {CUDA_VISIBLE_DEVICES}"
+    yield kinds.DEVICE_HIDDEN.finding(
+        error_if(needs.gpus), summary, about=GPUS, evidence=evidence, fix=fix
+    )
+
+
 def not_as_selected(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     """The job has GPUs, but not those that the variable or the scheduler meant it to have."""
-    if not snapshot.gpus or snapshot.pasted or "gpu" in needs.skip:
+    if not _lists_jobs_gpus(snapshot):
         return
     value = snapshot.get(env(CUDA_VISIBLE_DEVICES)) or ""
     named = len(visible_entries(value))
@@ -134,8 +158,8 @@ def not_as_selected(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def gpu_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    reasons = {n: why for n, gpu in enumerate(snapshot.gpus) if (why := _busy(snapshot, gpu))}
-    if not reasons or "gpu" in needs.skip:
+    reasons = {n: why for n, gpu in enumerate(snapshot.gpus) if (why := _busy(gpu))}
+    if not reasons:
         return
     usable = [
         position
@@ -160,9 +184,24 @@ def gpu_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     )
 
 
-def gpus_checked(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
-    if "gpu" in needs.skip:
+def maybe_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """These only warn, since the process that holds a GPU may be the failing job itself."""
+    lines = [line for line in snapshot.error_lines if line.signature == "out-of-memory"]
+    gpus = dict(enumerate(snapshot.gpus))
+    full = [n for n, gpu in gpus.items() if _used(gpu) > _FULL * (gpu.get(facts.GPU_MEMORY) or 0)]
+    if lines and full:
+        summary = "the job ran out of memory, and a GPU is nearly full"
+        evidence = [f"line {lines[0].line}: {lines[0].text}"]
+    elif gpus and all(map(_may_be_held, snapshot.gpus)):
+        summary = "every GPU in the text takes one process at a time, and is in use"
+        evidence, full = [], list(gpus)
+    else:
         return
+    evidence += [f"GPU {n} has {format_size(_used(gpus[n]))} in use" for n in full]
+    yield kinds.GPU_BUSY.finding(Severity.WARNING, summary, about=GPUS, evidence=evidence)
+
+
+def gpus_checked(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     faults = (
         kinds.DRIVER_MISMATCH,
         kinds.DRIVER_MISSING,
@@ -175,20 +214,36 @@ def gpus_checked(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
     gpus = snapshot.gpus
     if not gpus:
         if snapshot.get(facts.GPU_COUNT) == 0 and not needs.gpus:
-            yield Checked("GPUs", "none, and none is required", unless=faults)
+            yield StatusLine("GPUs", "none, and none is required", unless=faults)
         return
     capabilities = _in_order(gpu.get(facts.GPU_COMPUTE_CAPABILITY) for gpu in gpus)
     sizes = {gpu.get(facts.GPU_MEMORY) for gpu in gpus}
     size = sizes.pop() if len(sizes) == 1 else None
-    idle = not snapshot.pasted and all(map(_is_idle, gpus))
+    idle = _lists_jobs_gpus(snapshot) and all(map(_is_idle, gpus))
     parts = [
-        _models(gpus, counted=not snapshot.pasted or bool(snapshot.get(facts.GPU_COUNT))),
+        _models(gpus, counted=_lists_jobs_gpus(snapshot) or bool(snapshot.get(facts.GPU_COUNT))),
         size and format_size(size) + " each" * (len(gpus) > 1),
         capabilities and f"compute capability {capabilities}",
         _in_order(gpu.get(facts.GPU_GFX) for gpu in gpus),
         idle and "idle",
     ]
-    yield Checked("GPUs", ", ".join(part for part in parts if part), unless=faults)
+    yield StatusLine("GPUs", ", ".join(part for part in parts if part), unless=faults)
+
+
+def _lists_jobs_gpus(snapshot: Snapshot) -> bool:
+    """A probe lists the GPUs that the job gets. Tools and people list the machine's."""
+    return any(gpu.is_probed for gpu in snapshot.gpus)
+
+
+def _used(gpu: Readings) -> int:
+    total, free = gpu.get(facts.GPU_MEMORY), gpu.get(facts.GPU_MEMORY_FREE)
+    return total - free if total and free is not None else 0
+
+
+def _may_be_held(gpu: Readings) -> bool:
+    # Only nvidia-smi's table has `gpu.index`, and leaves out the driver's own share of memory.
+    is_used = gpu.origin(facts.GPU_INDEX) == "tool" and _used(gpu) > _CONTEXT_SIZE
+    return gpu.get(facts.GPU_COMPUTE_MODE) == "exclusive" and is_used
 
 
 def _is_idle(gpu: Readings) -> bool:
@@ -196,11 +251,11 @@ def _is_idle(gpu: Readings) -> bool:
     return gpu.get(facts.GPU_PROCESSES) == 0 and not own_use and not may_be_in_use(gpu)
 
 
-def _busy(snapshot: Snapshot, gpu: Readings) -> str | None:
+def _busy(gpu: Readings) -> str | None:
     if why_broken(gpu):
         return None
     # People paste nvidia-smi while their own job runs.
-    is_own_use = snapshot.pasted or gpu.get(facts.GPU_USED_BY_JOB)
+    is_own_use = not gpu.is_probed or gpu.get(facts.GPU_USED_BY_JOB)
     return None if is_own_use and gpu.get(facts.GPU_COMPUTE_MODE) != "prohibited" else why_busy(gpu)
 
 
@@ -274,4 +329,13 @@ def _model(gpu: Readings) -> str:
     return f"{name} MIG {profile}" if (profile := gpu.get(facts.GPU_MIG)) else name
 
 
-RULES = (no_gpu, no_such_gpu, all_hidden, not_as_selected, gpu_busy, gpus_checked)
+RULES = (
+    no_gpu,
+    no_such_gpu,
+    all_hidden,
+    variable_hides_all,
+    not_as_selected,
+    gpu_busy,
+    maybe_busy,
+    gpus_checked,
+)

@@ -12,14 +12,13 @@ from envlock.model.facts import Fact, driver
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.env import env
 from envlock.model.finding_kinds import GPU_UNHEALTHY
-from envlock.model.findings import Checked, Finding, error_if
+from envlock.model.findings import Finding, StatusLine, error_if
 from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, why_broken
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, count_of
-from envlock.rules.gpus_words import card_label, meets_driver
-from envlock.rules.topics import GPUS, gpu_label, gpu_numbers, gpu_topic
+from envlock.rules.topics import GPUS, card_label, gpu_label, gpu_numbers, gpu_topic, meets_driver
 
 _LOST_FIX = "reboot; if it is lost again, check its power and seating"
 _FIRST_WITH_CONTAINMENT = 8
@@ -41,11 +40,9 @@ class _Fault(NamedTuple):
 
 
 def gpu_unhealthy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    if "gpu" in needs.skip:
-        return
-    # A pasted nvidia-smi lists GPUs that the variable may have kept from the job.
-    in_use = not (snapshot.pasted and snapshot.get(env(CUDA_VISIBLE_DEVICES)) is not None)
     for position, gpu in enumerate(snapshot.gpus):
+        # nvidia-smi lists GPUs that the variable may have kept from the job.
+        in_use = gpu.is_probed or snapshot.get(env(CUDA_VISIBLE_DEVICES)) is None
         computes = bool(gpu.get(facts.GPU_ECC_ERRORS)) and _computes(snapshot, position)
         if faults := _faults(gpu, computes=computes):
             # A mild fault is no reason for a kernel to fail, so it must not absorb one.
@@ -64,7 +61,7 @@ def gpu_unhealthy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 def broken_before_listing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     """A broken GPU can keep NVML from starting at all."""
     status = snapshot.get(driver.DRIVER_NVML_STATUS)
-    if status in driver.NVML_GPU_FAULTS and "gpu" not in needs.skip:
+    if status in driver.NVML_GPU_FAULTS:
         lost = status == driver.NVML_GPU_IS_LOST
         stops_cuda = snapshot.get(driver.DRIVER_CUDA_STATUS) != 0
         yield GPU_UNHEALTHY.finding(
@@ -75,10 +72,8 @@ def broken_before_listing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]
         )
 
 
-def health_not_read(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
+def health_not_read(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     """A probe leaves out the counters that a card lacks, and marks those that it failed to read."""
-    if "gpu" in needs.skip:
-        return
     unread: dict[tuple[str, str], list[int]] = {}
     for position, gpu in enumerate(snapshot.gpus):
         if why_broken(gpu):
@@ -87,7 +82,7 @@ def health_not_read(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
         for name, reason in sorted((n, v.reason) for n, v in values if isinstance(v, Unknown)):
             unread.setdefault((name, reason), []).append(position)
     for (name, reason), positions in unread.items():
-        yield Checked("GPUs", f"{name} of {gpu_numbers(positions)} ({reason})", ran=False)
+        yield StatusLine("GPUs", f"{name} of {gpu_numbers(positions)} ({reason})", ran=False)
 
 
 def _finding(gpu: Readings, label: str, faults: list[_Fault], in_use: bool, about: str) -> Finding:

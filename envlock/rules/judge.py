@@ -10,7 +10,15 @@ from functools import cache
 
 from envlock import rules
 from envlock.model.finding_kinds import KINDS
-from envlock.model.findings import ANYTHING, EVERYTHING, Checked, Finding, Gap, Judgement, Severity
+from envlock.model.findings import (
+    ANYTHING,
+    EVERYTHING,
+    Finding,
+    Judgement,
+    Severity,
+    StatusLine,
+    Undetermined,
+)
 from envlock.model.needs import Needs
 from envlock.model.result import Result, Verdict
 from envlock.model.snapshot import Snapshot
@@ -23,14 +31,17 @@ _LAST = ("kernels", "data", "matrix", "lock")
 
 def judge(snapshot: Snapshot, needs: Needs) -> Result:
     said = [judgement for rule in all_rules() for judgement in rule(snapshot, needs)]
-    raised = [each for each in said if isinstance(each, Finding)]
+    raised = [judgement for judgement in said if isinstance(judgement, Finding)]
     findings = _fold(_ignoring(finding, needs) for finding in dict.fromkeys(raised))
-    gaps = tuple(dict.fromkeys(each for each in said if isinstance(each, Gap)))
+    gaps = tuple(
+        dict.fromkeys(judgement for judgement in said if isinstance(judgement, Undetermined))
+    )
     faulted = {finding.id for finding in raised if finding.severity is not Severity.NOTE}
     checked = [
-        each
-        for each in said
-        if isinstance(each, Checked) and not any(kind.id in faulted for kind in each.unless)
+        judgement
+        for judgement in said
+        if isinstance(judgement, StatusLine)
+        and not any(kind.id in faulted for kind in judgement.unless)
     ]
     rejecting = {Severity.ERROR, Severity.WARNING} if needs.strict else {Severity.ERROR}
     rejected = any(finding.severity in rejecting for finding in findings)
@@ -57,7 +68,7 @@ def _ignoring(finding: Finding, needs: Needs) -> Finding:
 def _fold(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     kept: list[Finding] = []
     for finding in sorted(findings, key=lambda f: (KINDS[f.id].rank, f.about == ANYTHING)):
-        cause = next((n for n, each in enumerate(kept) if _explains(each, finding)), None)
+        cause = next((n for n, earlier in enumerate(kept) if _explains(earlier, finding)), None)
         if cause is None:
             kept.append(finding)
         else:
@@ -78,7 +89,7 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
 
 def _absorb(cause: Finding, symptom: Finding) -> Finding:
     """The cause is as grave as the worst thing that it leads to."""
-    severity = min(cause.severity, symptom.severity, key=lambda each: each.order)
+    severity = min(cause.severity, symptom.severity, key=lambda level: level.order)
     same = cause.id == symptom.id
     added = symptom.evidence if same else (f"as a result, {symptom.summary}",)
     return replace(
@@ -90,6 +101,6 @@ def _absorb(cause: Finding, symptom: Finding) -> Finding:
     )
 
 
-def _place(checked: Checked) -> tuple[bool, int]:
+def _place(checked: StatusLine) -> tuple[bool, int]:
     order = (*_FIRST, None, *_LAST)
     return not checked.ran, order.index(checked.subject if checked.subject in order else None)

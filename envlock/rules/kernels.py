@@ -8,16 +8,16 @@ from envlock.model.backends import backend_named
 from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
 from envlock.model.facts import Scope
 from envlock.model.facts.env import env
-from envlock.model.facts.opencl import OPENCL_OWN, OPENCL_PLATFORM, OPENCL_TYPE
+from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_PLATFORM, OPENCL_TYPE
 from envlock.model.finding_kinds import KERNEL_FAILED, KERNEL_FLAKY, KERNEL_WRONG, PROBE_FAILED
-from envlock.model.findings import Checked, Finding, Gap, Severity, error_if
+from envlock.model.findings import Finding, Severity, StatusLine, Undetermined, error_if
 from envlock.model.needs import Needs
 from envlock.model.opencl import POCL
 from envlock.model.runs import Cause, KernelRun, Place
 from envlock.model.snapshot import Snapshot
+from envlock.model.values import some_of
 from envlock.rules import topics
-from envlock.rules.gpus_words import LICENSE_FIX
-from envlock.rules.words import some_of
+from envlock.rules.topics import LICENSE_FIX
 
 _KINDS = {
     "flaky": (KERNEL_FLAKY, "{device} gives different results from run to run in {kernels}"),
@@ -56,7 +56,7 @@ def faults(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             )
 
 
-def missing_results(snapshot: Snapshot, needs: Needs) -> Iterator[Gap]:
+def missing_results(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
     """A planned test that has no result is no pass, where the job needs its device."""
     rejected = {
         run.place
@@ -71,7 +71,9 @@ def missing_results(snapshot: Snapshot, needs: Needs) -> Iterator[Gap]:
             places.setdefault(key, []).append(place)
     for (_backend, reasons, fix), alike in places.items():
         devices = _through(alike[0], topics.short_labels(snapshot, alike))
-        yield Gap(f"some planned tests have no result for {devices}", "; ".join(reasons), fix)
+        yield Undetermined(
+            f"some planned tests have no result for {devices}", "; ".join(reasons), fix
+        )
 
 
 def untested(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -95,17 +97,17 @@ def untested(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             )
 
 
-def correct_runs(snapshot: Snapshot, _: Needs) -> Iterator[Checked]:
+def correct_runs(snapshot: Snapshot, _: Needs) -> Iterator[StatusLine]:
     places: dict[tuple[str, str], list[Place]] = {}
     for place, runs in _by_place(snapshot).items():
         if not any(run.is_fault for run in runs):
             for text in _tallies(place, runs):
                 places.setdefault((place.backend, text), []).append(place)
     for (_backend, text), alike in places.items():
-        yield Checked("kernels", f"{text} on {topics.short_labels(snapshot, alike)}")
+        yield StatusLine("kernels", f"{text} on {topics.short_labels(snapshot, alike)}")
 
 
-def skipped_runs(snapshot: Snapshot, _: Needs) -> Iterator[Checked]:
+def skipped_runs(snapshot: Snapshot, _: Needs) -> Iterator[StatusLine]:
     places: dict[tuple[str, str, str], list[Place]] = {}
     for place, runs in _by_place(snapshot).items():
         for reason, names in _by_detail([run for run in runs if run.status == "skipped"]).items():
@@ -116,12 +118,12 @@ def skipped_runs(snapshot: Snapshot, _: Needs) -> Iterator[Checked]:
         text = ": ".join(
             filter(None, [f"{what} on {topics.short_labels(snapshot, alike)}", reason])
         )
-        yield Checked("kernels", text, ran=False)
+        yield StatusLine("kernels", text, ran=False)
 
 
-def not_run(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
-    if "gpu" not in needs.skip and (reason := _why_not_run(snapshot, needs)):
-        yield Checked("kernels", reason, ran=False)
+def not_run(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
+    if "gpu" not in snapshot.not_run and (reason := _why_not_run(snapshot, needs)):
+        yield StatusLine("kernels", reason, ran=False)
 
 
 def _why_not_run(snapshot: Snapshot, needs: Needs) -> str:
@@ -129,7 +131,7 @@ def _why_not_run(snapshot: Snapshot, needs: Needs) -> str:
     if not places:
         if "kernels" in snapshot.not_run:
             return snapshot.not_run["kernels"]
-        if needs.elsewhere:
+        if not snapshot.live:
             return "the source records none; `envlock report` on that machine runs them"
         if needs.depth == "facts":
             return "`--depth facts` leaves them out"
@@ -183,7 +185,7 @@ def _tallies(place: Place, runs: Sequence[KernelRun]) -> Iterator[str]:
 def _severity(snapshot: Snapshot, needs: Needs, place: Place) -> Severity:
     if snapshot.is_fallback(place):
         # The host is the real CPU, though not the job's NumPy. The own device is a simulator.
-        return Severity.NOTE if snapshot.device(place.ref).get(OPENCL_OWN) else Severity.WARNING
+        return Severity.NOTE if snapshot.device(place.ref).get(OPENCL_BUNDLED) else Severity.WARNING
     return error_if(place.ref.scope is not Scope.OPENCL or needs.requires(snapshot, place.ref))
 
 

@@ -22,7 +22,7 @@ from envlock.model.values import format_size
 from envlock.rules.limits import has_nccl, has_torch
 from envlock.rules.topics import HOST
 
-_LEAST_SHM = 256 * 2**20
+_MIN_SHM = 256 * 2**20
 """Two batches of 256 ImageNet images take 294 MiB, and one worker keeps that many ready."""
 _SHM_FIXES = {
     None: "sudo mount -o remount,size=50% /dev/shm",
@@ -33,11 +33,13 @@ _SHM_FIXES = {
 def shm_too_small(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     size, free = snapshot.get(SHM_SIZE), snapshot.get(SHM_FREE)
     # Where the project states its own need, that requirement judges.
-    if size is None or any(each.fact in (SHM_SIZE, SHM_FREE) for each in needs.matrix.require):
+    if size is None or any(
+        requirement.fact in (SHM_SIZE, SHM_FREE) for requirement in needs.matrix.require
+    ):
         return
-    if (size if free is None else free) >= _LEAST_SHM:
+    if (size if free is None else free) >= _MIN_SHM:
         return
-    if size >= _LEAST_SHM:
+    if size >= _MIN_SHM:
         summary = f"/dev/shm has only {format_size(free or 0)} of {format_size(size)} free"
         fix = "remove what ended runs have left there; `ls -lS /dev/shm` lists it"
     else:
@@ -46,13 +48,17 @@ def shm_too_small(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         fix = _SHM_FIXES.get(snapshot.get(OS_CONTAINER), "") if known else ""
     why = "data loader workers and NCCL pass data through it, and die when it is full"
     trains = has_torch(snapshot) or has_nccl(snapshot) or snapshot.gpus or needs.gpus
-    severity = Severity.WARNING if trains or needs.matrix.data else Severity.NOTE
+    # People paste `df` when they suspect it.
+    is_suspected = snapshot.origin(SHM_SIZE) in ("tool", "prose")
+    severity = Severity.WARNING if trains or needs.matrix.data or is_suspected else Severity.NOTE
     yield SHM_TOO_SMALL.finding(severity, summary, about=HOST, evidence=[why], fix=fix)
 
 
 def relative_library_path(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     value = snapshot.get(env(LIBRARY_PATH))
-    if not value or snapshot.pasted or snapshot.get(OS_SYSTEM) != "linux":
+    # In a text, the value may be a line of a script, with its variables unexpanded.
+    is_probed = snapshot.origin(env(LIBRARY_PATH)) == "probed"
+    if not (value and is_probed) or snapshot.get(OS_SYSTEM) != "linux":
         return
     entries = re.split("[:;]", value)
     # A report has `~` for the home folder, and `$ORIGIN` is the program's.

@@ -9,12 +9,11 @@ from pathlib import PurePosixPath
 from envlock.model.binaries import CACHE, LIBRARY_PATH, PRELOAD, SYSTEM_FOLDER, Binary, Library
 from envlock.model.facts.driver import CUDA_STUB_LIBRARY, DRIVER_CUDA_STATUS
 from envlock.model.finding_kinds import LIBRARY_MISSING, LIBRARY_SHADOWED
-from envlock.model.findings import Checked, Finding, Gap, Judgement, Severity, error_if
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import count_of
+from envlock.model.values import count_of, some_of
 from envlock.rules.topics import file_topic
-from envlock.rules.words import some_of
 
 _SUBJECT = "libraries"
 _FALL_BACK_TO_CPU = ("jax", "tensorflow")
@@ -38,11 +37,11 @@ def unusable_files(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
                 evidence=[f"{binary.path}: {binary.error}"],
                 fix=f"reinstall {binary.package}",
             )
-        elif binary.error and binary.role == "project" and not needs.elsewhere:
+        elif binary.error and binary.role == "project" and snapshot.live:
             fix = "build or copy it again, or let the `[[binary]]` path match only compiled files"
-            yield Gap(f"{binary.path} cannot be judged", binary.error, fix)
+            yield Undetermined(f"{binary.path} cannot be judged", binary.error, fix)
         elif binary.error:
-            yield Checked("binaries", f"{binary.path} is unreadable: {binary.error}", ran=False)
+            yield StatusLine("binaries", f"{binary.path} is unreadable: {binary.error}", ran=False)
 
 
 def wrong_libraries(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -54,29 +53,33 @@ def wrong_libraries(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         if not library.sound and _matters(library, binary, snapshot, needs):
             faults.setdefault(binary, []).append(library)
     for binary, libraries in faults.items():
-        if absent := [each for each in libraries if each.path is None]:
+        if absent := [library for library in libraries if library.path is None]:
             yield _not_found(binary, absent, needs)
         copies: dict[str, list[Library]] = {}
-        for each in libraries:
-            if each.path is not None:
-                copies.setdefault(each.path, []).append(each)
+        for fault in libraries:
+            if fault.path is not None:
+                copies.setdefault(fault.path, []).append(fault)
         yield from (_unfit(binary, path, uses, needs) for path, uses in copies.items())
 
 
-def libraries_found(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
-    unresolved = [each for each in snapshot.binaries if each.unresolved]
-    for reason in dict.fromkeys(each.unresolved for each in unresolved):
-        names = [_label(each) for each in unresolved if each.unresolved == reason]
-        yield Checked(_SUBJECT, f"the libraries of {some_of(names)}, since {reason}", ran=False)
-    loaded = [each for each in snapshot.libraries if each.binary and each.sound]
+def libraries_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
+    unresolved = [binary for binary in snapshot.binaries if binary.unresolved]
+    for reason in dict.fromkeys(binary.unresolved for binary in unresolved):
+        names = [_label(binary) for binary in unresolved if binary.unresolved == reason]
+        yield StatusLine(_SUBJECT, f"the libraries of {some_of(names)}, since {reason}", ran=False)
+    loaded = [library for library in snapshot.libraries if library.binary and library.sound]
     if loaded:
-        stems = [(each.name.partition(".")[0], each.version) for each in loaded if each.version]
+        stems = [
+            (library.name.partition(".")[0], library.version)
+            for library in loaded
+            if library.version
+        ]
         named = [f"{_HEADLINES[stem]} {version}" for stem, version in stems if stem in _HEADLINES]
         count = count_of(len(loaded), "runtime library", "runtime libraries")
         text = ": ".join(
             filter(None, [f"the loader finds {count}", ", ".join(dict.fromkeys(named))])
         )
-        yield Checked(_SUBJECT, text, unless=(LIBRARY_MISSING, LIBRARY_SHADOWED))
+        yield StatusLine(_SUBJECT, text, unless=(LIBRARY_MISSING, LIBRARY_SHADOWED))
 
 
 def _matters(library: Library, binary: Binary, snapshot: Snapshot, needs: Needs) -> bool:
@@ -106,19 +109,19 @@ def _is_fatal(library: Library, binary: Binary, needs: Needs) -> bool:
 
 
 def _not_found(binary: Binary, libraries: list[Library], needs: Needs) -> Finding:
-    distinct = list({each.name: each for each in reversed(libraries)}.values())[::-1]
+    distinct = list({library.name: library for library in reversed(libraries)}.values())[::-1]
     evidence = []
-    for each in distinct:
-        evidence.append(f"{each.needed_by} needs {each.name}")
-        if each.stale:
-            evidence.append(f"{CACHE} names {each.stale}, which is gone")
-        if each.better:
-            evidence.append(f"{each.better} exists, but the loader does not look there")
-        elif each.other:
-            evidence.append(f"{each.other} is another release")
+    for library in distinct:
+        evidence.append(f"{library.needed_by} needs {library.name}")
+        if library.stale:
+            evidence.append(f"{CACHE} names {library.stale}, which is gone")
+        if library.better:
+            evidence.append(f"{library.better} exists, but the loader does not look there")
+        elif library.other:
+            evidence.append(f"{library.other} is another release")
     return LIBRARY_MISSING.finding(
-        error_if(any(_is_fatal(each, binary, needs) for each in libraries)),
-        f"{_label(binary)} needs {some_of([each.name for each in distinct])}, "
+        error_if(any(_is_fatal(library, binary, needs) for library in libraries)),
+        f"{_label(binary)} needs {some_of([library.name for library in distinct])}, "
         "which the loader will not find",
         about=file_topic(binary.path),
         evidence=evidence,
@@ -128,23 +131,23 @@ def _not_found(binary: Binary, libraries: list[Library], needs: Needs) -> Findin
 
 
 def _fix_not_found(binary: Binary, libraries: list[Library]) -> str:
-    absent = [each for each in libraries if not each.better]
+    absent = [library for library in libraries if not library.better]
     if not absent:
         command = _put_first([library.better for library in libraries])
         if all(library.stale for library in libraries):
             return f"run `sudo ldconfig`, or else `{command}`"
         return command
-    names = some_of([each.name for each in absent])
+    names = some_of([library.name for library in absent])
     if binary.role == "framework":
         return f"reinstall {binary.package} with its GPU dependencies, or install {names}"
-    if any(each.other for each in absent):
+    if any(library.other for library in absent):
         return f"install {names}, or use a build of {_label(binary)} for the release that is here"
     return f"install {names}; if it is installed, add its folder to {LIBRARY_PATH}"
 
 
 def _unfit(binary: Binary, path: str, uses: list[Library], needs: Needs) -> Finding:
     """`uses` are the files that get this one copy, and that it fails."""
-    library = max(uses, key=lambda each: _is_fatal(each, binary, needs))
+    library = max(uses, key=lambda use: _is_fatal(use, binary, needs))
     release = f" ({library.version})" if library.version else ""
     takes = "takes" if library.certain else "may take"
     evidence = [f"the loader {takes} {path}{release}, through {library.found_by}", _flaw(library)]

@@ -32,7 +32,7 @@ from envlock.model.values import format_size
 from envlock.rules.topics import GPUS
 
 _USUAL_OPEN_FILES = 1024
-_LEAST_LOCKED = 128 * 2**20
+_MIN_LOCKED = 128 * 2**20
 """Above the defaults of 64 KiB, 8 MiB and 64 MiB, none of which holds NCCL's buffers."""
 
 
@@ -86,7 +86,9 @@ def tight_limits(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     limit = snapshot.get(LIMIT_OPEN_FILES)
-    if limit is None or any(each.fact is LIMIT_OPEN_FILES for each in needs.matrix.require):
+    if limit is None or any(
+        requirement.fact is LIMIT_OPEN_FILES for requirement in needs.matrix.require
+    ):
         return
     # macOS starts at 256, and PyTorch does not share tensors through descriptors there.
     if limit >= _USUAL_OPEN_FILES or snapshot.get(OS_SYSTEM) != "linux":
@@ -112,11 +114,13 @@ def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 def little_locked_memory(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     limit = snapshot.get(LIMIT_LOCKED_MEMORY)
-    if limit is None or any(each.fact is LIMIT_LOCKED_MEMORY for each in needs.matrix.require):
+    if limit is None or any(
+        requirement.fact is LIMIT_LOCKED_MEMORY for requirement in needs.matrix.require
+    ):
         return
     enabled = snapshot.get(env("NCCL_IB_DISABLE")) in (None, "", "0")
     linked = snapshot.get(INFINIBAND_PORTS_UP) and enabled
-    if limit < _LEAST_LOCKED and linked and snapshot.gpus and has_nccl(snapshot):
+    if limit < _MIN_LOCKED and linked and snapshot.gpus and has_nccl(snapshot):
         otherwise = _raising(snapshot, "memlock", "-1")
         yield LIMIT_TOO_LOW.finding(
             Severity.WARNING,

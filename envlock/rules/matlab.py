@@ -9,13 +9,13 @@ from envlock.knowledge import cuda
 from envlock.knowledge.matlab import Matlab, matlab_of, matlabs, releases_for
 from envlock.model.facts.tools import MATLAB_RELEASE, TOOLKIT_VERSION
 from envlock.model.finding_kinds import DRIVER_TOO_OLD, MATLAB_UNSUPPORTED
-from envlock.model.findings import Checked, Finding, Judgement, Severity, error_if
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.builds import fixes
-from envlock.rules.builds.build import Build, builds_of, came_across, is_named
-from envlock.rules.builds.hardware import Cards, cards_of, driver_of, driver_update
+from envlock.rules.builds.build import Build, builds_of, found_on_disk, is_named
+from envlock.rules.builds.hardware import NvidiaGroup, driver_of, driver_update, nvidia_groups
 
 _TOPIC = "matlab"
 
@@ -26,27 +26,29 @@ def matlab_fits(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     if matlab is None:
         return
     mex = [build for build in builds_of(snapshot, needs) if _is_mex(build)]
-    used = bool(mex) or is_named(needs, MATLAB_RELEASE.name) or not came_across(snapshot, "matlab")
-    every = cards_of(snapshot)
+    used = (
+        bool(mex) or is_named(needs, MATLAB_RELEASE.name) or not found_on_disk(snapshot, "matlab")
+    )
+    every = nvidia_groups(snapshot)
     findings = [
-        *(each for cards in every for each in _gpu(matlab, cards, used)),
+        *(finding for cards in every for finding in _gpu(matlab, cards, used)),
         *_driver(snapshot, matlab, used),
-        *(each for build in mex for each in _mex(matlab, build)),
+        *(finding for build in mex for finding in _mex(matlab, build)),
         *(_toolkit(snapshot, needs, matlab) if used and not mex else ()),
     ]
     yield from findings
     if every and matlab.newest_gpu and not findings:
         capabilities = " and ".join(cards.capability for cards in every)
-        yield Checked("MATLAB", f"{release} supports compute capability {capabilities}")
+        yield StatusLine("MATLAB", f"{release} supports compute capability {capabilities}")
 
 
 def _is_mex(build: Build) -> bool:
     return any(re.search(r"\.mex(a64|w64|maci64|glx|w32)$", f.path.lower()) for f in build.files)
 
 
-def _gpu(matlab: Matlab, cards: Cards, used: bool) -> Iterator[Finding]:
+def _gpu(matlab: Matlab, cards: NvidiaGroup, used: bool) -> Iterator[Finding]:
     releases = releases_for(cards.capabilities[0])
-    if all(each < matlab.oldest_gpu for each in cards.capabilities):
+    if all(capability < matlab.oldest_gpu for capability in cards.capabilities):
         yield MATLAB_UNSUPPORTED.finding(
             error_if(used and matlab.oldest_gpu_verified),
             f"MATLAB {matlab.release} does not support {cards}",
@@ -74,7 +76,7 @@ def _driver(snapshot: Snapshot, matlab: Matlab, used: bool) -> Iterator[Finding]
     # MATLAB asks for a driver of its own CUDA, without minor-version compatibility.
     if driver is None or matlab.cuda <= driver.cuda:
         return
-    older = [each.release for each in matlabs() if each.cuda <= driver.cuda]
+    older = [matlab.release for matlab in matlabs() if matlab.cuda <= driver.cuda]
     # That it refuses a driver of the same major version rests on one user's report.
     proven = driver.proven and matlab.cuda_verified and not cuda.runs_on(matlab.cuda, driver.cuda)
     yield DRIVER_TOO_OLD.finding(
@@ -124,7 +126,7 @@ def _toolkit(snapshot: Snapshot, needs: Needs, matlab: Matlab) -> Iterator[Findi
 
 
 def _release_with(toolkit: Version) -> str:
-    releases = [each.release for each in matlabs() if not _differs(toolkit, each)]
+    releases = [matlab.release for matlab in matlabs() if not _differs(toolkit, matlab)]
     return f"use MATLAB {releases[-1]}" if releases else ""
 
 

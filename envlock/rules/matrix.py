@@ -10,15 +10,15 @@ from envlock.model.facts import Scope
 from envlock.model.facts.gpu import GPU_COUNT, GPU_HIDDEN_BY
 from envlock.model.facts.registry import COUNT, SIZE, VERSION
 from envlock.model.finding_kinds import KNOWN_BROKEN, REQUIREMENT_UNMET, UNTESTED
-from envlock.model.findings import Checked, Finding, Gap, Judgement, Severity, error_if
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.matrix import Row
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
 from envlock.rules import topics
-from envlock.rules.meeting import Outcome, assess, device_meets, in_play, other_device_fix
+from envlock.rules.evaluate import Outcome, applicable, assess, device_meets, other_device_fix
 
-_MENDS = {
+_FIXES = {
     "gpu": "use a machine whose GPUs have {}",
     "opencl": "install an OpenCL driver whose device has {}",
     "driver": "install an NVIDIA driver with {}",
@@ -37,7 +37,7 @@ _PRODUCTS = {"toolkit.version": "cuda", "matlab.release": "matlab", "rocm.versio
 
 def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     asked = needs.matrix.require
-    outcomes = [assess(each, snapshot, needs) for each in in_play(asked, needs)]
+    outcomes = [assess(requirement, snapshot, needs) for requirement in applicable(asked, needs)]
     for outcome in outcomes:
         requirement = outcome.requirement
         if outcome.holds is False:
@@ -50,20 +50,17 @@ def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
                 where=requirement.where,
             )
         elif outcome.holds is None:
-            fix = (
-                "ask for the output of `envlock report` on that machine" if needs.elsewhere else ""
+            asked_for = (
+                f"{requirement.fact.name} is present" if requirement.text == "true" else requirement
             )
-            yield Gap(
-                f"cannot tell whether {requirement}".replace("= true", "is present"),
-                outcome.actual,
-                fix,
-            )
+            fix = "" if snapshot.live else "ask for the output of `envlock report` on that machine"
+            yield Undetermined(f"cannot tell whether {asked_for}", outcome.actual, fix)
     if held := [str(outcome.requirement) for outcome in outcomes if outcome.holds]:
         counted = count_of(len(held), "requirement holds", "requirements hold")
         named = f": {', '.join(held)}" if len(held) < min(len(outcomes), 5) else ""
-        yield Checked("matrix", counted + named)
+        yield StatusLine("matrix", counted + named)
     if left_out := len(asked) - len(outcomes):
-        yield Checked("matrix", f"{count_of(left_out, 'requirement')} on GPUs", ran=False)
+        yield StatusLine("matrix", f"{count_of(left_out, 'requirement')} on GPUs", ran=False)
 
 
 def broken_rows(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -71,21 +68,21 @@ def broken_rows(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     for row in needs.matrix.broken:
         asked = row.requirements
         outcomes = [
-            assess(each, snapshot, needs) for each in asked if each.fact.scope is not Scope.GPU
+            assess(requirement, snapshot, needs)
+            for requirement in asked
+            if requirement.fact.scope is not Scope.GPU
         ]
-        gpus = [
-            n
-            for n, gpu in enumerate(snapshot.gpus)
-            if device_meets(asked, Scope.GPU, gpu, snapshot)
-        ]
+        gpus = [n for n, gpu in enumerate(snapshot.gpus) if device_meets(asked, Scope.GPU, gpu)]
         names_gpu = len(outcomes) < len(asked)
         if not all(outcome.holds for outcome in outcomes) or (names_gpu and not gpus):
             continue
         evidence = [outcome.actual for outcome in outcomes]
         if names_gpu:
-            wanted = " and ".join(str(each) for each in asked if each.fact.scope is Scope.GPU)
+            wanted = " and ".join(
+                str(requirement) for requirement in asked if requirement.fact.scope is Scope.GPU
+            )
             evidence += [f"{topics.gpu_label(snapshot, n)} has {wanted}" for n in gpus]
-        scopes = dict.fromkeys(each.fact.scope for each in asked)
+        scopes = dict.fromkeys(requirement.fact.scope for requirement in asked)
         choices = (other_device_fix(snapshot, needs, scope) for scope in scopes)
         yield KNOWN_BROKEN.finding(
             Severity.ERROR,
@@ -102,22 +99,34 @@ def tested_rows(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     if not matrix.tested:
         return
     assessed = [
-        (row, [assess(each, snapshot, needs) for each in in_play(row.requirements, needs)])
+        (
+            row,
+            [
+                assess(requirement, snapshot, needs)
+                for requirement in applicable(row.requirements, needs)
+            ],
+        )
         for row in matrix.tested
     ]
     row, outcomes = min(assessed, key=lambda pair: _distance(pair[1]))
-    unknown = ", ".join(each.requirement.fact.name for each in outcomes if each.holds is None)
+    unknown = ", ".join(
+        outcome.requirement.fact.name for outcome in outcomes if outcome.holds is None
+    )
     if any(outcome.holds is False for outcome in outcomes):
         if matrix.untested != "allow":
             yield _untested(row, outcomes, unknown, needs)
     elif not outcomes:
-        yield Checked("matrix", f"tested row {row.number}, which names only GPUs", ran=False)
+        yield StatusLine("matrix", f"tested row {row.number}, which names only GPUs", ran=False)
     elif not unknown:
-        yield Checked("matrix", f"tested row {row.number} matches")
+        yield StatusLine("matrix", f"tested row {row.number} matches")
     elif matrix.untested == "reject":
-        yield Gap(f"cannot tell whether tested row {row.number} matches", f"unknown: {unknown}")
+        yield Undetermined(
+            f"cannot tell whether tested row {row.number} matches", f"unknown: {unknown}"
+        )
     else:
-        yield Checked("matrix", f"tested row {row.number} may match; unknown: {unknown}", ran=False)
+        yield StatusLine(
+            "matrix", f"tested row {row.number} may match; unknown: {unknown}", ran=False
+        )
 
 
 def _distance(outcomes: list[Outcome]) -> tuple[int, int, int]:
@@ -128,8 +137,8 @@ def _distance(outcomes: list[Outcome]) -> tuple[int, int, int]:
 
 def _untested(row: Row, outcomes: list[Outcome], unknown: str, needs: Needs) -> Finding:
     wrong = [outcome for outcome in outcomes if outcome.holds is False]
-    evidence = [f"{each.actual}; the row has {each.requirement.text}" for each in wrong]
-    subjects = {each.about.partition(":")[0] for each in wrong}
+    evidence = [f"{outcome.actual}; the row has {outcome.requirement.text}" for outcome in wrong]
+    subjects = {outcome.about.partition(":")[0] for outcome in wrong}
     rows = len(needs.matrix.tested)
     return UNTESTED.finding(
         error_if(needs.matrix.untested == "reject"),
@@ -150,7 +159,7 @@ def _evidence(requirement: Requirement, snapshot: Snapshot) -> Iterator[str]:
     if requirement.fact.kind in (SIZE, COUNT) and requirement.text[0].isdigit():
         yield f"a bare value asks for just that much; `>={requirement.text}` asks for at least"
     for readings in (snapshot.facts, *snapshot.gpus[:1]):
-        if source := readings.sources.get(requirement.fact.name):
+        if (source := readings.provenance.get(requirement.fact.name)) and source.line:
             yield f"line {source.line}: {source.text}"
 
 
@@ -166,7 +175,7 @@ def _fix(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> str:
     if fact is GPU_COUNT:
         if any("VISIBLE_DEVICES" in (gpu.get(GPU_HIDDEN_BY) or "") for gpu in snapshot.hidden_gpus):
             return "name more GPUs in CUDA_VISIBLE_DEVICES, or ask the scheduler for more"
-        return _MENDS["cpu"].format(requirement)
+        return _FIXES["cpu"].format(requirement)
     if requirement.holds(None) and requirement.text == "false":
         return f"unset {shlex.quote(member)}" if subject == "env" else f"remove {fact.name}"
     if subject == "env":
@@ -175,7 +184,7 @@ def _fix(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> str:
         return "require `torch.version`; only conda calls the package `pytorch`"
     if subject == "package":
         return f"pip install {shlex.quote(member + _specifier(requirement))}"
-    return _MENDS.get(subject, "install a build with {}").format(requirement)
+    return _FIXES.get(subject, "install a build with {}").format(requirement)
 
 
 def _fits(requirement: Requirement, version: str) -> bool:

@@ -9,14 +9,23 @@ from pathlib import PurePosixPath
 
 from envlock.model.facts.env import env
 from envlock.model.facts.opencl import (
+    OPENCL_BUNDLED,
     OPENCL_COUNT,
     OPENCL_ID,
     OPENCL_LACKS,
-    OPENCL_OWN,
+    OPENCL_PLATFORM,
     OPENCL_VERSION,
 )
 from envlock.model.finding_kinds import OPENCL_BROKEN_PLATFORM, OPENCL_NO_PLATFORM
-from envlock.model.findings import Checked, Finding, Gap, Judgement, Severity, error_if
+from envlock.model.findings import (
+    ANYTHING,
+    Finding,
+    Judgement,
+    Severity,
+    StatusLine,
+    Undetermined,
+    error_if,
+)
 from envlock.model.needs import Needs
 from envlock.model.opencl import OpenCLVendor
 from envlock.model.readings import Readings
@@ -67,7 +76,7 @@ def broken_vendors(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         )
         if vendor.state == "timeout" and needs.opencl:
             fix = "run again with a longer `--timeout`"
-            yield Gap("cannot tell whether OpenCL starts", f"{name} did not answer", fix)
+            yield Undetermined("cannot tell whether OpenCL starts", f"{name} did not answer", fix)
 
 
 def no_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -84,7 +93,7 @@ def no_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             evidence=[*_why_no_device(snapshot), *ignored],
             fix=_REGISTER_FIX if ignored else "",
         )
-    elif (devices := _devices(snapshot)) and all(each.get(OPENCL_ID) for each in devices):
+    elif (devices := _devices(snapshot)) and all(device.get(OPENCL_ID) for device in devices):
         yield OPENCL_NO_PLATFORM.finding(
             Severity.ERROR,
             f"`--device opencl:{chosen}` names no device",
@@ -92,6 +101,26 @@ def no_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             evidence=[f"there is {opencl_label(device)}" for device in devices],
             fix="name one of these, or leave `--device` out to use the default",
             where="--device",
+        )
+
+
+def unasked_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """Whoever pastes clinfo wants a working device, whether or not a matrix says so."""
+    if snapshot.get(OPENCL_COUNT) == 0 and _is_from_text(snapshot) and not needs.opencl:
+        summary = "no OpenCL platform offers a device"
+        yield OPENCL_NO_PLATFORM.finding(Severity.WARNING, summary, about=ANYTHING)
+    position = snapshot.opencl_in_use(needs.device.opencl)
+    if position is None or OPENCL_PLATFORM.name in needs.matrix.fact_names():
+        return
+    # Simple kernels do run on Clover, so this only warns. On a probed device the kernels tell.
+    device = snapshot.opencl[position]
+    if device.get(OPENCL_PLATFORM) == "Clover" and not device.is_probed:
+        yield OPENCL_BROKEN_PLATFORM.finding(
+            Severity.WARNING,
+            "programs get their OpenCL device from Clover, on which many kernels fail",
+            about=ANYTHING,
+            evidence=["Clover stops at OpenCL 1.1, and Mesa removed it in 25.2"],
+            fix="use the OpenCL driver of the GPU's maker, or Mesa's Rusticl with RUSTICL_ENABLE",
         )
 
 
@@ -108,7 +137,7 @@ def pocl_lacks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             )
 
 
-def devices_found(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
+def devices_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     position = snapshot.opencl_in_use(needs.device.opencl)
     if position is None:
         return
@@ -119,20 +148,31 @@ def devices_found(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
         opencl_label(device),
         version and f"OpenCL {version}",
         count > 1 and f"{role} {count} devices",
-        any(each.stops_loader for each in snapshot.opencl_vendors) and "without the broken driver",
+        any(vendor.stops_loader for vendor in snapshot.opencl_vendors)
+        and "without the broken driver",
     ]
-    yield Checked("OpenCL", ", ".join(part for part in parts if part))
+    yield StatusLine("OpenCL", ", ".join(part for part in parts if part))
 
 
 def _needs_device(needs: Needs) -> bool:
     """Not so where all that is asked is a count that 0 meets."""
-    named = [each for each in needs.matrix.constraints() if each.fact.name.startswith("opencl.")]
-    content = bool(named) and all(each.fact is OPENCL_COUNT and each.holds(0) for each in named)
+    named = [
+        requirement
+        for requirement in needs.matrix.constraints()
+        if requirement.fact.name.startswith("opencl.")
+    ]
+    content = bool(named) and all(
+        requirement.fact is OPENCL_COUNT and requirement.holds(0) for requirement in named
+    )
     return needs.opencl and (needs.device.opencl is not None or not content)
 
 
+def _is_from_text(snapshot: Snapshot) -> bool:
+    return snapshot.origin(OPENCL_COUNT) in ("tool", "prose")
+
+
 def _devices(snapshot: Snapshot) -> list[Readings]:
-    return [device for device in snapshot.opencl if not device.get(OPENCL_OWN)]
+    return [device for device in snapshot.opencl if not device.get(OPENCL_BUNDLED)]
 
 
 def _name(vendor: OpenCLVendor) -> str:
@@ -165,7 +205,7 @@ def _why_no_device(snapshot: Snapshot) -> Iterator[str]:
 
 def _ignored_variables(snapshot: Snapshot) -> Iterator[str]:
     """Name the settings that gave no driver, and that only some loaders follow."""
-    if snapshot.pasted:
+    if _is_from_text(snapshot):
         return
     sources = [vendor.icd for vendor in snapshot.opencl_vendors]
     if snapshot.get(env("OCL_ICD_FILENAMES")) and "OCL_ICD_FILENAMES" not in sources:
@@ -179,4 +219,4 @@ def _ignored_variables(snapshot: Snapshot) -> Iterator[str]:
         yield "the loader took no driver from OPENCL_VENDOR_PATH, which Khronos's loader ignores"
 
 
-RULES = (broken_vendors, no_device, pocl_lacks, devices_found)
+RULES = (broken_vendors, no_device, unasked_device, pocl_lacks, devices_found)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from envlock.model.facts import python as facts
 from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.finding_kinds import PACKAGE_DAMAGED
-from envlock.model.findings import Checked, Judgement, error_if
+from envlock.model.findings import Judgement, StatusLine, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
@@ -26,7 +26,7 @@ def broken_python(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
             fix=_fix(snapshot),
         )
     elif path and isinstance(version, Unknown):
-        yield Checked("python", f"{version.reason}, so no package was read", ran=False)
+        yield StatusLine("python", f"{version.reason}, so no package was read", ran=False)
 
 
 def _is_needed(snapshot: Snapshot, needs: Needs) -> bool:

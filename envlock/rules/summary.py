@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from envlock.about import install_command
+from envlock.knowledge.signatures import signatures
 from envlock.model.facts import Fact, host, python
-from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION
-from envlock.model.findings import Checked, Gap
+from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
+from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
+from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import count_of, format_size
+from envlock.model.values import Unknown, all_of, count_of, format_size
 
+_MAX_REMARKS = 10
 _TOOLS: dict[str, Fact[Any]] = {
     "ROCm": ROCM_VERSION,
     "MATLAB": MATLAB_RELEASE,
 }
 
 
-def system(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
+def system(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     name = snapshot.get(host.OS_NAME) or snapshot.get(host.OS_SYSTEM)
     cpus, memory = snapshot.get(host.CPU_COUNT), snapshot.get(host.MEMORY_TOTAL)
     container, scheduler = snapshot.get(host.OS_CONTAINER), snapshot.get(host.JOB_SCHEDULER)
@@ -33,25 +38,61 @@ def system(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
         scheduler and f"in a {scheduler} job",
     ]
     if any(parts):
-        yield Checked("system", ", ".join(str(part) for part in parts if part))
+        yield StatusLine("system", ", ".join(str(part) for part in parts if part))
 
 
-def software(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
+def software(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     if version := snapshot.get(python.PYTHON_VERSION):
         path = snapshot.get(python.PYTHON_PATH)
-        yield Checked("python", f"{version} at {path}" if path else str(version))
+        yield StatusLine("python", f"{version} at {path}" if path else str(version))
     tools = [(label, snapshot.get(fact)) for label, fact in _TOOLS.items()]
     if found := [f"{label} {value}" for label, value in tools if value]:
-        yield Checked("tools", ", ".join(found))
+        yield StatusLine("tools", ", ".join(found))
 
 
-def remarks(snapshot: Snapshot, needs: Needs) -> Iterator[Checked | Gap]:
-    if snapshot.pasted:
-        return
-    for remark in snapshot.remarks[:10]:
-        yield Checked("input", remark, ran=False)
-    if not (snapshot.facts.values or snapshot.gpus or snapshot.opencl):
-        yield Gap("the snapshot holds no facts", fix="make one with `envlock report`")
+def evidence(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine | Undetermined]:
+    """Say how little a text showed, and refuse to pass an input that shows nothing."""
+    is_text = not snapshot.is_probed
+    known = sum(
+        not isinstance(v, Unknown) for part in snapshot.readings for v in part.values.values()
+    )
+    causes = list(_lines_with_causes(snapshot))
+    builds = [file for file in snapshot.binaries if file.origin == "tool"]
+    if is_text and not (known or builds or any(causes)):
+        yield Undetermined(
+            "nothing in the text describes a machine",
+            "it holds no tool's output, no named GPU or version, and no error with a known cause",
+            f"ask the reporter to run these, and to paste the output:\n{install_command()}\n"
+            "envlock report",
+        )
+    elif is_text:
+        counts = ((known, "fact"), (len(causes), "error line"), (len(builds), "build"))
+        shown = all_of([count_of(count, noun) for count, noun in counts if count])
+        unstated = _unstated(snapshot)
+        silent = f"; it does not state {', '.join(unstated)}" if unstated else ""
+        yield StatusLine("text", f"shows only {shown}{silent}")
+    for remark in snapshot.remarks[:_MAX_REMARKS]:
+        yield StatusLine("text", remark) if is_text else StatusLine("input", remark, ran=False)
 
 
-RULES = (system, software, remarks)
+def _lines_with_causes(snapshot: Snapshot) -> Iterator[bool]:
+    """Say, for each error line that names a cause, whether it makes a finding."""
+    for line in snapshot.error_lines:
+        if (signature := signatures().get(line.signature)) and signature.finding:
+            yield line.stopped or signature.weight != "if-fatal"
+
+
+def _unstated(snapshot: Snapshot) -> list[str]:
+    has_devices = snapshot.gpus or snapshot.opencl
+    builds = [framework.version for framework in FRAMEWORKS] + [TOOLKIT_VERSION, ROCM_VERSION]
+    matlab = snapshot.get(MATLAB_RELEASE)
+    stated = {
+        "the GPU": has_devices,
+        "the driver": snapshot.get(DRIVER_VERSION) or snapshot.get(DRIVER_CUDA) or snapshot.opencl,
+        "the system": snapshot.get(host.OS_SYSTEM),
+        "a framework or toolkit": any(map(snapshot.get, builds)) or matlab,
+    }
+    return [subject for subject, value in stated.items() if not value]
+
+
+RULES = (system, software, evidence)

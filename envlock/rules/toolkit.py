@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envlock.knowledge import cuda
+from envlock.knowledge.frameworks import tensorflow_wheel
 from envlock.model import finding_kinds as kinds
-from envlock.model.facts.frameworks import TORCH
+from envlock.model.facts.frameworks import TENSORFLOW, TORCH
 from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.facts.python import package
 from envlock.model.facts.tools import GCC_VERSION, TOOLKIT_VERSION
-from envlock.model.findings import Checked, Finding, Judgement, Severity, error_if
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.builds import fixes
-from envlock.rules.builds.build import builds_of, came_across, framework_builds, is_named
+from envlock.rules.builds.build import builds_of, found_on_disk, framework_builds, is_named
 from envlock.rules.builds.driver import has_started, older_cuda
-from envlock.rules.builds.hardware import cards_of, driver_of, driver_update
+from envlock.rules.builds.hardware import driver_of, driver_update, nvidia_groups
+from envlock.rules.topics import file_topic
 
 _TOPIC = "toolkit"
+_BRINGS_CUDA = Version.parse("2.14")
 _COMPILING_PACKAGES = ("deepspeed", "flashinfer-python", "nvdiffrast")
 """They call nvcc to build PyTorch extensions as they run."""
 
@@ -29,11 +32,31 @@ def toolkit_fits(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     if toolkit is None:
         return
     checks = (_unknown_architectures, _newer_than_driver, _newer_gcc, _other_than_torch)
-    findings = [each for check in checks for each in check(snapshot, needs, toolkit)]
+    findings = [finding for check in checks for finding in check(snapshot, needs, toolkit)]
     yield from findings
     gcc = snapshot.get(GCC_VERSION)
     if not findings and gcc and cuda.newest_gcc(toolkit) and _uses_gcc(snapshot):
-        yield Checked("nvcc", f"{toolkit.first(2)} takes gcc {gcc}")
+        yield StatusLine("nvcc", f"{toolkit.first(2)} takes gcc {gcc}")
+
+
+def tensorflow_lacks_its_cuda(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """Before it had wheels of CUDA, TensorFlow loaded the toolkit's libraries by their version."""
+    version, toolkit = snapshot.get(TENSORFLOW.version), snapshot.get(TOOLKIT_VERSION)
+    is_served = snapshot.get(TENSORFLOW.cuda_available) or snapshot.get(package("cudatoolkit"))
+    # Of a probed TensorFlow, the loader's own search tells.
+    is_probed = snapshot.origin(TENSORFLOW.version) == "probed"
+    if is_probed or not (version and toolkit) or is_served or version >= _BRINGS_CUDA:
+        return
+    wheel = tensorflow_wheel(version)
+    places = 1 if toolkit.major >= cuda.FIRST_MINOR_COMPATIBLE else 2
+    if wheel and wheel.cuda.first(places) != toolkit.first(places):
+        yield kinds.LIBRARY_MISSING.finding(
+            Severity.WARNING,
+            f"the published tensorflow {version} loads CUDA {wheel.cuda}'s libraries, "
+            f"and the toolkit is {toolkit.first(2)}",
+            about=file_topic(TENSORFLOW.name),
+            fix=f"install CUDA {wheel.cuda}, or the TensorFlow that is built for your CUDA",
+        )
 
 
 def _is_required(needs: Needs) -> bool:
@@ -51,14 +74,16 @@ def _suspicion(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Severity:
         return Severity.WARNING
     builds = framework_builds(snapshot)
     unrelated = [b.cpu_only or b.hip or (b.cuda and b.cuda.major != toolkit.major) for b in builds]
-    unused = came_across(snapshot, "cuda") and not needs.matrix.binaries
+    unused = found_on_disk(snapshot, "cuda") and not needs.matrix.binaries
     return Severity.NOTE if unused or (builds and all(unrelated)) else Severity.WARNING
 
 
 def _unknown_architectures(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Iterator[Finding]:
-    for cards in cards_of(snapshot):
-        dropped = all(cuda.has_dropped(toolkit, each) for each in cards.capabilities)
-        if not (dropped or all(cuda.predates(toolkit, each) for each in cards.capabilities)):
+    for cards in nvidia_groups(snapshot):
+        dropped = all(cuda.has_dropped(toolkit, capability) for capability in cards.capabilities)
+        if not (
+            dropped or all(cuda.predates(toolkit, capability) for capability in cards.capabilities)
+        ):
             continue
         proven = dropped and _is_required(needs)
         older = "nvcc refuses its architecture, though code or PTX for older GPUs may run on it"
@@ -76,7 +101,7 @@ def _newer_than_driver(snapshot: Snapshot, needs: Needs, toolkit: Version) -> It
     if driver is None or cuda.runs_on(toolkit, driver.cuda) or has_started(snapshot, toolkit):
         return
     built = [build.cuda for build in builds_of(snapshot, needs) if build.cuda]
-    if any(not cuda.runs_on(each, driver.cuda) for each in built):
+    if any(not cuda.runs_on(version, driver.cuda) for version in built):
         return
     proven = driver.proven and _is_required(needs)
     yield kinds.DRIVER_TOO_OLD.finding(
@@ -91,8 +116,8 @@ def _newer_than_driver(snapshot: Snapshot, needs: Needs, toolkit: Version) -> It
 def _uses_gcc(snapshot: Snapshot) -> bool:
     """Debian's and Ubuntu's own nvcc, in /usr, picks a gcc that it supports."""
     packaged = any(
-        each.product == "cuda" and each.active and each.path in ("/usr", "/usr/lib/cuda")
-        for each in snapshot.installs
+        install.product == "cuda" and install.active and install.path in ("/usr", "/usr/lib/cuda")
+        for install in snapshot.installs
     )
     return snapshot.get(OS_SYSTEM) in (None, "linux") and not packaged
 
@@ -116,7 +141,7 @@ def _newer_gcc(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Iterator[F
 
 
 def _other_than_torch(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Iterator[Finding]:
-    torch = next((each for each in framework_builds(snapshot) if each.framework is TORCH), None)
+    torch = next((build for build in framework_builds(snapshot) if build.framework is TORCH), None)
     if not (torch and torch.cuda) or torch.cuda_guessed or torch.cuda.major == toolkit.major:
         return
     compiling = _compiling_packages(snapshot)
@@ -135,4 +160,4 @@ def _other_than_torch(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Ite
     )
 
 
-RULES = (toolkit_fits,)
+RULES = (toolkit_fits, tensorflow_lacks_its_cuda)

@@ -25,7 +25,7 @@ from envlock.rules.topics import selecting
 
 _CONDA_TOOLS = ("conda", "mamba", "micromamba")
 _PROVIDERS = {"cudnn": "nvidia-cudnn", "nccl": "nvidia-nccl"} | {f.name: f.name for f in FRAMEWORKS}
-_MOST_CHANGES_TO_SYSTEM = 5
+_MAX_CHANGES_TO_SYSTEM = 5
 """With more, the wrong Python is being judged, and other programs rely on this one."""
 
 
@@ -58,9 +58,11 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
     """One shell line. Dependencies are left alone, since the lock pins them too."""
     if names and (own := now.get(PYTHON_UNUSED_VENV)):
         return f"activate the project's environment: `. {shlex.quote(own)}/bin/activate`"
-    if names and now.get(PYTHON_KIND) == "system" and len(names) > _MOST_CHANGES_TO_SYSTEM:
+    if names and now.get(PYTHON_KIND) == "system" and len(names) > _MAX_CHANGES_TO_SYSTEM:
         return "activate the locked environment, or make one from `envlock export requirements`"
-    was, installed = ({each.package: each for each in side.origins} for side in (locked, now))
+    was, installed = (
+        {source.package: source for source in side.package_sources} for side in (locked, now)
+    )
     pip_add: list[str] = []
     pip_drop: list[str] = []
     conda_add: list[str] = []

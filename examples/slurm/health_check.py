@@ -65,7 +65,9 @@ def main() -> None:
         # Unlike RESUME, this leaves a node down if it is also down.
         update(name, "State=UNDRAIN")
     elif node.drained_by_us or not result.ok:
-        causes = [each.summary for each in result.findings] + [gap.summary for gap in result.gaps]
+        causes = [finding.summary for finding in result.findings] + [
+            gap.summary for gap in result.gaps
+        ]
         log(f"{name} is left as it is; {result.verdict}: {'; '.join(causes)}")
 
 

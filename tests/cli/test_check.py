@@ -57,7 +57,7 @@ def test_exit_status_follows_the_verdict_and_report_exits_0(requirement, code, v
     ],
     ids=" ".join,
 )
-def test_bad_usage_exits_2_with_the_mend(arguments, said):
+def test_bad_usage_exits_2_with_the_fix(arguments, said):
     ran = envlock("check", *arguments)
     assert (ran.code, ran.out) == (2, "")
     assert said in ran.err

@@ -10,7 +10,7 @@ import pytest
 
 from envlock.cli import fleet_survey
 from envlock.project.options import Options
-from envlock.rules.fleet.census import Census
+from envlock.rules.fleet.comparison import FleetComparison
 from tests.support.command import envlock
 from tests.support.fleets import PLANTS, changed, groups_of, healthy, plant
 from tests.support.junit import valid_junit
@@ -161,16 +161,18 @@ def test_two_files_for_one_node_are_refused():
 
 def test_equal_files_are_judged_once(monkeypatch):
     save(n1=healthy(1), n2=healthy(1), n3=healthy(3))
-    judged, judge = [], Census.judge
-    monkeypatch.setattr(Census, "judge", lambda *given: judged.append(1) or judge(*given))
+    judged, judge = [], FleetComparison.judge
+    monkeypatch.setattr(FleetComparison, "judge", lambda *given: judged.append(1) or judge(*given))
     assert len(fleet_survey.from_folder(Options(source="nodes"), "nodes", None).nodes) == 3
     assert len(judged) == 2
 
 
 def test_a_bug_that_one_snapshot_sets_off_costs_only_that_node(monkeypatch):
     save(n1=healthy(), n2=changed(healthy(), keep=0))
-    judge = Census.judge
-    monkeypatch.setattr(Census, "judge", lambda census, each: each.gpus[0] and judge(census, each))
+    judge = FleetComparison.judge
+    monkeypatch.setattr(
+        FleetComparison, "judge", lambda comparison, each: each.gpus[0] and judge(comparison, each)
+    )
     broken, usual = fleet_survey.from_folder(Options(source="nodes"), "nodes", None).groups
     assert (broken.state, usual.state) == ("undetermined", "pass")
     assert "IndexError" in broken.example.gaps[0].reason

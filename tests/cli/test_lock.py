@@ -68,7 +68,7 @@ def test_a_rejected_machine_is_locked_only_by_force(lock):
 
 
 @pytest.mark.parametrize(
-    ("damage", "place", "mend", "replaced"),
+    ("damage", "place", "fix", "replaced"),
     [
         (lambda text: text[: text.index('"os.name"')], "line", "envlock lock", True),
         (
@@ -81,14 +81,12 @@ def test_a_rejected_machine_is_locked_only_by_force(lock):
     ],
     ids=["cut", "conflict", "newer"],
 )
-def test_a_bad_lock_exits_2_and_only_a_damaged_one_is_replaced(lock, damage, place, mend, replaced):
+def test_a_bad_lock_exits_2_and_only_a_damaged_one_is_replaced(lock, damage, place, fix, replaced):
     envlock("lock", *QUICK)
     sound = lock.read_text()
     lock.write_text(damage(sound))
     ran = envlock("check", *QUICK)
-    assert (
-        ran.code == 2 and f"--> envlock.lock, {place}".rstrip(", ") in ran.err and mend in ran.err
-    )
+    assert ran.code == 2 and f"--> envlock.lock, {place}".rstrip(", ") in ran.err and fix in ran.err
     envlock("lock", *QUICK)
     assert (lock.read_text() == sound) is replaced
 

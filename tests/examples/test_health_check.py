@@ -43,7 +43,7 @@ def health_check(site, env, node="n1", script=SCRIPT):
     return site.state(node)
 
 
-def test_slurm_runs_it_drains_a_broken_node_and_gets_it_back_once_mended(tmp_path):
+def test_slurm_runs_it_drains_a_broken_node_and_gets_it_back_once_fixed(tmp_path):
     driver = tmp_path / "driver"
     driver.symlink_to(standin.machine(tmp_path, BROKEN)["LD_LIBRARY_PATH"])
     # slurmd passes on neither the test cluster's address nor the stand-in's. Here it starts a
@@ -57,9 +57,9 @@ def test_slurm_runs_it_drains_a_broken_node_and_gets_it_back_once_mended(tmp_pat
     with cluster({"n1": Node(gpus=1)}, health_check=wrapper) as site:
         (tmp_path / "site").write_text(f"export SLURM_CONF={site.env['SLURM_CONF']}\n")
         site.wait_for(lambda: site.state("n1") == ("drained", OURS), "n1 to drain")
-        mended = tmp_path / "mended"
-        mended.symlink_to(standin.machine(tmp_path, ["T4"])["LD_LIBRARY_PATH"])
-        mended.replace(driver)
+        fixed = tmp_path / "fixed"
+        fixed.symlink_to(standin.machine(tmp_path, ["T4"])["LD_LIBRARY_PATH"])
+        fixed.replace(driver)
         site.wait_for(lambda: site.state("n1") == IDLE, "n1 to return")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from envlock.model.installs import Origin
+from envlock.model.installs import PackageSource
 from envlock.project.lock import format_lock, load_lock
 from tests.support.command import check, envlock
 from tests.support.machines import lock_of, machine
@@ -240,7 +240,7 @@ def assert_no_token(ran):
 def test_a_token_in_an_address_is_not_locked():
     python = installed_from(WITH_TOKENS)
     assert envlock("lock", *QUICK, *python).code == 0
-    locked = [origin.location for origin in load_lock("envlock.lock").snapshot.origins]
+    locked = [origin.location for origin in load_lock("envlock.lock").snapshot.package_sources]
     assert locked == list(WITH_TOKENS.values())
     assert TOKEN.lower() not in Path("envlock.lock").read_text().lower()
     assert check(*EXACT, *python).code == 0
@@ -250,7 +250,7 @@ def test_a_token_in_an_address_is_not_locked():
 
 def test_a_token_in_a_conda_channel_is_not_locked():
     channel = f"https://conda.cloud.example/repo/t/{TOKEN}/main"
-    source = saved(machine(origins=[Origin("trainer", "conda", channel, "py_0")]))
+    source = saved(machine(package_sources=[PackageSource("trainer", "conda", channel, "py_0")]))
     assert envlock("lock", "--from", source).code == 0
     assert "https://conda.cloud.example/repo/main::trainer=0.3" in envlock("export", "conda").out
 
@@ -260,7 +260,9 @@ def test_a_stored_lock_with_tokens_and_masked_addresses_holds_and_leaks_nothing(
     python = installed_from([*WITH_TOKENS, f"https://github.com/alice/pytorch/1/{WHEEL}"])
     assert envlock("lock", *QUICK, *python).code == 0
     lock = load_lock("envlock.lock")
-    lock.snapshot.origins = [Origin(f"p{n}", "url", address) for n, address in enumerate(stored)]
+    lock.snapshot.package_sources = [
+        PackageSource(f"p{n}", "url", address) for n, address in enumerate(stored)
+    ]
     Path("envlock.lock").write_text(format_lock(lock))
     assert TOKEN in Path("envlock.lock").read_text()
 
@@ -305,9 +307,9 @@ PRIVATE = [
 
 
 def alices_lock(kind, location):
-    snapshot = machine(ALICE, origins=[Origin("trainer", kind, location, "abc")])
+    snapshot = machine(ALICE, package_sources=[PackageSource("trainer", kind, location, "abc")])
     Path("envlock.lock").write_text(format_lock(lock_of(snapshot)))
-    return load_lock("envlock.lock").snapshot.origins[0].location
+    return load_lock("envlock.lock").snapshot.package_sources[0].location
 
 
 @pytest.mark.parametrize(("kind", "location"), PUBLIC)

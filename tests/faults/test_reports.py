@@ -8,9 +8,8 @@ import textwrap
 import pytest
 
 from envlock.api import parse_source
-from envlock.model import packing
 from envlock.model.errors import InputError
-from envlock.model.result import QUOTED_VERDICT
+from envlock.model.result import QUOTED_VERDICT, pack
 from envlock.model.runs import KernelRun
 from envlock.render import markdown, terminal
 from envlock.rules.judge import judge
@@ -26,7 +25,7 @@ MACHINE.kernels[0] = KernelRun("cuda", 0, "matmul", "wrong", None, "3 values dif
 RESULT = judge(MACHINE, needing())
 SNAPSHOT = RESULT.to_dict()["snapshot"]
 PLAIN = markdown.render(RESULT)
-PACKED = re.sub(r"json\n(.*)", lambda data: f"text\n{packing.pack(data[1])}", PLAIN)
+PACKED = re.sub(r"json\n(.*)", lambda data: f"text\n{pack(data[1])}", PLAIN)
 REPORTS = pytest.mark.parametrize("report", [PLAIN, PACKED], ids=["plain", "packed"])
 PREAMBLE = "Training stops on my Tesla T4, under Ubuntu 22.04.\n\n"
 
@@ -189,7 +188,7 @@ def padded_json(length):
     return empty.replace('""', '"' + "x" * (length - len(empty)) + '"')
 
 
-@pytest.mark.parametrize("wrap", [str, packing.pack], ids=["plain", "packed"])
+@pytest.mark.parametrize("wrap", [str, pack], ids=["plain", "packed"])
 @pytest.mark.parametrize("excess", [1, 1000])
 def test_json_past_10_mb_is_over_the_limit(wrap, excess):
     assert check("--from", "-", stdin=wrap(padded_json(10**7))).code == 0

@@ -93,7 +93,7 @@ def python(tmp_path):
 
 
 @pytest.mark.parametrize("case", BREAKS)
-def test_a_broken_venv_is_rejected_and_its_fix_mends_it(python, case):
+def test_a_broken_venv_is_rejected_and_its_fix_repairs_it(python, case):
     assert envlock("lock", *QUICK, env=INACTIVE).code == 0
     BREAKS[case](python)
     assert not sees_its_packages(python)

@@ -26,11 +26,9 @@ def test_an_order_carries_the_request_in_one_plain_word():
     assert word.replace("-", "").replace("_", "").rstrip("=").isalnum()
     there = Order.read(word).request()
     assert there.python == str(Path.cwd() / "env")
-    for name in ("depth", "timeout", "device", "skip"):
+    for name in ("depth", "timeout", "device", "skip", "root", "binaries", "data"):
         assert getattr(there, name) == getattr(request, name)
-    for name in ("root", "binaries", "data"):
-        assert getattr(there.matrix, name) == getattr(request.matrix, name)
-    assert there.matrix.fact_names() == {"env.TOKEN"}
+    assert there.facts == {"env.TOKEN"}
 
 
 def test_a_damaged_order_is_refused():

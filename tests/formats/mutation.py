@@ -10,7 +10,7 @@ from envlock.probes.loader.resolver import Loader
 from envlock.probes.machine import Machine
 from envlock.render.inspection import render
 
-MOST_MEMORY = 24 * 2**20
+MAX_MEMORY = 24 * 2**20
 """The samples are a few MB at most, and one decompressed cubin may take 8 MiB, twice."""
 _LANDMARKS = (b"\x7fELF", b"\x50\xed\x55\xba", b"CCOB", b"__CLANG_", b"PE\0\0", b"PK", b"`\n")
 _EXTREMES = (0, 1, 0x7F, 0xFF, 0xFFFF, 2**24, 2**31 - 1, 2**32 - 1, 2**40, 2**63, 2**64 - 1)
@@ -52,5 +52,5 @@ def survives(path):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < MOST_MEMORY, f"{peak:,} bytes were allocated"
+    assert peak < MAX_MEMORY, f"{peak:,} bytes were allocated"
     return bool(binary.error)

@@ -33,7 +33,9 @@ def test_mutated_files_give_a_record_or_a_message(form):
         survives(written(mutate(data, random.Random(f"{form} {seed}"))))
 
 
-@pytest.mark.parametrize("form", [each for each in SAMPLES if each not in ("PTX", "thin archive")])
+@pytest.mark.parametrize(
+    "form", [sample for sample in SAMPLES if sample not in ("PTX", "thin archive")]
+)
 @pytest.mark.parametrize("kept", [0.2, 0.6, 0.9])
 def test_a_cut_file_is_refused(form, kept):
     data = SAMPLES[form].build().read_bytes()

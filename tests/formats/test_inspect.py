@@ -156,13 +156,13 @@ def test_elf_needs_agree_with_pyelftools():
         theirs = ELFFile(stream)
         tags = list(theirs.get_section_by_name(".dynamic").iter_tags("DT_NEEDED"))
         needs = theirs.get_section_by_name(".gnu.version_r").iter_versions()
-        versions = {library.name: [each.name for each in names] for library, names in needs}
-        sections = [each.name for each in theirs.iter_sections()]
+        versions = {library.name: [name.name for name in names] for library, names in needs}
+        sections = [section.name for section in theirs.iter_sections()]
     ours, file = Elf(Source.of(path.read_bytes())), inspected(path)
     assert file["needs"] == tuple(tag.needed for tag in tags)
     assert (file["soname"], file["runpath"], file["gpu_code"]) == ("liba.so.1", "$ORIGIN/x", False)
     assert ours.versions_needed() == versions
-    assert [each.name for each in ours.sections] == sections
+    assert [section.name for section in ours.sections] == sections
 
 
 def test_pe_imports_agree_with_pefile():
@@ -170,7 +170,7 @@ def test_pe_imports_agree_with_pefile():
 
     theirs = pefile.PE(data=samples.a_dll().read_bytes()).DIRECTORY_ENTRY_IMPORT
     needs = inspected(samples.a_dll())["needs"]
-    assert needs == tuple(each.dll.decode() for each in theirs) == ("cudart64_12.dll",)
+    assert needs == tuple(their.dll.decode() for their in theirs) == ("cudart64_12.dll",)
 
 
 def test_the_command_prints_json_and_text():

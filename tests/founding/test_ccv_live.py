@@ -1,4 +1,4 @@
-"""A wrong CUDA path made ccv's build CPU-only; once mended, its code met a Fermi card."""
+"""A wrong CUDA path made ccv's build CPU-only; once fixed, its code met a Fermi card."""
 
 import shutil
 import zipfile

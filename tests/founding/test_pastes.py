@@ -42,7 +42,7 @@ def test_deepcl():
 
 def test_rpn_bf():
     raised, findings, snapshot = judged("rpn-bf")
-    (untested,) = (each for each in findings if each["id"] == "untested")
+    (untested,) = (finding for finding in findings if finding["id"] == "untested")
     differs, unknown = untested["evidence"]
     assert raised[0] == "error[requirement-unmet]"
     assert "R2014b" in findings[0]["summary"]

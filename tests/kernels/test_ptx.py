@@ -42,7 +42,7 @@ def test_the_old_header_changes_no_machine_code(arch, tmp_path):
     def code(ptx):
         subprocess.run([need_program("ptxas"), f"-arch={arch}", "-o", "a.cubin", ptx], check=True)
         elf = Elf(Source.of(Path("a.cubin").read_bytes()))
-        names = [each.name for each in elf.sections if each.name.startswith(".text.")]
+        names = [section.name for section in elf.sections if section.name.startswith(".text.")]
         return [text.read(0, text.size, "code") for text in elf.contents(*names)]
 
     old, new = ".version 3.2\n.target sm_20", ".version 7.8\n.target sm_75"

@@ -108,7 +108,7 @@ def test_a_pasted_version_may_be_cut_short(expression, expected):
         ("matlab.release = 2014", "R2014b"),
     ],
 )
-def test_bad_constraints_say_how_to_mend_them(expression, said):
+def test_bad_constraints_say_how_to_fix_them(expression, said):
     with pytest.raises(InputError) as caught:
         parse_expression(expression)
     assert said in str(caught.value)

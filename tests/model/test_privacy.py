@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from envlock.model.installs import Origin
+from envlock.model.installs import PackageSource
 from envlock.model.lock import Lock, locked_part
 from envlock.model.privacy import mask_for, unmasked
 from envlock.project.lock import format_lock
@@ -60,7 +60,7 @@ def test_nothing_shared_names_a_person_a_host_or_a_card():
     snapshot = snapshot_of(
         NAMES | facts,
         gpus=[H100 | {"gpu.uuid": UUID, "gpu.selector": UUID}],
-        origins=[Origin("mine", "editable", "/nfs/u/jdoe/src")],
+        package_sources=[PackageSource("mine", "editable", "/nfs/u/jdoe/src")],
     )
     result = judge(snapshot, needing("package.mine>=2"))
     lock = format_lock(Lock(locked_part(snapshot, None)))
@@ -70,9 +70,11 @@ def test_nothing_shared_names_a_person_a_host_or_a_card():
     assert "~/src" in lock
 
 
-def test_reports_list_the_stack_and_named_packages_without_origins():
+def test_reports_list_the_stack_and_named_packages_without_package_sources():
     packages = {"package.torch": "2.5.1", "package.named": "1", "package.in-house": "1"}
-    snapshot = snapshot_of(packages, origins=[Origin("torch", "git", "https://x.example/t", "ab")])
+    snapshot = snapshot_of(
+        packages, package_sources=[PackageSource("torch", "git", "https://x.example/t", "ab")]
+    )
     snapshot.facts.complete = {"packages", "origins"}
     result = judge(snapshot, needing("package.named=1"))
     short, whole = (result.to_dict(all_packages=every)["snapshot"] for every in (False, True))

@@ -1,8 +1,7 @@
 """What a text gives, in the shapes that tests compare."""
 
 from envlock import pastes
-from envlock.rules.judge import judge
-from tests.support.snapshots import needing, raised
+from tests.support.snapshots import judge_saved, needing, raised
 
 
 def facts_of(text, names):
@@ -20,7 +19,7 @@ def facts_of(text, names):
 
 
 def judged(text, *require):
-    return judge(pastes.read(text), needing(*require, elsewhere=True))
+    return judge_saved(pastes.read(text), needing(*require))
 
 
 def faults(text, *require):

@@ -41,7 +41,7 @@ def test_a_number_means_its_signature_in_every_cuda_numbering():
     for signature in signatures().values():
         for code in signature.codes:
             meanings = [each for each in errors.numbered(code) if each.api.startswith("cuda")]
-            texts = [f"{each.symbol}: {each.message}" for each in meanings]
+            texts = [f"{meaning.symbol}: {meaning.message}" for meaning in meanings]
             assert {id for text in texts for id in matched(text)} == {signature.id}
 
 

@@ -13,7 +13,7 @@ BAD = "RTX 4080\nDriver Version: 550.54.14\n"
 
 
 def line(text, subject):
-    return next(each.text for each in judged(text).checked if each.subject == subject)
+    return next(line.text for line in judged(text).checked if line.subject == subject)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ OUTCOMES = {
 @pytest.mark.parametrize("case", OUTCOMES)
 def test_whether_a_message_stopped_the_run(case):
     text, expected = OUTCOMES[case]
-    assert [each.partition("[")[0] for each in faults(text)] == expected
+    assert [fault.partition("[")[0] for fault in faults(text)] == expected
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from tests.pastes.reading import judged
 from tests.support.needs import need_shared
 
-LEAST = {
+MINIMUM = {
     "healthy, not rejected": 1,
     "read facts right": 1,
     "cause first": 0.9,
@@ -22,4 +22,4 @@ def test_scores():
     # In this process, since a hundred starts of the command would take a minute.
     score.__globals__["judge"] = lambda _, text: judged(text).to_dict()
     shares = score(need_shared("cases"), None)
-    assert {name: shares[name] for name, least in LEAST.items() if shares[name] < least} == {}
+    assert {name: shares[name] for name, least in MINIMUM.items() if shares[name] < least} == {}

@@ -46,8 +46,8 @@ def test_each_fact_keeps_its_line(tool):
     lines = ["", "Some words.", *TOOLS[tool][0].splitlines()]
     snapshot = pastes.read("\n".join(lines))
     for readings in (snapshot.facts, *snapshot.gpus, *snapshot.opencl):
-        assert readings.sources.keys() == readings.values.keys()
-        for source in readings.sources.values():
+        assert readings.provenance.keys() == readings.values.keys()
+        for source in readings.provenance.values():
             assert source.text.split()[0] in lines[source.line - 1]
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from envlock.model.matrix import BinaryNeed, Matrix
+from envlock.model.matrix import BinaryNeed
+from envlock.model.request import Request
 from envlock.probes.binaries import find_string, read_binary, read_local, read_named
 from envlock.probes.inspection import inspect_file
 from tests import standin
@@ -24,8 +25,8 @@ def read(path):
     return read_binary(Path(path), role="project")
 
 
-def matrix_of(*patterns):
-    return Matrix(binaries=tuple(map(BinaryNeed, patterns)))
+def request_for(*patterns):
+    return Request(binaries=tuple(map(BinaryNeed, patterns)))
 
 
 def judged_on(gpu, path):
@@ -178,15 +179,15 @@ def test_a_glob_keeps_compiled_files_once_and_passes_over_the_rest():
     Path("build [1]/deep/dangling.so").symlink_to("nothing")
     Path("build [1]/Makefile").write_text("all:\n")
     Path("build [1]/empty.so").touch()
-    found = {each.path: each.error for each in read_named(matrix_of("build*/**"))}
+    found = {each.path: each.error for each in read_named(request_for("build*/**"))}
     assert found == {"build [1]/deep/liba.so": "", "build [1]/empty.so": "it is empty"}
-    (named,) = read_named(matrix_of("build [1]/Makefile"))
+    (named,) = read_named(request_for("build [1]/Makefile"))
     assert "not an ELF" in named.error
 
 
 def test_local_files_are_marked_and_an_empty_glob_gives_nothing():
     shutil.copy(samples.a_library(), "liba.so")
-    (binary,) = read_local(matrix_of("*.so", "absent/*"))
+    (binary,) = read_local(request_for("*.so", "absent/*"))
     assert (binary.local, binary.pattern, binary.sass[0]) == (True, "*.so", "sm_75")
 
 

@@ -98,7 +98,7 @@ def test_the_toolkits_stubs():
 def exports(library):
     with library.open("rb") as file:
         symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
-        return {each.name for each in symbols if each["st_shndx"] != "SHN_UNDEF"}
+        return {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
 
 
 @pytest.mark.downloads
@@ -146,8 +146,8 @@ def test_the_bindings_that_the_fix_names_run_the_kernels(tmp_path, gpu, driver):
 import sys; sys.path.append({str(ROOT)!r})
 from envlock.model.request import Request
 from envlock.model.snapshot import Snapshot
-from envlock.probes import devices, survey
-devices.probe_gpus(survey.Survey(Request()), snapshot := Snapshot())
+from envlock.probes import devices, context
+devices.probe_gpus(context.ProbeContext(Request()), snapshot := Snapshot())
 print(*(run.status for run in snapshot.kernels), snapshot.failures)
 """
     env = environment(standin.machine(tmp_path, [gpu], driver))

@@ -124,11 +124,11 @@ def test_a_gpu_that_hangs_costs_no_other_its_results(tmp_path):
     (failure,) = snapshot.failures
     assert (failure.kind, failure.device, failure.step) == ("timeout", 1, "arithmetic")
     assert judged(snapshot).verdict == "undetermined"
-    pids, patience = {call.pid for call in standin.calls(env)}, time.monotonic() + 5
+    pids, timeout = {call.pid for call in standin.calls(env)}, time.monotonic() + 5
     while alive := [p for p in psutil.process_iter(["status"]) if p.pid in pids]:
         if all(process.info["status"] == "zombie" for process in alive):
             break
-        assert time.monotonic() < patience
+        assert time.monotonic() < timeout
 
 
 def test_the_stand_in_refuses_ptx_that_ptxas_refuses(tmp_path):

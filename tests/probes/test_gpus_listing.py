@@ -168,7 +168,9 @@ def test_the_count_is_unknown_when_nothing_answers(tmp_path):
 def test_a_crash_in_cuinit_keeps_nvmls_facts(tmp_path):
     snapshot = listed(tmp_path, ["T4"], faults={"cuInit": "crash"})
     assert column(snapshot.gpus, "gpu.name") == ["Tesla T4"]
-    assert [(each.kind, each.step) for each in snapshot.failures] == [("crash", "starting CUDA")]
+    assert [(failure.kind, failure.step) for failure in snapshot.failures] == [
+        ("crash", "starting CUDA")
+    ]
 
 
 def test_a_damaged_libcuda_is_named(tmp_path):

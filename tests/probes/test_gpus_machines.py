@@ -5,9 +5,9 @@ import pytest
 from envlock.model.facts import driver
 from envlock.model.facts.gpu import GPU_COUNT, PCI_GPUS
 from envlock.model.facts.host import OS_CONTAINER
+from envlock.probes.context import ProbeContext
 from envlock.probes.gpus import installed, pci
 from envlock.probes.machine import Machine
-from envlock.probes.survey import Survey
 from tests import standin
 from tests.standin import card
 from tests.standin.probing import column, judged, probed
@@ -60,7 +60,9 @@ def no_driver(tmp_path):
 
 
 def test_no_worker_starts_on_a_machine_with_nothing_of_nvidias(tmp_path, monkeypatch):
-    monkeypatch.setattr(Survey, "start", lambda *_, **__: pytest.fail("a process was started"))
+    monkeypatch.setattr(
+        ProbeContext, "start", lambda *_, **__: pytest.fail("a process was started")
+    )
     bridge = on_bus(0, "0x8086", kind="0x060000") | on_bus(1, kind="0x068000")
     snapshot = probed(CLEAN, root=write(tmp_path, bridge))
     assert snapshot[GPU_COUNT] == snapshot[PCI_GPUS] == 0

@@ -9,7 +9,7 @@ import pytest
 
 from envlock.model.device_tests import KERNEL_NAMES
 from envlock.probes.channel import MARK
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 from envlock.render import labels
 from tests import standin
 from tests.support.opencl import platforms
@@ -24,15 +24,15 @@ class Saboteur:
 
     def __init__(self, patch, faults):
         self.counts, self.applied, self._faults = Counter(), [], faults
-        start = Survey.worker
+        start = ProbeContext.worker
 
-        def worker(survey, probe, target, *arguments, **options):
-            started = start(survey, probe, target, *arguments, **options)
+        def worker(context, probe, target, *arguments, **options):
+            started = start(context, probe, target, *arguments, **options)
             child, lines = started.child, started.child.lines
             child.lines = lambda: self._spoil(f"{probe} {target}", child, lines)
             return started
 
-        patch.setattr(Survey, "worker", worker)
+        patch.setattr(ProbeContext, "worker", worker)
 
     def _spoil(self, worker, child, lines):
         for line in lines():

@@ -10,9 +10,9 @@ import pytest
 from envlock.model.device_tests import KERNEL_NAMES
 from envlock.model.request import DeviceChoice, Request
 from envlock.model.runs import KernelRun
+from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
 from envlock.probes.opencl import devices as opencl
-from envlock.probes.survey import Survey
 from tests import standin
 from tests.support.command import check, environment, envlock
 from tests.support.needs import need_program
@@ -78,16 +78,22 @@ def probe(env, snapshot=None, gpus_probed=lambda: True, **request):
     """The snapshot, and the steps that workers announced."""
     snapshot, steps = snapshot or snapshot_of(), []
     machine = Machine(environ=environment(env))
-    survey = Survey(Request(**request), machine, lambda progress: steps.append(progress.text))
+    context = ProbeContext(
+        Request(**request), machine, lambda progress: steps.append(progress.text)
+    )
     try:
-        opencl.probe(survey, snapshot, gpus_probed)
+        opencl.probe(context, snapshot, gpus_probed)
     finally:
-        survey.close()
+        context.close()
     return snapshot, steps
 
 
 @pytest.mark.parametrize(
-    "case", [*SOUND, *(pytest.param(each, marks=pytest.mark.downloads) for each in SOUND_DOWNLOADS)]
+    "case",
+    [
+        *SOUND,
+        *(pytest.param(download, marks=pytest.mark.downloads) for download in SOUND_DOWNLOADS),
+    ],
 )
 def test_facts_equal_clinfos_and_every_kernel_is_correct(case):
     # PoCL otherwise sizes its memory from what is free at the moment.
@@ -191,7 +197,9 @@ def test_each_way_to_register_a_driver(form):
         "OPENCL_VENDOR_PATH": {"OCL_ICD_VENDORS": None, "OPENCL_VENDOR_PATH": icd.parent},
     }[form]
     snapshot, _ = probe(env, depth="facts")
-    assert [(each.platform, each.state) for each in snapshot.opencl_vendors] == [("Oclgrind", "ok")]
+    assert [(vendor.platform, vendor.state) for vendor in snapshot.opencl_vendors] == [
+        ("Oclgrind", "ok")
+    ]
 
 
 UNWRITABLE_HOME = {"HOME": os.devnull, "XDG_CACHE_HOME": None, "POCL_CACHE_DIR": None}
@@ -299,4 +307,6 @@ def test_a_folder_of_vendors_is_a_folder_whatever_its_name(tmp_path, name):
     env = platforms("oclgrind")
     (tmp_path / name).symlink_to(env["OCL_ICD_VENDORS"])
     snapshot, _ = probe(env | {"OCL_ICD_VENDORS": tmp_path / name}, depth="facts")
-    assert [(each.platform, each.state) for each in snapshot.opencl_vendors] == [("Oclgrind", "ok")]
+    assert [(vendor.platform, vendor.state) for vendor in snapshot.opencl_vendors] == [
+        ("Oclgrind", "ok")
+    ]

@@ -8,7 +8,7 @@ import pytest
 from envlock.model.facts.frameworks import TORCH
 from envlock.model.request import Request
 from envlock.probes import frameworks, stack, stack_script
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 from envlock.rules.judge import judge
 from tests.support import downloads
 from tests.support.command import check
@@ -24,10 +24,10 @@ KERNELS = [
 
 def run(python, gpus=(), timeout=300):
     snapshot = snapshot_of(gpus=gpus)
-    survey = Survey(Request(depth="full", python=str(python), timeout=timeout))
-    frameworks.probe(survey, snapshot)
-    stack.probe(survey, snapshot)
-    survey.close()
+    context = ProbeContext(Request(depth="full", python=str(python), timeout=timeout))
+    frameworks.probe(context, snapshot)
+    stack.probe(context, snapshot)
+    context.close()
     return snapshot
 
 
@@ -100,10 +100,10 @@ def test_a_rank_keeps_it_off_its_siblings_gpus(monkeypatch):
 
 def test_one_that_hangs_proves_no_fault():
     snapshot = run(torch_that("import time; time.sleep(60)"), timeout=1)
-    assert [(each.probe, each.kind, each.step) for each in snapshot.failures] == [
+    assert [(failure.probe, failure.kind, failure.step) for failure in snapshot.failures] == [
         ("torch", "timeout", "import")
     ]
-    assert [(each.name, each.status) for each in snapshot.kernels] == [
+    assert [(run.name, run.status) for run in snapshot.kernels] == [
         (name, "skipped") for name in KERNELS
     ]
 
@@ -131,13 +131,13 @@ def test_real_torch_and_jax_run_on_the_cpu():
     assert (ran.code, ran.raised) == (0, [])
     for backend in ("torch", "jax"):
         runs = [each for each in ran.json["snapshot"]["kernels"] if each["backend"] == backend]
-        assert [(each["name"], each["status"]) for each in runs] == [(k, "ok") for k in KERNELS]
+        assert [(run["name"], run["status"]) for run in runs] == [(k, "ok") for k in KERNELS]
 
 
 @pytest.mark.downloads
 def test_real_tensorflow_runs_on_the_cpu():
     runs = run(downloads.tensorflow()).kernels
-    assert [(each.name, each.status) for each in runs] == [(name, "ok") for name in KERNELS]
+    assert [(run.name, run.status) for run in runs] == [(name, "ok") for name in KERNELS]
 
 
 @pytest.mark.downloads
@@ -149,7 +149,7 @@ def test_real_torch_with_a_spoilt_convolution_and_no_way_to_the_gpu(monkeypatch)
     )
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
     snapshot = run(downloads.torch_cuda(), [H100 | {"gpu.selector": "-1"}])
-    wrong = [each.name for each in snapshot.kernels if each.status == "wrong"]
+    wrong = [run.name for run in snapshot.kernels if run.status == "wrong"]
     assert wrong == KERNELS[3:9]
     assert [(k.name, k.status) for k in snapshot.kernels if k.device == 0] == [("start", "failed")]
     assert snapshot[TORCH.cuda_available] is False

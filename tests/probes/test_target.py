@@ -7,20 +7,17 @@ import pytest
 
 from envlock.model.errors import InputError
 from envlock.model.facts.python import package_name
-from envlock.model.matrix import Matrix
 from envlock.model.request import Request
+from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
 from envlock.probes.python.origins import without_credentials
-from envlock.probes.survey import Survey
 from envlock.probes.target import find_target
 from tests.support.packages import list_packages, run, venv
 
 
 def target(root, python=None, **environ):
     environ = {name: str(value) for name, value in environ.items()}
-    return find_target(
-        Survey(Request(python=python, matrix=Matrix(root=root)), Machine(environ=environ))
-    )
+    return find_target(ProbeContext(Request(python=python, root=root), Machine(environ=environ)))
 
 
 def test_the_order_of_choice(tmp_path):
@@ -91,4 +88,4 @@ def test_the_offer_to_install_python_on_windows_is_no_python(tmp_path):
     stub.write_text("#!/bin/sh\nexit 49\n")
     stub.chmod(0o755)
     machine = Machine(environ={"PATH": str(stub.parent)}, system="windows")
-    assert find_target(Survey(Request(), machine)) is None
+    assert find_target(ProbeContext(Request(), machine)) is None

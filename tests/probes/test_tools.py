@@ -7,8 +7,8 @@ from envlock.model.request import Request
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes import tools
+from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
-from envlock.probes.survey import Survey
 from tests.support.needs import need_program
 from tests.support.packages import run
 
@@ -31,7 +31,7 @@ FILES = {
 
 def probed(machine):
     snapshot = Snapshot()
-    tools.probe(Survey(Request(), machine), snapshot)
+    tools.probe(ProbeContext(Request(), machine), snapshot)
     return snapshot
 
 

@@ -21,7 +21,7 @@ def test_every_part_is_read():
     matrix = parse(SAMPLE)
     assert matrix.untested == "reject"
     assert matrix.ignore == {"shm-too-small": "no data loader workers"}
-    assert [str(each) for each in matrix.require] == [
+    assert [str(requirement) for requirement in matrix.require] == [
         "gpu.count >=2",
         "gpu.memory >=11 GB",
         "matlab.release = true",
@@ -71,7 +71,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(form, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "where", "mend"),
+    ("text", "where", "fix"),
     [
         ('[require]\ngpu.memroy = ">=1 GB"', "[require]", "did you mean `gpu.memory`?"),
         ("[require]\ntoolkit.version = 12.4.1", "line 2", 'toolkit.version = "12.4.1"'),
@@ -99,11 +99,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(form, tmp_path):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_bad_matrix_names_the_place_and_the_mend(text, where, mend):
+def test_a_bad_matrix_names_the_place_and_the_fix(text, where, fix):
     with pytest.raises(InputError) as caught:
         parse(text)
     assert where in caught.value.where
-    assert mend in caught.value.fix
+    assert fix in caught.value.fix
 
 
 def test_the_matrix_is_found_upward_in_either_file(tmp_path, monkeypatch):

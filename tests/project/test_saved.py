@@ -13,7 +13,7 @@ from envlock.project.saved import parse_saved
 from envlock.render import markdown, terminal
 from envlock.rules.judge import judge
 from tests.support.machines import machine
-from tests.support.snapshots import needing
+from tests.support.snapshots import judge_saved, needing
 
 RESULT = judge(machine(), needing("gpu.count>=3"))
 DOCUMENT = RESULT.to_dict()
@@ -92,5 +92,5 @@ def test_any_value_anywhere_is_judged_or_refused(data):
     except InputError as error:
         assert error.fix
     else:
-        result = judge(snapshot, needing("gpu.memory>=1 GB", elsewhere=True))
+        result = judge_saved(snapshot, needing("gpu.memory>=1 GB"))
         assert result.verdict in terminal.render(result) and markdown.render(result)

@@ -7,7 +7,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from envlock.model.installs import Origin
+from envlock.model.installs import PackageSource
 from envlock.project.lock import format_lock
 from tests.support.cluster import Node, cluster
 from tests.support.command import environment, envlock
@@ -63,14 +63,16 @@ def test_requirements_name_the_frameworks_own_index(export):
 
 def test_a_value_cannot_become_an_option_of_pip(export):
     origin = replace(TRAINER, location="https://x.example/a --index-url ${SECRET};\n-r b")
-    requirement = Requirement(body(export("requirements", machine(origins=[origin])).out)[-1])
+    requirement = Requirement(
+        body(export("requirements", machine(package_sources=[origin])).out)[-1]
+    )
     assert not {" ", "$", ";"} & set(requirement.url)
     refused = export("requirements", machine({"package.tqdm": "1 --hash=x"}))
     assert (refused.code, refused.out) == (2, "")
 
 
 def test_local_packages_are_found_from_the_next_users_home(export):
-    editable = machine(origins=[Origin("trainer", "editable", "~/my src")])
+    editable = machine(package_sources=[PackageSource("trainer", "editable", "~/my src")])
     assert body(export("requirements", editable).out)[-1] == "-e '${HOME}/my src'"
     assert "#   - the local package" in export("dockerfile", editable).out
 

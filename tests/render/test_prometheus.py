@@ -20,7 +20,9 @@ def parsed(text):
     samples = [sample for family in families for sample in family.samples]
     assert all(family.type == "gauge" and family.documentation for family in families)
     assert all(sample.timestamp is None for sample in samples)
-    assert len({(each.name, *sorted(each.labels.items())) for each in samples}) == len(samples)
+    assert len({(sample.name, *sorted(sample.labels.items())) for sample in samples}) == len(
+        samples
+    )
     assert text.endswith("\n")
     return {
         family.name.removeprefix("envlock_"): [(s.labels, s.value) for s in family.samples]

@@ -37,8 +37,10 @@ def test_it_matters_only_where_it_could_run():
 
 def test_a_pasted_system_cudnn_is_not_the_wheels():
     facts = {"torch.version": "2.8.0+cu126", "cudnn.version": "8.2.0"}
-    assert said(facts, ["8.6"], pasted=True) == ""
-    assert said(facts | {"package.nvidia-cudnn-cu12": "9.1.0.70"}, ["8.6"], pasted=True) == WARNING
+    assert said(facts, ["8.6"], origin="tool") == ""
+    assert (
+        said(facts | {"package.nvidia-cudnn-cu12": "9.1.0.70"}, ["8.6"], origin="tool") == WARNING
+    )
 
 
 def test_each_framework_is_judged_by_the_copy_that_it_gets():

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from envlock.model.data import Cause, DataProblem, DataStore
-from envlock.model.findings import Checked, Gap
+from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.matrix import DataNeed
 from envlock.model.snapshot import Snapshot
 from envlock.rules.data import data
@@ -16,9 +16,9 @@ SOUND = DataStore("train", kind="leveldb", location="/p/train", entries=64, fing
 TRAIN = DataNeed("train", where="envlock.toml, [[data]] row 1")
 
 
-def said(stores, *asked, **options):
+def said(stores, *asked, live=True, **options):
     snapshot = Snapshot.from_dict(Snapshot(data=list(stores)).to_dict())
-    return list(data(snapshot, needing(data=asked, **options)))
+    return list(data(replace(snapshot, live=live), needing(data=asked, **options)))
 
 
 @pytest.mark.parametrize("access", ["read", "write"])
@@ -27,7 +27,7 @@ def test_every_cause_is_one_finding_with_a_fix_or_a_gap(cause, access):
     store = replace(SOUND, access=access, problems=(DataProblem(cause, "the detail"),))
     (judgement,) = said([store], replace(TRAIN, access=access))
     if cause in ("timeout", "unsupported", "unknown"):
-        assert isinstance(judgement, Gap) and "the detail" in judgement.reason
+        assert isinstance(judgement, Undetermined) and "the detail" in judgement.reason
     else:
         assert (judgement.severity, judgement.about) == ("error", "file:train")
         assert (judgement.evidence[0], judgement.where) == ("the detail", TRAIN.where)
@@ -43,16 +43,16 @@ UNANSWERED = {
 
 
 @pytest.mark.parametrize("case", UNANSWERED)
-def test_what_is_unknown_is_a_gap_here_and_not_run_elsewhere(case):
+def test_what_is_unknown_is_a_gap_here_and_not_run_in_a_file(case):
     stores, need = UNANSWERED[case]
-    assert [type(each) for each in said(stores, need)] == [Gap]
-    assert [each.ran for each in said(stores, need, elsewhere=True)] == [False]
+    assert [type(each) for each in said(stores, need)] == [Undetermined]
+    assert [each.ran for each in said(stores, need, live=False)] == [False]
 
 
 def test_a_report_is_judged_without_its_matrix():
     empty = replace(SOUND, entries=0, counted_all=True)
-    assert raised(said([empty], elsewhere=True)) == ["error[data-unreadable]"]
-    assert said([SOUND]) == [Checked("data", "train opens and holds at least 64 records")]
+    assert raised(said([empty], live=False)) == ["error[data-unreadable]"]
+    assert said([SOUND]) == [StatusLine("data", "train opens and holds at least 64 records")]
 
 
 def test_nothing_is_said_without_data():

@@ -4,7 +4,7 @@ import pytest
 
 from envlock.model.data import DataStore
 from envlock.model.facts import Level
-from envlock.model.findings import Checked, Finding, Gap
+from envlock.model.findings import Finding, StatusLine, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.runs import KernelRun
 from envlock.model.values import UNKNOWN
@@ -30,14 +30,16 @@ CHANGES = {
     "kernel release": (machine({"os.kernel": "6.8.0-52"}), Level.EXACT),
     "another package": (machine({"package.tqdm": "5.0"}), Level.EXACT),
     "a new package": (machine({"package.rich": "1"}), Level.EXACT),
-    "another commit": (machine(origins=[replace(TRAINER, revision="b" * 40)]), Level.EXACT),
+    "another commit": (machine(package_sources=[replace(TRAINER, revision="b" * 40)]), Level.EXACT),
     "MATLAB arrives": (machine({"matlab.release": "R2024a"}), Level.EXACT),
 }
 SAME = {
     "nothing": machine(),
     "another suite's digests": machine(digest="2:bbbb"),
     "envlock's own version": machine({"package.envlock-gpu": "9"}),
-    "a mirror of the repository": machine(origins=[replace(TRAINER, location="https://m.example")]),
+    "a mirror of the repository": machine(
+        package_sources=[replace(TRAINER, location="https://m.example")]
+    ),
     "what is not locked": machine({"env.LD_LIBRARY_PATH": "/x", "memory.total": 1}),
 }
 
@@ -58,20 +60,20 @@ def test_each_level_rejects_its_own_changes_and_graver_ones(case):
 
 @pytest.mark.parametrize("case", SAME)
 def test_no_drift(case):
-    assert said(SAME[case], Level.EXACT, Finding | Gap) == []
+    assert said(SAME[case], Level.EXACT, Finding | Undetermined) == []
 
 
 def test_an_unknown_fact_is_undetermined_only_at_a_rejecting_level():
     snapshot = machine({"torch.cuda": UNKNOWN, "os.kernel": UNKNOWN})
     assert said(snapshot, Level.RESULTS) == []
-    assert [gap.reason for gap in said(snapshot, Level.RESULTS, Gap)] == ["torch.cuda"]
-    assert said(snapshot, Level.WARN, Gap) == []
+    assert [gap.reason for gap in said(snapshot, Level.RESULTS, Undetermined)] == ["torch.cuda"]
+    assert said(snapshot, Level.WARN, Undetermined) == []
 
 
 def test_digests_of_skipped_kernels_show_as_not_run():
     snapshot = replace(machine(), kernels=[KernelRun("cuda", 0, "matmul", "skipped")])
-    assert said(snapshot, Level.RESULTS, Finding | Gap) == []
-    lines = [each.text for each in said(snapshot, Level.RESULTS, Checked) if not each.ran]
+    assert said(snapshot, Level.RESULTS, Finding | Undetermined) == []
+    lines = [each.text for each in said(snapshot, Level.RESULTS, StatusLine) if not each.ran]
     assert "2 kernel digests had nothing to match" in lines
 
 
@@ -96,7 +98,7 @@ SEEN = {
 def test_no_change_is_claimed_only_of_what_was_compared(case):
     locked, snapshot, words = SEEN[case]
     lines = list(lock_drift(snapshot, Needs(lock=lock_of(locked, Level.EXACT))))
-    assert all(isinstance(line, Checked) for line in lines)
+    assert all(isinstance(line, StatusLine) for line in lines)
     text = "\n".join(line.text for line in lines)
     assert words in text
     assert ("nothing has changed" in text) is (words == "nothing has changed")
@@ -104,7 +106,7 @@ def test_no_change_is_claimed_only_of_what_was_compared(case):
 
 def test_a_locked_wide_fingerprint_that_is_missing_here_is_undetermined():
     (gap,) = lock_drift(QUICK, Needs(lock=lock_of(WIDE)))
-    assert isinstance(gap, Gap) and gap.reason == "data.data/train"
+    assert isinstance(gap, Undetermined) and gap.reason == "data.data/train"
 
 
 @pytest.mark.parametrize(

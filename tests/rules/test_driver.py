@@ -1,8 +1,9 @@
 import pytest
 
-from envlock.model.findings import Checked
+from envlock.model.findings import StatusLine
 from envlock.model.values import UNKNOWN
 from envlock.rules import driver
+from envlock.rules.narrowing import narrowed
 from tests.support.snapshots import H100, needing, raised, snapshot_of
 
 COMPAT = "/usr/local/cuda-12.9/compat/libcuda.so.575.57.08"
@@ -94,10 +95,10 @@ def test_the_line_for_a_sound_driver():
 
 def test_a_driver_that_does_not_start_is_never_called_fine():
     snapshot = snapshot_of(facts("570.133.07", cuda=802), gpus=[H100])
-    assert not any(isinstance(each, Checked) for each in said(snapshot))
+    assert not any(isinstance(each, StatusLine) for each in said(snapshot))
 
 
 @pytest.mark.parametrize("status", [34, 802, 803, 999])
 def test_skipping_gpus_skips_their_driver(status):
     snapshot = snapshot_of(facts("570.86", cuda=status), gpus=[H100])
-    assert said(snapshot, skip=frozenset({"gpu"})) == []
+    assert said(narrowed(snapshot, needing(skip=frozenset({"gpu"})))) == []

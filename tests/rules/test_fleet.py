@@ -1,10 +1,12 @@
 """Nodes against each other."""
 
+from dataclasses import replace
+
 import pytest
 
-from envlock.model.findings import Gap
+from envlock.model.findings import Undetermined
 from envlock.model.snapshot import Snapshot
-from envlock.rules.fleet.census import Census
+from envlock.rules.fleet.comparison import FleetComparison
 from tests.support.fleets import GIB, PLANTS, changed, healthy
 from tests.support.snapshots import needing
 
@@ -17,16 +19,16 @@ def node(seed=99, **change):
 
 def fleet_of(*others, usual=4, needs=None):
     """`usual` healthy nodes named ok1 and up, and the others as x1 and up."""
-    census = Census(needs or needing(elsewhere=True))
+    comparison = FleetComparison(needs or needing())
     documents = {f"ok{n + 1}": healthy(n) for n in range(usual)}
     documents |= {f"x{n}": other for n, other in enumerate(others, 1)}
     entries = {
-        name: census.silent(each)
-        if isinstance(each, Gap)
-        else census.judge(Snapshot.from_dict(each))
+        name: comparison.silent(each)
+        if isinstance(each, Undetermined)
+        else comparison.judge(replace(Snapshot.from_dict(each), live=False))
         for name, each in documents.items()
     }
-    return census.fleet(entries)
+    return comparison.fleet(entries)
 
 
 def states(fleet):
@@ -34,7 +36,7 @@ def states(fleet):
 
 
 def unlike(fleet, name="x1"):
-    found = next(each for each, _ in fleet.nodes if each.name == name)
+    found = next(node for node, _ in fleet.nodes if node.name == name)
     return [each.subject for each in found.shortfalls + found.differences]
 
 
@@ -130,7 +132,7 @@ def test_with_no_two_nodes_alike_the_most_typical_is_the_measure():
     nodes = [node(facts={"os.kernel": f"6.8.{n}"}) for n in range(5)]
     nodes[0]["facts"]["nccl.version"] = "2.21.5"
     fleet = fleet_of(*nodes, usual=0)
-    assert [each.name for each, _ in fleet.nodes if "nccl.version" in unlike(fleet, each.name)] == [
+    assert [node.name for node, _ in fleet.nodes if "nccl.version" in unlike(fleet, node.name)] == [
         "x1"
     ]
 
@@ -145,24 +147,24 @@ def test_of_two_nodes_with_other_bits_neither_is_blamed():
 
 
 def test_strict_rejects_an_odd_node():
-    fleet = fleet_of(node(**PLANTS["driver"][1]), needs=needing(strict=True, elsewhere=True))
+    fleet = fleet_of(node(**PLANTS["driver"][1]), needs=needing(strict=True))
     assert (fleet.verdict, fleet.exclude) == ("rejected", "x1")
 
 
 def test_a_finding_on_every_node_is_one_group_whatever_its_figures():
     nodes = [node(facts={"shm.free": n * GIB}) for n in range(1, 4)]
-    fleet = fleet_of(*nodes, usual=0, needs=needing("shm.free>=2 TiB", elsewhere=True))
+    fleet = fleet_of(*nodes, usual=0, needs=needing("shm.free>=2 TiB"))
     assert states(fleet) == {"x[1-3]": "rejected"}
 
 
 def test_silent_nodes_are_never_the_majority():
-    fleet = fleet_of(*[Gap("it is down")] * 3, usual=1)
+    fleet = fleet_of(*[Undetermined("it is down")] * 3, usual=1)
     assert [(g.nodeset, g.typical) for g in fleet.groups] == [("x[1-3]", False), ("ok1", True)]
     assert (fleet.verdict, fleet.exclude) == ("undetermined", "x[1-3]")
 
 
 def test_a_rejection_outranks_an_unknown():
-    assert fleet_of(Gap("it is down"), node(**PLANTS["wrong"][1])).verdict == "rejected"
+    assert fleet_of(Undetermined("it is down"), node(**PLANTS["wrong"][1])).verdict == "rejected"
 
 
 def test_no_user_name_or_uuid_is_kept():

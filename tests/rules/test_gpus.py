@@ -4,7 +4,7 @@ from envlock.model.gpu_use import visible_entries
 from envlock.model.request import DeviceChoice
 from envlock.model.runs import KernelRun
 from envlock.rules.judge import judge
-from tests.support.snapshots import GTX_1080, H100, needing, raised, snapshot_of
+from tests.support.snapshots import GTX_1080, H100, judge_saved, needing, raised, snapshot_of
 
 ONE, TWO = "gpu.count>=1", "gpu.count>=2"
 FULL = H100 | {"gpu.memory_free": 2**29, "gpu.processes": 1}
@@ -41,19 +41,19 @@ CASES = {
         ["warning[gpu-busy]"],
     ),
     "full of this job": (snapshot_of(gpus=[FULL | {"gpu.used_by_job": True}]), [], []),
-    "a paste from a running job": (snapshot_of(gpus=[FULL, HELD], pasted=True), [], []),
+    "a paste from a running job": (snapshot_of(gpus=[FULL, HELD], origin="tool"), [], []),
     "a paste that hides what nvidia-smi lists": (
-        snapshot_of(HIDING, gpus=[H100], pasted=True),
+        snapshot_of(HIDING, gpus=[H100], origin="tool"),
         ["warning[device-hidden]"],
         ["error[device-hidden]"],
     ),
     "a paste that names more GPUs than it lists": (
-        snapshot_of({"env.CUDA_VISIBLE_DEVICES": "2,3"}, gpus=[H100], pasted=True),
+        snapshot_of({"env.CUDA_VISIBLE_DEVICES": "2,3"}, gpus=[H100], origin="tool"),
         [],
         [],
     ),
     "pasted ECC errors": (
-        snapshot_of(gpus=[H100 | {"gpu.ecc_errors": 2}], pasted=True),
+        snapshot_of(gpus=[H100 | {"gpu.ecc_errors": 2}], origin="tool"),
         ["error[gpu-unhealthy]"],
         ["error[gpu-unhealthy]"],
     ),
@@ -61,7 +61,7 @@ CASES = {
         snapshot_of(
             {"env.CUDA_VISIBLE_DEVICES": "1"},
             gpus=[H100 | {"gpu.ecc_errors": 2}, H100],
-            pasted=True,
+            origin="tool",
         ),
         ["warning[gpu-unhealthy]"],
         ["warning[gpu-unhealthy]"],
@@ -74,7 +74,7 @@ def test_severity_follows_need(case):
     snapshot, without_need, with_need = CASES[case]
     assert raised(judge(snapshot, needing())) == without_need
     assert raised(judge(snapshot, needing(ONE))) == with_need
-    assert raised(judge(snapshot, needing(skip=frozenset({"gpu"})))) == []
+    assert raised(judge_saved(snapshot, needing(skip=frozenset({"gpu"})))) == []
 
 
 @pytest.mark.parametrize(
@@ -116,8 +116,8 @@ def test_the_slices_of_one_card_give_one_finding():
 
 @pytest.mark.parametrize(("number", "findings"), [(1, []), (2, ["error[no-gpu]"])])
 def test_the_device_option_on_a_saved_snapshot(number, findings):
-    needs = needing(device=DeviceChoice(cuda=(number,)), elsewhere=True)
-    assert raised(judge(snapshot_of(gpus=[H100, H100]), needs)) == findings
+    needs = needing(device=DeviceChoice(cuda=(number,)))
+    assert raised(judge_saved(snapshot_of(gpus=[H100, H100]), needs)) == findings
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_the_device_option_on_a_saved_snapshot(number, findings):
 )
 def test_the_line_for_sound_gpus(gpus, line):
     checked = judge(snapshot_of(gpus=gpus), needing()).checked
-    assert [each.text for each in checked if each.subject == "GPUs"] == [line]
+    assert [line.text for line in checked if line.subject == "GPUs"] == [line]
 
 
 @pytest.mark.parametrize(

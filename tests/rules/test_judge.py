@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from envlock.model.finding_kinds import KINDS
-from envlock.model.narrowing import narrowed
 from envlock.model.request import DeviceChoice
 from envlock.model.runs import KernelRun, ProbeFailure
 from envlock.rules.judge import judge
+from envlock.rules.narrowing import narrowed
 from tests.support.snapshots import GTX_1080, H100, needing, raised, snapshot_of
 
 WRONG = KernelRun("cuda", 1, "matmul", "wrong")

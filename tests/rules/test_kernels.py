@@ -1,7 +1,7 @@
 import pytest
 
 from envlock.model.device_tests import KERNEL_NAMES
-from envlock.model.findings import Checked, Finding, Gap
+from envlock.model.findings import Finding, StatusLine, Undetermined
 from envlock.model.request import DeviceChoice
 from envlock.model.runs import Cause, DevicePlan, KernelRun, ProbeFailure
 from envlock.rules import failures, kernels
@@ -25,11 +25,11 @@ def suite(backend, device, **statuses):
 def said(kind, runs, needs=None, **parts):
     snapshot = snapshot_of(kernels=runs, **{"gpus": [H100] * 2, "opencl": [CPU, GPU]} | parts)
     judgements = [each for rule in RULES for each in rule(snapshot, needs or needing())]
-    return [each for each in judgements if isinstance(each, kind)]
+    return [judgement for judgement in judgements if isinstance(judgement, kind)]
 
 
 def lines(runs, needs=None, **parts):
-    return [(each.ran, each.text) for each in said(Checked, runs, needs, **parts)]
+    return [(each.ran, each.text) for each in said(StatusLine, runs, needs, **parts)]
 
 
 SEVERITIES = {
@@ -127,7 +127,7 @@ def test_what_was_checked(case):
     ("needs", "parts", "words"),
     [
         (needing(depth="facts"), {}, "--depth facts"),
-        (needing(elsewhere=True), {}, "the source records none"),
+        (needing(), {"live": False}, "the source records none"),
         (needing(), {}, "no device was reached"),
         (needing(), {"not_run": {"kernels": "the probe's reason"}}, "the probe's reason"),
     ],
@@ -144,12 +144,12 @@ def test_why_no_kernel_ran(needs, parts, words):
         (None, OPENCL, 1),
         (0, OPENCL, 0),
         (1, needing(), 0),
-        (1, needing("opencl.count>=1", elsewhere=True), 0),
     ],
 )
 def test_a_timeout_is_undetermined_only_on_the_device_in_use(device, needs, gaps):
     failed = [ProbeFailure("opencl", "timeout", "train", device=device)]
-    assert len(said(Gap, [], needs, failures=failed)) == gaps
+    assert len(said(Undetermined, [], needs, failures=failed)) == gaps
+    assert said(Undetermined, [], needs, failures=failed, live=False) == []
 
 
 GPUS = needing("gpu.count>=1")
@@ -158,7 +158,7 @@ MI210 = {"gpu.name": "Pitcairn", "gpu.vendor": "amd"}
 UNREACHED = {
     "a needed GPU": (("cuda", 1), GPUS, {}, True),
     "a GPU that nothing asks for": (("cuda", 1), needing(), {}, False),
-    "a saved snapshot": (("cuda", 1), needing("gpu.count>=1", elsewhere=True), {}, True),
+    "a saved snapshot": (("cuda", 1), GPUS, {"live": False}, True),
     "the OpenCL device in use": (("opencl", 1), OPENCL, {}, True),
     "another OpenCL device": (("opencl", 0), OPENCL, {}, False),
     "OpenCL beside CUDA": (("opencl", 1), GPUS, {}, False),
@@ -175,23 +175,26 @@ def test_a_planned_test_with_no_result_is_a_gap_where_its_device_is_needed(case,
     place, needs, parts, is_gap = UNREACHED[case]
     runs = suite(*place, train="skipped")[: -1 if last == "missing" else None]
     plan = [DevicePlan(*place, KERNEL_NAMES)]
-    assert len(said(Gap, runs, needs, plan=plan, **parts)) == is_gap
+    assert len(said(Undetermined, runs, needs, plan=plan, **parts)) == is_gap
     assert not any("5 of 5" in text for _, text in lines(runs, needs, plan=plan, **parts))
-    assert said(Gap, runs, needs, **parts) == [], "a snapshot with no plan owes nothing"
+    assert said(Undetermined, runs, needs, **parts) == [], "a snapshot with no plan owes nothing"
 
 
 @pytest.mark.parametrize("cause", [*Cause.BY_DESIGN, Cause.NO_MEMORY, "a later release's"])
 def test_only_a_skip_by_design_is_a_result(cause):
     runs = [KernelRun("cuda", 0, "copy", "skipped", cause=cause)]
-    gaps = said(Gap, runs, GPUS, plan=[DevicePlan("cuda", 0, ("copy",))])
+    gaps = said(Undetermined, runs, GPUS, plan=[DevicePlan("cuda", 0, ("copy",))])
     assert bool(gaps) is (cause not in Cause.BY_DESIGN)
 
 
 @pytest.mark.parametrize(("gpu", "gaps"), [(H100, 1), (H100 | {"gpu.gflops": 400}, 0)])
 def test_a_measurement_is_owed_its_fact(gpu, gaps):
-    assert len(said(Gap, [], GPUS, gpus=[gpu], plan=[DevicePlan("cuda", 0, ("speed",))])) == gaps
+    assert (
+        len(said(Undetermined, [], GPUS, gpus=[gpu], plan=[DevicePlan("cuda", 0, ("speed",))]))
+        == gaps
+    )
 
 
 def test_what_an_error_left_undone_is_no_second_cause():
     runs, plan = suite("cuda", 0, copy="failed")[:1], [DevicePlan("cuda", 0, KERNEL_NAMES)]
-    assert said(Gap, runs, GPUS, plan=plan) == []
+    assert said(Undetermined, runs, GPUS, plan=plan) == []

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from envlock.model.binaries import Binary, Library
-from envlock.model.findings import Checked, Gap
+from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.values import Version
 from envlock.rules.libraries import unusable_files, wrong_libraries
 from tests import standin
@@ -71,11 +71,11 @@ def test_wrong_libraries(case):
     assert raised(wrong_libraries(snapshot, needs)) == [expected] * bool(expected)
 
 
-def test_an_unreadable_file_is_unknown_here_and_not_run_elsewhere():
+def test_an_unreadable_file_is_unknown_here_and_not_run_in_a_file():
     snapshot = snapshot_of(binaries=[replace(APP, error="it is empty")])
-    assert [type(each) for each in unusable_files(snapshot, needing())] == [Gap]
-    shown = Checked("binaries", f"{APP.path} is unreadable: it is empty", ran=False)
-    assert list(unusable_files(snapshot, needing(elsewhere=True))) == [shown]
+    assert [type(file) for file in unusable_files(snapshot, needing())] == [Undetermined]
+    shown = StatusLine("binaries", f"{APP.path} is unreadable: it is empty", ran=False)
+    assert list(unusable_files(replace(snapshot, live=False), needing())) == [shown]
 
 
 def test_a_record_written_by_hand_needs_no_binary():
@@ -86,7 +86,7 @@ def test_a_record_written_by_hand_needs_no_binary():
 
 
 def checked(*patterns, env=None, gpu=False):
-    rows = (f"[[binary]]\npath = {json.dumps(each)}\n" for each in patterns)
+    rows = (f"[[binary]]\npath = {json.dumps(pattern)}\n" for pattern in patterns)
     Path("envlock.toml").write_text("".join(rows))
     return check("--depth=facts", *["--skip=gpu"] * (not gpu), env=env)
 

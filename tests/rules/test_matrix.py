@@ -21,7 +21,7 @@ def with_matrix(text, **options):
 
 
 def pasted(*gpus):
-    snapshot = snapshot_of(gpus=list(gpus), pasted=True)
+    snapshot = snapshot_of(gpus=list(gpus), origin="tool")
     del snapshot.facts.values["gpu.count"]
     return snapshot
 

@@ -1,6 +1,6 @@
 import pytest
 
-from envlock.model.findings import Checked, Gap
+from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.opencl import OpenCLVendor
 from envlock.model.request import DeviceChoice
 from envlock.model.values import Unknown
@@ -70,7 +70,7 @@ def test_a_broken_vendor_rejects_only_when_it_is_in_the_jobs_way(state, alone, b
     ]:
         judgements = said(snapshot_of(opencl=devices, opencl_vendors=vendors), needs)
         assert raised(judgements) == ([f"{severity}[opencl-broken-platform]"] if severity else [])
-        undetermined = any(isinstance(each, Gap) for each in judgements)
+        undetermined = any(isinstance(judgement, Undetermined) for judgement in judgements)
         assert undetermined == (state == "timeout" and needs.opencl)
 
 
@@ -88,7 +88,7 @@ def test_the_fix_quotes_the_file():
     ],
 )
 def test_the_device_in_use_is_named(needs, text):
-    assert said(snapshot_of(opencl=[CPU, GPU]), needs) == [Checked("OpenCL", text)]
+    assert said(snapshot_of(opencl=[CPU, GPU]), needs) == [StatusLine("OpenCL", text)]
 
 
 EMPTY = [OpenCLVendor("/opt/cl/a.icd", "liba.so", state="empty")]

@@ -74,7 +74,7 @@ def test_a_toolkit_that_nothing_compiles_with_is_a_note():
     installs = [Install("cuda", "12.0", "/usr/local/cuda-12.0", active=True)]
     assert said(facts, installs=installs) == f"note[{GCC}]"
     assert said(facts, None, needing(*COMPILES), installs=installs) == f"warning[{GCC}]"
-    assert said(facts, pasted=True) == f"warning[{GCC}]"
+    assert said(facts, origin="tool") == f"warning[{GCC}]"
     compiled = needing(binaries=[BinaryNeed("*.so")])
     assert said(facts, None, compiled, installs=installs) == f"warning[{GCC}]"
     del facts["torch.version"]

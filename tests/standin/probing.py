@@ -5,8 +5,8 @@ from dataclasses import replace
 from envlock.model.request import DeviceChoice, Request
 from envlock.model.snapshot import Snapshot
 from envlock.probes import devices, host
+from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
-from envlock.probes.survey import Survey
 from envlock.rules.judge import judge
 from tests.support.command import environment
 from tests.support.snapshots import needing
@@ -16,13 +16,13 @@ def probed(env=None, *, depth="kernels", timeout=90, device=None, root=None, sys
     """A snapshot of the GPUs, and of the host too unless `root` stands for the machine."""
     choice = DeviceChoice.parse(device) if device else DeviceChoice()
     machine = Machine(root, environment(env), system)
-    survey, snapshot = Survey(Request(depth, timeout, device=choice), machine), Snapshot()
+    context, snapshot = ProbeContext(Request(depth, timeout, device=choice), machine), Snapshot()
     try:
         if root is None:
-            host.probe(survey, snapshot)
-        devices.probe_gpus(survey, snapshot)
+            host.probe(context, snapshot)
+        devices.probe_gpus(context, snapshot)
     finally:
-        survey.close()
+        context.close()
     return snapshot
 
 

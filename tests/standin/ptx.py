@@ -52,7 +52,7 @@ def translate(ptx):
 
 def _function(name, parameters, body):
     places = enumerate(re.findall(r"\w+_param_\d+", parameters))
-    lines = [f"auto {each} = (unsigned long)arguments[{n}];" for n, each in places]
+    lines = [f"auto {place} = (unsigned long)arguments[{n}];" for n, place in places]
     lines += [f"unsigned long {each} = 0;" for each in set(re.findall(r"%([a-z]+\d+)", body))]
     for array, size in re.findall(r"\.shared .* (\w+)\[(\d+)\];", body):
         lines.append(f"alignas(4) static char shared[{size}]; const unsigned {array} = 0;")
@@ -72,7 +72,7 @@ def _statement(opcode, operands):
     if opcode in _CONTROL:
         return _CONTROL[opcode].format(*operands)
     operation, _, kind = opcode.rpartition(".")
-    values = [_operand(each, _TYPES[kind], ".shared" in opcode) for each in operands]
+    values = [_operand(operand, _TYPES[kind], ".shared" in opcode) for operand in operands]
     if operation.startswith("st."):
         return "{} = {}".format(*values)
     return f"{operands[0][1:]} = bits({_VALUES[operation].format(*values[1:])})"

@@ -1,7 +1,7 @@
 """Short ways to describe a machine and its builds, and to judge them by the build rules alone."""
 
 from envlock.model.binaries import Binary
-from envlock.model.findings import Checked, Finding
+from envlock.model.findings import Finding, StatusLine
 from envlock.model.runs import KernelRun
 from envlock.model.values import Version
 from envlock.rules import builds, cudnn, matlab, toolkit
@@ -52,12 +52,18 @@ def judgements(facts=None, gpus=None, needs=None, **records):
 
 
 def findings(*arguments, **options):
-    return [each for each in judgements(*arguments, **options) if isinstance(each, Finding)]
+    return [
+        judgement
+        for judgement in judgements(*arguments, **options)
+        if isinstance(judgement, Finding)
+    ]
 
 
 def said(*arguments, **options):
     """`severity[id]` of each finding, in one string."""
-    return " ".join(f"{each.severity}[{each.id}]" for each in findings(*arguments, **options))
+    return " ".join(
+        f"{finding.severity}[{finding.id}]" for finding in findings(*arguments, **options)
+    )
 
 
 def fix(*arguments, **options):
@@ -66,4 +72,4 @@ def fix(*arguments, **options):
 
 def checked(*arguments, **options):
     found = judgements(*arguments, **options)
-    return {each.subject: each.text for each in found if isinstance(each, Checked)}
+    return {each.subject: each.text for each in found if isinstance(each, StatusLine)}

@@ -24,7 +24,7 @@ from tests.support.needs import need, need_program
 _SLURMD_PORT = 17001
 _SSHD_PORT = 2201
 _NOBODY_LISTENS = 2200
-_PATIENCE = 90
+_TIMEOUT = 90
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Site:
     """Runs a command on the cluster's network, as on a login node."""
     env: dict
 
-    def run(self, *argv, env=None, stdin="", timeout=_PATIENCE):
+    def run(self, *argv, env=None, stdin="", timeout=_TIMEOUT):
         done = subprocess.run(
             [*self.prefix, *map(str, argv)],
             env=environment(self.env | (env or {})),
@@ -73,7 +73,7 @@ class Site:
         subprocess.run([self.prefix[0], inside, "sh", "-c", f"kill -KILL {pid}"], check=True)
 
     def wait_for(self, condition, what):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not condition():
             assert time.monotonic() < deadline, f"waited in vain for {what}\n{self.logs()}"
             time.sleep(0.2)
@@ -145,7 +145,7 @@ def _namespaces(folder, script, env):
 
 def _all_registered(site, nodes):
     states = site.run("sinfo", "--noheader", "--Node", "--partition=all", "--format=%T").out.split()
-    return len(states) == len(nodes) and all(each in ("idle", "drained") for each in states)
+    return len(states) == len(nodes) and all(state in ("idle", "drained") for state in states)
 
 
 def _controller(folder):

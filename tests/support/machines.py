@@ -1,7 +1,7 @@
 """A whole machine as a snapshot, with something in every part that a lock holds."""
 
 from envlock.model.data import DataStore
-from envlock.model.installs import Origin
+from envlock.model.installs import PackageSource
 from envlock.model.lock import Lock, locked_part
 from envlock.model.runs import KernelRun
 from tests.support.snapshots import H100, snapshot_of
@@ -26,16 +26,18 @@ FACTS = {
     "package.trainer": "0.3",
     "env.CUBLAS_WORKSPACE_CONFIG": ":4096:8",
 }
-TRAINER = Origin("trainer", "git", "https://git.example/trainer.git", "a" * 40)
+TRAINER = PackageSource("trainer", "git", "https://git.example/trainer.git", "a" * 40)
 
 
-def machine(changes=None, *, gpus=(H100, H100), digest="1:aaaa", data="f1", origins=(TRAINER,)):
+def machine(
+    changes=None, *, gpus=(H100, H100), digest="1:aaaa", data="f1", package_sources=(TRAINER,)
+):
     snapshot = snapshot_of(
         FACTS | (changes or {}),
         gpus=list(gpus),
         kernels=[KernelRun("cuda", n, "matmul", "ok", digest) for n in range(len(gpus))],
         data=[DataStore("data/train", kind="lmdb", fingerprint=data)],
-        origins=list(origins),
+        package_sources=list(package_sources),
     )
     snapshot.facts.complete = {"packages", "origins", "variables"}
     return snapshot

@@ -1,7 +1,7 @@
 """Results for the tests of output formats."""
 
 from envlock.model.finding_kinds import KINDS
-from envlock.model.findings import Checked, Gap, Severity
+from envlock.model.findings import Severity, StatusLine, Undetermined
 from envlock.model.result import Result
 from envlock.model.runs import KernelRun
 from tests.support.snapshots import H100, snapshot_of
@@ -24,5 +24,5 @@ def saying(text, facts=None):
         kernels=[KernelRun("cuda", 0, text, "wrong", detail=text)],
     )
     findings = (finding("kernel-wrong", "error", text), finding("untested", "warning", text))
-    checked = (Checked("GPUs", text), Checked("data", text, ran=False))
-    return Result("rejected", findings, snapshot, checked, (Gap(text, text, text),))
+    checked = (StatusLine("GPUs", text), StatusLine("data", text, ran=False))
+    return Result("rejected", findings, snapshot, checked, (Undetermined(text, text, text),))

@@ -14,7 +14,7 @@ class Site:
     def install(self, name, version, files, *, requires=(), pure=False):
         """`files` maps a path in site-packages to its text, or to a file to copy."""
         info = f"{name.replace('-', '_')}-{version}.dist-info"
-        needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+        needs = "".join(f"Requires-Dist: {require}\n" for require in requires)
         about = {
             f"{info}/METADATA": f"Name: {name}\nVersion: {version}\n{needs}",
             f"{info}/WHEEL": f"Root-Is-Purelib: {str(pure).lower()}\n",

@@ -1,12 +1,15 @@
 """Snapshots and needs, written the way that users write them."""
 
 from envlock.model.constraints import parse_expression
+from envlock.model.facts.registry import VERSION
 from envlock.model.findings import Finding
 from envlock.model.matrix import Matrix
 from envlock.model.needs import Needs
-from envlock.model.readings import Readings
+from envlock.model.readings import Provenance, Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
+from envlock.rules.judge import judge
+from envlock.rules.narrowing import narrowed
 
 H100 = {
     "gpu.name": "NVIDIA H100 80GB HBM3",
@@ -29,17 +32,32 @@ def readings_of(values):
     return Readings.decode({n: v for n, v in named.items() if n not in unknown}, unknown)
 
 
-def snapshot_of(facts=None, *, gpus=None, opencl=None, hidden_gpus=(), **records):
+def snapshot_of(facts=None, *, gpus=None, opencl=None, hidden_gpus=(), origin="probed", **records):
     """Giving `gpus` or `opencl` also sets their count."""
     counts = {"gpu.count": gpus, "opencl.count": opencl}
     counted = {name: len(devices) for name, devices in counts.items() if devices is not None}
-    return Snapshot(
+    snapshot = Snapshot(
         facts=readings_of(counted | (facts or {})),
         gpus=[readings_of(gpu) for gpu in gpus or ()],
         hidden_gpus=[readings_of(gpu) for gpu in hidden_gpus],
         opencl=[readings_of(device) for device in opencl or ()],
         **records,
     )
+    return with_origin(snapshot, origin)
+
+
+def with_origin(snapshot, origin):
+    """Give every fact this origin. Versions that were not probed may be cut short."""
+    for readings in snapshot.readings if origin != "probed" else ():
+        for fact, _ in readings.items():
+            precision = "prefix" if fact.kind is VERSION else "exact"
+            readings.provenance[fact.name] = Provenance(origin=origin, precision=precision)
+    return snapshot
+
+
+def judge_saved(snapshot, needs):
+    """Judge a snapshot as `--from` does."""
+    return judge(narrowed(snapshot, needs), needs)
 
 
 def needing(*expressions, binaries=(), data=(), **options):
@@ -50,4 +68,8 @@ def needing(*expressions, binaries=(), data=(), **options):
 def raised(judgements):
     """`severity[id]` for each finding among a rule's judgements, or in a result."""
     judgements = getattr(judgements, "findings", judgements)
-    return [f"{each.severity}[{each.id}]" for each in judgements if isinstance(each, Finding)]
+    return [
+        f"{judgement.severity}[{judgement.id}]"
+        for judgement in judgements
+        if isinstance(judgement, Finding)
+    ]

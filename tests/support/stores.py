@@ -13,8 +13,8 @@ from envlock.model.matrix import DataNeed, Matrix
 from envlock.model.needs import Needs
 from envlock.model.request import Request
 from envlock.model.snapshot import Snapshot
+from envlock.probes.context import ProbeContext
 from envlock.probes.data import probe
-from envlock.probes.survey import Survey
 from envlock.rules.data import data
 from tests.support.needs import need
 
@@ -92,9 +92,12 @@ def write_matrix(*rows, head=""):
 def visit(path, *, depth="kernels", on_progress=None, **asked):
     """The store as the probe records it, and what the rule says of it."""
     matrix = Matrix(data=(DataNeed(str(path), **asked),))
-    survey, snapshot = Survey(Request(depth, matrix=matrix), None, on_progress), Snapshot()
+    context, snapshot = (
+        ProbeContext(Request(depth, data=matrix.data), None, on_progress),
+        Snapshot(),
+    )
     try:
-        probe(survey, snapshot)
+        probe(context, snapshot)
     finally:
-        survey.close()
+        context.close()
     return snapshot.data[0], list(data(snapshot, Needs(matrix)))

@@ -29,7 +29,9 @@ class Store:
         if manifest.torn and log_is_lost:
             raise LevelDBError("cut", manifest.name, "ends in the middle of a record")
         listings = sorted(manifest.tables.values())
-        self.tables = [Table(_table_name(each, sizes, manifest), each, opener) for each in listings]
+        self.tables = [
+            Table(_table_name(listing, sizes, manifest), listing, opener) for listing in listings
+        ]
         logs = [Log(name, opener) for name in sorted(numbers) if manifest.replays(numbers[name])]
         self._comparator = manifest.comparator or _BYTEWISE
         self._manifest = manifest.name
@@ -48,7 +50,7 @@ class Store:
         """Live records from key `first` on."""
         self._check_order()
         last = None
-        for key, tag, value in heapq.merge(*(each.forward(first) for each in self._sources)):
+        for key, tag, value in heapq.merge(*(source.forward(first) for source in self._sources)):
             if key != last and tag & 1:
                 yield key, value
             last = key
@@ -56,7 +58,7 @@ class Store:
     def backward(self, before: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
         """Live records below key `before`, or from the end, in falling order."""
         self._check_order()
-        merged = heapq.merge(*(each.backward(before) for each in self._sources), reverse=True)
+        merged = heapq.merge(*(source.backward(before) for source in self._sources), reverse=True)
         for _, versions in groupby(merged, itemgetter(0)):
             key, tag, value = min(versions)
             if tag & 1:

@@ -26,7 +26,7 @@ TRAILER = struct.Struct("<BI")
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _PLAIN, _SNAPPY, _ZSTD = range(3)
 _ZSTD_MAGIC = bytes.fromhex("28b52ffd")
-_LARGEST_UNPACKED = 2**30
+_MAX_UNPACKED_SIZE = 2**30
 """For one block, or for the keys in it."""
 
 
@@ -94,7 +94,7 @@ class Table:
             size, unpack_into = _zstd_size(block), cramjam.zstd.decompress_into
         else:
             raise LevelDBError("unsupported", self.name, "has a compression that is not LevelDB's")
-        if size > _LARGEST_UNPACKED:
+        if size > _MAX_UNPACKED_SIZE:
             raise LevelDBError("unsupported", self.name, "has a block of more than 1 GiB")
         unpacked = bytearray(size)
         unpack_into(block, unpacked)
@@ -128,7 +128,7 @@ def _entries(block: bytes) -> list[Entry]:
         key = key[:shared] + block[at : at + fresh]
         at += fresh + size
         key_bytes += shared
-        if len(key) != shared + fresh or len(key) < TAG_SIZE or key_bytes > _LARGEST_UNPACKED:
+        if len(key) != shared + fresh or len(key) < TAG_SIZE or key_bytes > _MAX_UNPACKED_SIZE:
             raise ValueError("holds a malformed key")
         tag = int.from_bytes(key[-TAG_SIZE:], "little")
         entries.append((key[:-TAG_SIZE], -tag, block[at - size : at]))

@@ -36,7 +36,7 @@ OPENCL_GFLOPS = declare("opencl.gflops", COUNT, "Speed of envlock's matmul, meas
 OPENCL_LACKS = declare(
     "opencl.lacks", NAMES, "What a PoCL device needs and lacks here: a writable `cache`, a `linker`"
 )
-OPENCL_OWN = declare(
+OPENCL_BUNDLED = declare(
     "opencl.own",
     FLAG,
     "True for envlock's own CPU device, which the system does not offer",

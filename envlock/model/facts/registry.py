@@ -93,7 +93,7 @@ class Fact(Generic[T]):
     major: Level | None = None
     """For a version: the level of a change in its first `major_places` numbers."""
     major_places: int = 1
-    bystander: bool = False
+    ignore_if_added: bool = False
     """A tool whose arrival changes nothing, since the locked run did without it."""
     private: bool = False
     """A private fact is left out of everything that people share."""

@@ -18,7 +18,7 @@ from envlock.model.facts.opencl import (
     OPENCL_TYPE,
     OPENCL_VERSION,
 )
-from envlock.pastes.gpus import MOST
+from envlock.pastes.gpus import MAX_GPUS
 from envlock.pastes.paste import Claims, Paste
 from envlock.pastes.text import Hit
 
@@ -71,7 +71,7 @@ def _full(paste: Paste) -> None:
         if hit[1] == "Number of platforms" and walk.platforms and walk.devices:
             break
         _step(paste, walk, hit)
-    paste.opencl = [device for device in walk.devices if OPENCL_DEVICE in device][:MOST]
+    paste.opencl = [device for device in walk.devices if OPENCL_DEVICE in device][:MAX_GPUS]
     if walk.platforms and walk.platforms[2] == str(len(walk.counts)):
         paste.host.add(OPENCL_COUNT, sum(walk.counts), walk.platforms)
 

@@ -10,7 +10,7 @@ from envlock.model.facts.gpu import (
     GPU_MAX_THREADS,
     GPU_MEMORY,
 )
-from envlock.pastes.gpus import MOST, gpu
+from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import DOTTED, Listing, Paste
 from envlock.pastes.text import Hit
 from envlock.pastes.tools.nvidia_smi import compute_mode
@@ -25,7 +25,7 @@ _CAFFE = (
     r"Major revision number: (\d+)\sMinor revision number: (\d)\sName: ([^\n:]{2,60})$"
     r"(?:\sTotal global memory: (\d+))?(?:(?s:.{0,300}?)Maximum threads per block: (\d+))?"
 )
-_LONGEST_DEVICE = 4000
+_MAX_DEVICE_LENGTH = 4000
 
 
 def read(paste: Paste) -> None:
@@ -46,12 +46,12 @@ def _sample(paste: Paste) -> None:
     for hit in paste.find("cuda driver version", pattern):
         paste.host.add(DRIVER_CUDA, hit[1] if hit[1].index(".") < 3 else "", hit)
     heads: dict[str, Hit] = {}
-    for head in paste.find(': "', r'\bDevice (\d+): "([^"\n]{2,60})"')[:MOST]:
+    for head in paste.find(': "', r'\bDevice (\d+): "([^"\n]{2,60})"')[:MAX_GPUS]:
         heads.setdefault(head[1], head)
     devices = []
     starts = [head.start for head in heads.values()]
     for head in heads.values():
-        end = min([head.start + _LONGEST_DEVICE, *(at for at in starts if at > head.start)])
+        end = min([head.start + _MAX_DEVICE_LENGTH, *(at for at in starts if at > head.start)])
         devices.append(device := gpu(paste, head, head[2]))
         for fact, line in _SAMPLE:
             for hit in paste.text.within(head.start, end, line)[:1]:

@@ -73,7 +73,7 @@ def read(paste: Paste) -> None:
         paste.text.leave_out(hit.start, hit.end - 1)
     for cues, pattern in _DEVICES.values():
         listing = list_numbered(paste, cues, pattern)
-        listing.devices = [each for each in listing.devices if _is_card(each.value(GPU_NAME))]
+        listing.devices = [device for device in listing.devices if _is_card(device.value(GPU_NAME))]
     paste.state("nccl version", rf"NCCL version ({DOTTED})(?:\+\S*)?", NCCL_VERSION)
     paste.state("torch-", rf"Python-({DOTTED}) torch-({TAGGED})", PYTHON_VERSION, TORCH.version)
     paste.state("python ", rf"^Python ({DOTTED})(?:$| [(|].*)", PYTHON_VERSION, rank=Rank.LIST)

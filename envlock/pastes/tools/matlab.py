@@ -11,14 +11,14 @@ from envlock.model.facts.gpu import (
     GPU_MEMORY_FREE,
 )
 from envlock.model.facts.tools import GCC_VERSION, MATLAB_RELEASE
-from envlock.pastes.gpus import MOST, gpu
+from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import DOTTED, DRIVER, Claims, Listing, Paste, Rank
 from envlock.pastes.tools.nvidia_smi import compute_mode
 from envlock.pastes.tools.system import add_system
 
 _RELEASE = r"R20\d\d[ab]"
 _NUMBER = r"(\d{1,15}(?:\.\d{1,6}e\+\d\d)?)(?= |\n)"
-_LONGEST_DEVICE = 800
+_MAX_DEVICE_LENGTH = 800
 
 
 def read(paste: Paste) -> None:
@@ -40,11 +40,11 @@ def read(paste: Paste) -> None:
 
 def _devices(paste: Paste) -> None:
     devices: dict[str, Claims] = {}
-    heads = paste.find("name: '", r"\bName: '([^'\n]{2,60})'\sIndex: (\d+)")[:MOST]
+    heads = paste.find("name: '", r"\bName: '([^'\n]{2,60})'\sIndex: (\d+)")[:MAX_GPUS]
     ends = [head.start for head in heads[1:]] + [len(paste.text.body)]
     for head, next_start in zip(heads, ends, strict=False):
         device = devices.setdefault(head[2], gpu(paste, head, head[1]))
-        end = min(next_start, head.start + _LONGEST_DEVICE)
+        end = min(next_start, head.start + _MAX_DEVICE_LENGTH)
         for hit in paste.text.within(
             head.end, end, rf"\b(\w+): (?:'([^'\n]*)'|{_NUMBER}|([\d.]+))"
         ):

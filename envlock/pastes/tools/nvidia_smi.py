@@ -17,7 +17,7 @@ from envlock.model.facts.gpu import (
     GPU_PROCESSES,
     GPU_VENDOR,
 )
-from envlock.pastes.gpus import CUT, MOST, gpu, list_numbered
+from envlock.pastes.gpus import CUT, MAX_GPUS, gpu, list_numbered
 from envlock.pastes.paste import DOTTED, DRIVER, Claims, Listing, Paste
 from envlock.pastes.text import Hit
 
@@ -70,7 +70,7 @@ def _tables(paste: Paste) -> None:
         if not tables or int(row["index"]) <= int(tables[-1][-1]["index"]):
             tables.append([])
         tables[-1].append(row)
-    for rows in tables[:MOST]:
+    for rows in tables[:MAX_GPUS]:
         after = paste.text.body[rows[-1].end : rows[-1].end + 400]
         closed = re.search(r"[Pp]rocesses:", after)
         is_whole = closed and len(rows) == int(rows[-1]["index"]) + 1
@@ -127,17 +127,19 @@ def _csv(paste: Paste) -> None:
         rf"^((?:{_COLUMN}, ){{0,60}}{_COLUMN})$|--query-gpu=([a-z_.,]{{1,600}}) [^\n]*noheader.*"
     )
     cues = "name,|, name|driver_version|memory.|compute_cap|--query-gpu"
-    for header in paste.text.find(cues, headers)[:MOST]:
-        columns = [each.split()[0] for each in (header[1] or header[2]).split(",") if each.strip()]
+    for header in paste.text.find(cues, headers)[:MAX_GPUS]:
+        columns = [
+            column.split()[0] for column in (header[1] or header[2]).split(",") if column.strip()
+        ]
         devices: dict[str, Claims] = {}
-        for start, end in islice(paste.text.lines_after(header.start), MOST):
+        for start, end in islice(paste.text.lines_after(header.start), MAX_GPUS):
             (row,) = paste.text.within(start, end, ".+")
             cells = dict(zip(columns, row[0].split(", "), strict=False))
             if row[0].count(", ") != len(columns) - 1 or not _is_row(cells):
                 break
             paste.take(start, end)
             # With `--loop`, the same GPUs come again and again.
-            key = next((cells[each] for each in _IDENTITIES if each in cells), "")
+            key = next((cells[known] for known in _IDENTITIES if known in cells), "")
             key = key or (cells.get("name", "") if "timestamp" in cells else str(start))
             devices.setdefault(key, _queried(paste, row, cells))
         command = header[0] if header[2] else paste.text.line(max(0, header.start - 1))

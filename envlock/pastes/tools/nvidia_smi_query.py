@@ -12,7 +12,7 @@ from envlock.model.facts.gpu import (
     GPU_MEMORY_FREE,
     GPU_VENDOR,
 )
-from envlock.pastes.gpus import MOST, gpu
+from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import DOTTED, DRIVER, Claims, Listing, Paste
 from envlock.pastes.text import Hit
 from envlock.pastes.tools.nvidia_smi import compute_mode
@@ -37,7 +37,7 @@ def read(paste: Paste) -> None:
     paste.state("<driver_version>", rf"<driver_version>({DRIVER})", DRIVER_VERSION)
     paste.state("<kmd_version>", rf"<kmd_version>({DRIVER})", DRIVER_VERSION)
     paste.state("<cuda_", rf"<cuda_(?:umd_)?version>({DOTTED})", DRIVER_CUDA)
-    names = paste.find("product name :|<product_name>", _NAME)[:MOST]
+    names = paste.find("product name :|<product_name>", _NAME)[:MAX_GPUS]
     if not names:
         return
     memories = paste.find("fb memory usage|<fb_memory_usage>", _MEMORY)

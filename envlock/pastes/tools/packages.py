@@ -20,7 +20,7 @@ _FRAMEWORKS = {
     TENSORFLOW: "tensorflow(-gpu|-cpu|-rocm|-macos)?|tf-nightly",
     JAX: "jax",
 }
-_MOST_PACKAGES = 3000
+_MAX_PACKAGES = 3000
 
 
 def read(paste: Paste) -> None:
@@ -60,7 +60,7 @@ def read_build_tag(paste: Paste) -> None:
 
 
 def _table(paste: Paste, header: Hit) -> None:
-    for start, end in islice(paste.text.lines_after(header.start), _MOST_PACKAGES):
+    for start, end in islice(paste.text.lines_after(header.start), _MAX_PACKAGES):
         if rows := paste.text.within(start, end, rf"^{_ROW}$"):
             _add(paste, rows[0], rows[0][1], rows[0][2], rows[0][3])
         elif paste.text.body[start:end].strip("- "):

@@ -7,16 +7,16 @@ import re
 from envlock.model.binaries import Binary
 from envlock.model.facts.gpu import GPU_GFX, GPU_MAX_THREADS, GPU_MEMORY
 from envlock.model.facts.tools import ROCM_VERSION
-from envlock.pastes.gpus import MOST, gpu
+from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import DOTTED, GFX, Claims, Listing, Paste, Rank
 from envlock.pastes.text import Hit
 
 _AGENT = rf"^Name: ({GFX})(?:\nUuid: \S*)?(?:\nMarketing Name: ([^\n]{{2,80}}))?"
-_LONGEST_AGENT = 2500
+_MAX_AGENT_LENGTH = 2500
 
 
 def read(paste: Paste) -> None:
-    agents = paste.find("name: gfx", _AGENT)[:MOST]
+    agents = paste.find("name: gfx", _AGENT)[:MAX_GPUS]
     numbers = [int(hit[1]) for hit in paste.find("agent ", r"^Agent (\d{1,3})$")]
     done = paste.find("done", r"^\*? ?Done ?\*?$")
     is_whole = done and numbers and numbers == list(range(1, len(numbers) + 1))
@@ -32,8 +32,8 @@ def read(paste: Paste) -> None:
 def _agent(paste: Paste, head: Hit) -> Claims:
     device = gpu(paste, head, head[2])
     device.add(GPU_GFX, head[1], head)
-    end = paste.text.body.find("\nAgent ", head.end, head.end + _LONGEST_AGENT)
-    end = head.end + _LONGEST_AGENT if end < 0 else end
+    end = paste.text.body.find("\nAgent ", head.end, head.end + _MAX_AGENT_LENGTH)
+    end = head.end + _MAX_AGENT_LENGTH if end < 0 else end
     for hit in paste.text.within(head.end, end, r"^Segment: GLOBAL.*\nSize: (\d+)\(\w+\) KB")[:1]:
         device.add(GPU_MEMORY, f"{hit[1]} KiB", hit)
     for hit in paste.text.within(head.end, end, r"^Workgroup Max Size: (\d+)\(")[:1]:

@@ -15,7 +15,7 @@ from envlock.kernels.device import Accuracy, Array, CannotRun, DeviceError, OutO
 from envlock.model.facts import Reading
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import CUDA_NOT_LICENSED, CUDA_OUT_OF_MEMORY
-from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, HELD_EXCLUSIVELY, LEAST_FREE_MEMORY
+from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, HELD_EXCLUSIVELY, MIN_FREE_MEMORY
 from envlock.model.readings import Readings
 from envlock.model.runs import Cause
 from envlock.probes.backends import Job
@@ -133,7 +133,7 @@ class CudaDevice:
         watchdog = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
         if call("cuDeviceGetAttribute", watchdog, self._handle):
             return free // 2
-        return max(free - LEAST_FREE_MEMORY, free // 2)
+        return max(free - MIN_FREE_MEMORY, free // 2)
 
     def copy_from(self, peer: CudaDevice, source: int, target: int, size: int) -> None:
         if call("cuDeviceCanAccessPeer", peer._handle, self._handle):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from envlock.model.snapshot import Snapshot
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 
 
-def probe(survey: Survey, snapshot: Snapshot) -> None:
-    if not survey.request.matrix.data:
+def probe(context: ProbeContext, snapshot: Snapshot) -> None:
+    if not context.request.data:
         return
-    if "data" in survey.request.skip:
+    if "data" in context.request.skip:
         snapshot.not_run["data"] = "--skip data"
         return
     from envlock.probes.data.visits import visit_all
 
-    snapshot.data += visit_all(survey)
+    snapshot.data += visit_all(context)

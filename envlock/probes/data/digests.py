@@ -10,8 +10,8 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from envlock.probes.context import Progress
 from envlock.probes.data import quiet
-from envlock.probes.survey import Progress
 
 T = TypeVar("T")
 Record = tuple[bytes, bytes]

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from envlock.model.data import DataProblem
 from envlock.model.matrix import DataNeed
+from envlock.probes.context import Progress
 from envlock.probes.data import paths, quiet
 from envlock.probes.data.digests import (
     SMALL_BYTES,
@@ -28,7 +29,6 @@ from envlock.probes.data.digests import (
     spread,
 )
 from envlock.probes.data.messages import SCRATCH_PREFIX, Fault, Messages
-from envlock.probes.survey import Progress
 
 # What tools leave among data. It differs from one copy to the next.
 _LITTER = frozenset(

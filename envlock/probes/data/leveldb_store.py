@@ -10,6 +10,7 @@ from envlock.formats.leveldb import LevelDBError, Store
 from envlock.model.data import DataProblem
 from envlock.model.matrix import DataNeed
 from envlock.probes.channel import Step
+from envlock.probes.context import Progress
 from envlock.probes.data import abilities, paths, quiet
 from envlock.probes.data.digests import (
     SMALL_BYTES,
@@ -20,9 +21,8 @@ from envlock.probes.data.digests import (
     spread,
 )
 from envlock.probes.data.messages import Fault, Messages
-from envlock.probes.survey import Progress
 
-_MOST_FOOTERS = 512
+_MAX_FOOTERS = 512
 
 
 def read(path: Path, need: DataNeed, full: bool) -> Messages:
@@ -33,7 +33,7 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
         for loss in store.losses:
             detail = f"{loss}, so the newest records may be lost"
             yield DataProblem(loss.cause, detail, certain=False)
-        for table in spread(store.tables, _MOST_FOOTERS):
+        for table in spread(store.tables, _MAX_FOOTERS):
             table.check_footer()
         if store.tables:
             abilities.require_mapping(path / store.tables[0].name)

@@ -13,6 +13,7 @@ import lmdb
 from envlock.model.data import Cause
 from envlock.model.matrix import DataNeed
 from envlock.probes.channel import Step
+from envlock.probes.context import Progress
 from envlock.probes.data import abilities, lmdb_pages, paths, quiet
 from envlock.probes.data.digests import (
     SMALL_BYTES,
@@ -24,11 +25,10 @@ from envlock.probes.data.digests import (
     sha256_of,
 )
 from envlock.probes.data.messages import Fault, Messages, Revision
-from envlock.probes.survey import Progress
 
 _UNSUPPORTED = ("VersionMismatchError", "CryptoFailError", "EnvEncryptionError")
 _OF_THIS_PROCESS = ("Error", "MemoryError", "DbsFullError", "MapResizedError")
-_MOST_NAMED = 1000
+_MAX_NAMED = 1000
 _NAMED_SIZE = 48
 """Of the value by which the main database points to a named one."""
 
@@ -43,7 +43,7 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
     yield Step(f"reading the records of {need.path}")
     try:
         options = {"readonly": True, "lock": False, "create": False, "readahead": full}
-        store = lmdb.open(name, subdir=False, max_dbs=_MOST_NAMED, **options)
+        store = lmdb.open(name, subdir=False, max_dbs=_MAX_NAMED, **options)
         databases = _databases(store)
         yield _sample(databases)
         if full:
@@ -120,7 +120,7 @@ def _databases(store: Any) -> list[_Database]:
     transaction = store.begin()
     main = _Database(store, transaction)
     cursor = transaction.cursor()
-    keys = cursor.iternext(values=False) if main.entries <= _MOST_NAMED else ()
+    keys = cursor.iternext(values=False) if main.entries <= _MAX_NAMED else ()
     return [main, *filter(None, map(main.named, keys))]
 
 

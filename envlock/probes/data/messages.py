@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from envlock.model.data import Cause, DataProblem
 from envlock.probes.channel import Step
-from envlock.probes.survey import Progress
+from envlock.probes.context import Progress
 
 SCRATCH_PREFIX = ".envlock-scratch-"
 

@@ -47,7 +47,7 @@ def require(path: Path) -> None:
     import difflib
 
     name = path.relative_to(place).parts[0]
-    names = {each.lower(): each for each in _glance(place)}
+    names = {entry.lower(): entry for entry in _glance(place)}
     close = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.8)
     hint = f", but it has {names[close[0]]}" if close else ""
     if "*" in name:

@@ -15,9 +15,9 @@ from pathlib import Path
 from envlock.model.data import DataProblem, DataStore
 from envlock.model.matrix import DataNeed
 from envlock.model.runs import ProbeFailure
+from envlock.probes.context import ProbeContext, Worker, in_parallel
 from envlock.probes.data.messages import Revision, Scratch
 from envlock.probes.mounts import mount_of, mounts
-from envlock.probes.survey import Survey, Worker, in_parallel
 
 _AT_ONCE = 8
 _ATTEMPTS = 3
@@ -31,38 +31,38 @@ getattr(signal, "alarm", int)(60)
 shutil.rmtree(sys.argv[1], ignore_errors=True)"""
 
 
-def visit_all(survey: Survey) -> list[DataStore]:
-    visits = [_Visit(survey, need) for need in survey.request.matrix.data]
+def visit_all(context: ProbeContext) -> list[DataStore]:
+    visits = [_Visit(context, need) for need in context.request.data]
     slots = threading.Semaphore(_AT_ONCE)
 
     def run(position: int) -> None:
         # Workers that hang keep their slots, so nobody waits long for one.
-        slots.acquire(timeout=min(position / 10, survey.seconds_left / 2))
+        slots.acquire(timeout=min(position / 10, context.seconds_left / 2))
         try:
             visits[position].run()
         finally:
             slots.release()
 
-    in_parallel([partial(run, n) for n in range(len(visits))], survey.deadline)
+    in_parallel([partial(run, n) for n in range(len(visits))], context.deadline)
     return [visit.outcome() for visit in visits]
 
 
 class _Visit:
-    def __init__(self, survey: Survey, need: DataNeed) -> None:
-        self._survey = survey
+    def __init__(self, context: ProbeContext, need: DataNeed) -> None:
+        self._context = context
         self._need = need
-        location = survey.request.matrix.root.absolute() / os.path.expanduser(need.path)  # noqa: PTH111
+        location = context.request.root.absolute() / os.path.expanduser(need.path)  # noqa: PTH111
         self._blank = DataStore(need.path, need.access, need.kind or "", location=str(location))
         self._so_far = self._blank
         self._worker: Worker | None = None
         self._found: DataStore | None = None
         self._revision: int | None = None
         self._scratch: set[str] = set()
-        survey.on_close(self._remove_scratch)
+        context.on_close(self._remove_scratch)
 
     def run(self) -> None:
         store = self._found = self._confirmed()
-        needed = any(each.cause in _NEEDS_ALTERNATIVE for each in store.problems)
+        needed = any(problem.cause in _NEEDS_ALTERNATIVE for problem in store.problems)
         if needed or (store.access == "write" and not self._has_room(store)):
             self._found = replace(store, alternative=self._alternative(store.kind or "directory"))
 
@@ -73,10 +73,10 @@ class _Visit:
 
     def _confirmed(self) -> DataStore:
         """A writer reuses pages under a reader that takes no lock, which looks like damage."""
-        earlier, full = None, self._survey.request.depth == "full"
+        earlier, full = None, self._context.request.depth == "full"
         for _ in range(_ATTEMPTS):
             store = self._look(self._blank, "visit", self._need, self._blank.location, full)
-            faulty = any(each.cause in ("cut", "damaged") for each in store.problems)
+            faulty = any(problem.cause in ("cut", "damaged") for problem in store.problems)
             if not faulty or self._revision in (None, earlier):
                 return store
             earlier = self._revision
@@ -90,7 +90,7 @@ class _Visit:
         self._revision, made, problems = None, "", []
         target = f"{__package__}.worker:{job}"
         try:
-            worker = self._survey.worker("data", target, *arguments, limit=limit)
+            worker = self._context.worker("data", target, *arguments, limit=limit)
         except OSError as error:
             return replace(store, problems=(DataProblem("unknown", f"no worker started: {error}"),))
         self._worker = worker
@@ -122,7 +122,7 @@ class _Visit:
         return ""
 
     def _local_folders(self) -> Iterator[str]:
-        machine = self._survey.machine
+        machine = self._context.machine
         named = (machine.environ.get(name) for name in ("SLURM_TMPDIR", "TMPDIR", "TEMP"))
         usual = ("/scratch", "/local", "/var/tmp", "/tmp", machine.environ.get("HOME"))
         table = mounts(machine)
@@ -143,7 +143,7 @@ class _Visit:
 
 
 def _with_problems(store: DataStore, problems: list[DataProblem]) -> DataStore:
-    if any(each.certain for each in problems):
+    if any(problem.certain for problem in problems):
         store = replace(store, fingerprint="", wide_fingerprint="", full_fingerprint="")
     return replace(store, problems=tuple(problems))
 

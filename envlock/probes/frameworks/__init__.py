@@ -8,10 +8,10 @@ from pathlib import Path
 from envlock.model.facts import Reading
 from envlock.model.facts.frameworks import CUPY, JAX, TENSORFLOW, TORCH, Framework
 from envlock.model.snapshot import Snapshot
+from envlock.probes.context import ProbeContext
 from envlock.probes.frameworks import cupy, extensions, jax, pytorch, tensorflow
 from envlock.probes.frameworks.installed import Installed, find_package
 from envlock.probes.loader.host import Host
-from envlock.probes.survey import Survey
 from envlock.probes.target import Target, find_target
 
 _READERS: dict[Framework, Callable[[Target, Path], Installed]] = {
@@ -22,9 +22,9 @@ _READERS: dict[Framework, Callable[[Target, Path], Installed]] = {
 }
 
 
-def probe(survey: Survey, snapshot: Snapshot) -> dict[str, Host]:
+def probe(context: ProbeContext, snapshot: Snapshot) -> dict[str, Host]:
     """Returns, for each framework, what it has loaded by the time that its GPU code is."""
-    target = find_target(survey)
+    target = find_target(context)
     hosts = {}
     for framework, read in _READERS.items():
         if target and not target.path:
@@ -40,7 +40,7 @@ def probe(survey: Survey, snapshot: Snapshot) -> dict[str, Host]:
         else:
             snapshot.facts.update(fact.absent() for fact in framework.facts)
     if target and hosts:
-        snapshot.binaries += extensions.read(target, snapshot, survey.machine.environ)
+        snapshot.binaries += extensions.read(target, snapshot, context.machine.environ)
     return hosts
 
 

@@ -19,7 +19,7 @@ from envlock.probes.target import Distribution, Target
 _UNDECLARED = r".*torch.*|apex|detectron2|mmcv.*|flash-attn.*|pyg-lib|nvdiffrast|.*-cuda(-.*)?"
 _NOT_EXTENSIONS = r"torch|.*triton.*|(nvidia|cuda|cupy|jax|rocm)(-.*)?|tensorflow(-(gpu|cpu|rocm))?"
 _NEEDS_FRAMEWORK = r"(?m)^Requires-Dist: (torch|tensorflow|jax)(?![\w-])(?!.*\bextra\b)"
-_MOST_FILES = 16
+_MAX_FILES = 16
 """Of one package, from the largest. GPU code makes files large."""
 
 
@@ -29,7 +29,7 @@ def read(target: Target, snapshot: Snapshot, environ: Mapping[str, str]) -> Iter
             paths = _bitsandbytes(distribution.info.parent / name, snapshot, environ)
             yield from (read_binary(p, role="extension", package=name) for p in paths)
         elif _may_extend(distribution):
-            paths = sorted(_compiled_files(distribution), key=_size, reverse=True)[:_MOST_FILES]
+            paths = sorted(_compiled_files(distribution), key=_size, reverse=True)[:_MAX_FILES]
             read = (read_binary(path, role="extension", package=name) for path in paths)
             yield from (b for b in read if (b.sass or b.ptx or b.gfx) and not b.opaque)
 
@@ -56,7 +56,7 @@ def _compiled_files(distribution: Distribution) -> list[Path]:
         return [info.parent / name for name in recorded if ".libs/" not in name]
     root = editable_source(distribution) or info.parent
     tops = [top for top in text_of(info / "top_level.txt").split() if top.isidentifier()]
-    patterns = [each for top in tops for each in (f"{top}/*", f"{top}.*")]
+    patterns = [pattern for top in tops for pattern in (f"{top}/*", f"{top}.*")]
     found = (path for pattern in patterns for path in root.glob(pattern))
     return [path for path in found if path.suffix in (".so", ".pyd")]
 
@@ -81,8 +81,8 @@ def _bitsandbytes(folder: Path, snapshot: Snapshot, environ: Mapping[str, str]) 
         found = re.fullmatch(rf"libbitsandbytes_{platform}{digits}\.(?:so|dll)", path.name)
         if found and chosen in (None, "", found[1] + found[2]):
             offered[Version.parse(f"{found[1]}.{found[2]}")] = path
-    same = [each for each in offered if each.major == wanted.major]
-    older = [each for each in same if each <= wanted.first(2)]
+    same = [version for version in offered if version.major == wanted.major]
+    older = [version for version in same if version <= wanted.first(2)]
     # With none of the right major version, the newest stands for them in `toolkit-mismatch`.
     best = max(older, default=None) or min(same, default=None) or max(offered, default=None)
     return [offered[best]] if best else []

@@ -15,7 +15,7 @@ from envlock.probes.loader.host import Host
 from envlock.probes.target import Distribution, Target, read_head
 
 NOT_STATED = Unknown("its files do not state it")
-_LONGEST_TEXT = 8 * 2**20
+_MAX_TEXT_LENGTH = 8 * 2**20
 
 Stated = Version | Unknown | None
 
@@ -43,7 +43,9 @@ class Installed:
 def find_package(target: Target, name: str) -> Path | None:
     """The folder that `import NAME` would load. What an uninstall left behind is not one."""
     folders = (folder / name for folder in target.path)
-    if found := next((each for each in folders if os.access(each / "__init__.py", os.F_OK)), None):
+    if found := next(
+        (folder for folder in folders if os.access(folder / "__init__.py", os.F_OK)), None
+    ):
         return found
     distribution = target.distributions.get(name)
     source = editable_source(distribution) if distribution else None
@@ -62,7 +64,7 @@ def editable_source(distribution: Distribution) -> Path | None:
 
 
 def text_of(path: Path) -> str:
-    return read_head(path, _LONGEST_TEXT)
+    return read_head(path, _MAX_TEXT_LENGTH)
 
 
 def version_after(pattern: str, text: str) -> Version | Unknown:
@@ -75,7 +77,7 @@ def version_after(pattern: str, text: str) -> Version | Unknown:
 
 
 def first_known(*values: Version | Unknown) -> Version | Unknown:
-    return next((each for each in values if isinstance(each, Version)), NOT_STATED)
+    return next((value for value in values if isinstance(value, Version)), NOT_STATED)
 
 
 def distribution_like(target: Target, pattern: str) -> Distribution | None:
@@ -96,7 +98,7 @@ def required_version(distribution: Distribution | None, library: str) -> Version
 
 
 def first_binary(package: str, paths: Iterable[Path]) -> Binary | None:
-    path = next((each for each in paths if os.access(each, os.F_OK)), None)
+    path = next((path for path in paths if os.access(path, os.F_OK)), None)
     return read_binary(path, role="framework", package=package) if path else None
 
 
@@ -107,7 +109,7 @@ def archs_in(binary: Binary | None) -> tuple[str, ...] | Unknown:
 
 def nvidia_folders(target: Target) -> tuple[Path, ...]:
     """Where NVIDIA's wheels put their libraries, in the order of the import path."""
-    return tuple(each for folder in target.path for each in sorted(folder.glob("nvidia/*/lib")))
+    return tuple(lib for folder in target.path for lib in sorted(folder.glob("nvidia/*/lib")))
 
 
 def cudnn_and_nccl(cudnn: Stated) -> tuple[str, ...]:

@@ -15,7 +15,9 @@ from envlock.probes.target import Target
 def read(target: Target, folder: Path) -> Installed:
     stated = files.version_after(r"^_version\s*=", files.text_of(folder / "version.py"))
     version = files.first_known(files.version_of(target.distributions.get("jax")), stated)
-    plugins = sorted(each for site in target.path for each in site.glob("jax_plugins/xla_*/*.so"))
+    plugins = sorted(
+        plugin for site in target.path for plugin in site.glob("jax_plugins/xla_*/*.so")
+    )
     for plugin in reversed(plugins):
         if found := re.fullmatch(r"xla_(cuda|rocm)(\d{1,2})", plugin.parent.name):
             return _with_plugin(target, version, plugin, found[1], found[2])
@@ -50,6 +52,8 @@ def _with_jaxlib(target: Target, version: files.Stated) -> Installed:
         return Installed(version, Version.parse(tag[1]), None, NOT_STATED, cudnn, NOT_STATED)
     # conda's builds have no tag, and only a GPU build has modules in these folders.
     folder = files.find_package(target, "jaxlib")
-    if folder and any(each for name in ("cuda", "rocm") for each in folder.glob(f"{name}/*.so")):
+    if folder and any(
+        library for name in ("cuda", "rocm") for library in folder.glob(f"{name}/*.so")
+    ):
         return Installed(version, NOT_STATED, NOT_STATED, NOT_STATED, NOT_STATED, NOT_STATED)
     return Installed(version)

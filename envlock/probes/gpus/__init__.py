@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from envlock.model.facts.gpu import (
-    BY_CHOICE,
     BY_OTHER_VENDOR,
     GPU_COUNT,
     GPU_HIDDEN_BY,
@@ -15,39 +14,39 @@ from envlock.model.facts.gpu import (
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
+from envlock.probes.context import ProbeContext
 from envlock.probes.gpus import amd, apple, installed, pci
-from envlock.probes.survey import Survey
 
-_MOST_INTEGRATED_MEMORY = 4 * 2**30
+_MAX_INTEGRATED_MEMORY = 4 * 2**30
 
 
 def probe(
-    survey: Survey, snapshot: Snapshot, on_nvidia: Callable[[], object] = lambda: None
+    context: ProbeContext, snapshot: Snapshot, on_nvidia: Callable[[], object] = lambda: None
 ) -> None:
     """`on_nvidia` is called before NVIDIA's GPUs are listed, where there may be any."""
-    snapshot.facts.update(installed.kernel_module(survey.machine))
-    if survey.machine.system == "macos":
+    snapshot.facts.update(installed.kernel_module(context.machine))
+    if context.machine.system == "macos":
         snapshot.facts.update(installed.no_libraries())
-        snapshot.gpus += apple.gpus(survey)
-        _settle(survey, snapshot)
+        snapshot.gpus += apple.gpus(context)
+        _settle(context, snapshot)
         return
-    cards = pci.cards(survey.machine)
+    cards = pci.cards(context.machine)
     snapshot.facts[PCI_GPUS] = Unknown("no PCI bus is listed") if cards is None else len(cards)
     nvidia_cards, amd_cards = (pci.made_by(vendor, cards or []) for vendor in ("nvidia", "amd"))
-    if nvidia_cards or installed.may_have_driver(survey.machine):
+    if nvidia_cards or installed.may_have_driver(context.machine):
         from envlock.probes.gpus import nvidia
 
         on_nvidia()
-        nvidia.list_gpus(survey, snapshot, nvidia_cards)
+        nvidia.list_gpus(context, snapshot, nvidia_cards)
     else:
         snapshot.facts.update(installed.no_libraries())
-    _add_amd(snapshot, *amd.gpus(survey.machine, amd_cards))
-    _settle(survey, snapshot)
+    _add_amd(snapshot, *amd.gpus(context.machine, amd_cards))
+    _settle(context, snapshot)
 
 
 def _add_amd(snapshot: Snapshot, visible: list[Readings], hidden: list[Readings]) -> None:
     """A job uses one vendor's GPUs, and a processor's graphics are no stand-in for a card."""
-    integrated = all((gpu.get(GPU_MEMORY) or 0) <= _MOST_INTEGRATED_MEMORY for gpu in visible)
+    integrated = all((gpu.get(GPU_MEMORY) or 0) <= _MAX_INTEGRATED_MEMORY for gpu in visible)
     if snapshot.gpus or (snapshot.hidden_gpus and integrated):
         _hide(snapshot, visible + hidden, BY_OTHER_VENDOR)
     else:
@@ -55,11 +54,11 @@ def _add_amd(snapshot: Snapshot, visible: list[Readings], hidden: list[Readings]
         snapshot.hidden_gpus += hidden
 
 
-def _settle(survey: Survey, snapshot: Snapshot) -> None:
-    if (chosen := survey.request.device.cuda) is not None:
-        everyone = list(snapshot.gpus)
-        snapshot.gpus[:] = [everyone[number] for number in chosen if number < len(everyone)]
-        _hide(snapshot, [gpu for n, gpu in enumerate(everyone) if n not in chosen], BY_CHOICE)
+def _settle(context: ProbeContext, snapshot: Snapshot) -> None:
+    # The other GPUs must be hidden before any test is planned.
+    if (chosen := context.request.device.cuda) is not None:
+        narrowed = snapshot.with_only_gpus(chosen)
+        snapshot.gpus[:], snapshot.hidden_gpus[:] = narrowed.gpus, narrowed.hidden_gpus
     # A probe that could not list the GPUs has already said that their number is unknown.
     if snapshot.gpus or GPU_COUNT.name not in snapshot.facts.values:
         snapshot.facts[GPU_COUNT] = len(snapshot.gpus)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from envlock.model.facts.gpu import GPU_MEMORY, GPU_NAME, GPU_UNIFIED_MEMORY, GPU_VENDOR
 from envlock.model.readings import Readings
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 
 
-def gpus(survey: Survey) -> list[Readings]:
-    sysctl = str(survey.machine.path("/usr/sbin/sysctl"))
-    answer = survey.run([sysctl, "-n", "machdep.cpu.brand_string", "hw.memsize"])
+def gpus(context: ProbeContext) -> list[Readings]:
+    sysctl = str(context.machine.path("/usr/sbin/sysctl"))
+    answer = context.run([sysctl, "-n", "machdep.cpu.brand_string", "hw.memsize"])
     chip, _, memory = answer.text.strip().partition("\n")
     if not chip.startswith("Apple "):
         return []

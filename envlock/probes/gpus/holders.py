@@ -60,7 +60,7 @@ def _ancestors() -> Iterator[int]:
 
 
 def _environment(pid: int) -> dict[str, str]:
-    pairs = (each.partition("=") for each in _read(pid, "environ").split("\0"))
+    pairs = (variable.partition("=") for variable in _read(pid, "environ").split("\0"))
     return {name: value for name, _, value in pairs}
 
 

@@ -29,24 +29,24 @@ from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, visible_entries, why_bro
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
+from envlock.probes.context import ProbeContext, Worker
 from envlock.probes.gpus.listing import identity
 from envlock.probes.gpus.pci import limit_to_slot
 from envlock.probes.gpus.visible import select
-from envlock.probes.survey import Survey, Worker
 
 _OF_A_SLICE = (GPU_UUID, GPU_MIG, GPU_MEMORY, GPU_MEMORY_FREE, GPU_PROCESSES, GPU_USED_BY_JOB)
 
 
-def list_gpus(survey: Survey, snapshot: Snapshot, cards: list[Readings]) -> None:
+def list_gpus(context: ProbeContext, snapshot: Snapshot, cards: list[Readings]) -> None:
     # Half of the time, so that kernels still run when NVML hangs.
-    limit = survey.seconds_left / 2
-    nvml = survey.worker("nvml", f"{__package__}.nvml:list_gpus", limit=limit)
-    cuda = survey.worker("cuda", f"{__package__}.libcuda:list_gpus")
+    limit = context.seconds_left / 2
+    nvml = context.worker("nvml", f"{__package__}.nvml:list_gpus", limit=limit)
+    cuda = context.worker("cuda", f"{__package__}.libcuda:list_gpus")
     units = sorted(_read(nvml, snapshot), key=lambda unit: unit.get(GPU_INDEX) or 0)
     for unit in units:
-        limit_to_slot(survey.machine, unit)
+        limit_to_slot(context.machine, unit)
     listed = list(_read(cuda, snapshot))
-    visible = survey.machine.environ.get(CUDA_VISIBLE_DEVICES)
+    visible = context.machine.environ.get(CUDA_VISIBLE_DEVICES)
     if snapshot.get(driver.DRIVER_VERSION) is None and (units or listed or nvml.failure):
         snapshot.facts[driver.DRIVER_VERSION] = Unknown("neither NVML nor the kernel gives it")
     if _cuda_has_answered(snapshot, visible) and not cuda.failure:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from envlock.model.readings import VARIABLES
 from envlock.model.snapshot import Snapshot
+from envlock.probes.context import ProbeContext
 from envlock.probes.host import identity, job, resources, system
-from envlock.probes.survey import Survey
 
 _READERS = (identity.read, system.read, resources.read, job.read)
 
 
-def probe(survey: Survey, snapshot: Snapshot) -> None:
+def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     for read in _READERS:
-        snapshot.facts.update(read(survey.machine))
-    snapshot.facts.update(job.variables(survey.machine, survey.request.matrix.fact_names()))
+        snapshot.facts.update(read(context.machine))
+    snapshot.facts.update(job.variables(context.machine, context.request.facts))
     snapshot.facts.complete.add(VARIABLES)

@@ -13,7 +13,7 @@ from envlock.probes.mounts import mounts
 class Cgroups:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._mounts = [each for each in mounts(machine) if each.type in ("cgroup", "cgroup2")]
+        self._mounts = [mount for mount in mounts(machine) if mount.type in ("cgroup", "cgroup2")]
         lines = (machine.text_or_none("/proc/self/cgroup") or "").splitlines()
         rows = (line.split(":", 2) for line in lines if line.count(":") >= 2)
         # Version 2 is listed with no controller's name.
@@ -50,4 +50,4 @@ class Cgroups:
             group, top = PurePosixPath(self._groups[key]), PurePosixPath(mount.point)
             inside = group.is_relative_to(mount.root) and ".." not in group.parts
             below = group.relative_to(mount.root) if inside else PurePosixPath()
-            yield from (top / each for each in (below, *below.parents))
+            yield from (top / level for level in (below, *below.parents))

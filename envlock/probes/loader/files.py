@@ -16,8 +16,8 @@ from envlock.probes.loader.names import SYMBOL_PREFIXES
 
 T = TypeVar("T")
 
-_PREFIXES = tuple(each.encode() for prefixes in SYMBOL_PREFIXES.values() for each in prefixes)
-_LARGEST_STUB = 2 * 2**20
+_PREFIXES = tuple(prefix.encode() for prefixes in SYMBOL_PREFIXES.values() for prefix in prefixes)
+_MAX_STUB_SIZE = 2 * 2**20
 _STUB_MESSAGES = (b"running using the stub version of", b"stub library in GDK package")
 
 
@@ -90,14 +90,14 @@ class File:
     def without(self, symbols: list[str]) -> list[str]:
         """Those that it certainly does not define, since it does not even name them."""
         names = self._read(lambda elf: elf.strings.read(0, elf.strings.size, "its symbols"), None)
-        return [each for each in symbols if names and f"{each}\0".encode() not in names]
+        return [symbol for symbol in symbols if names and f"{symbol}\0".encode() not in names]
 
     @cached_property
     def is_stub(self) -> bool:
         """The toolkit's stubs lie in a folder of that name, and most also say so when called."""
 
         def says_so(elf: Elf) -> bool:
-            small = elf.source.size <= _LARGEST_STUB
+            small = elf.source.size <= _MAX_STUB_SIZE
             texts = elf.contents(".rodata") if small else ()
             return any(text.find(*_STUB_MESSAGES) is not None for text in texts)
 

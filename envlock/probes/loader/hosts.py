@@ -53,7 +53,11 @@ def is_for_octave(path: Path) -> bool:
 
 def in_matlab(machine: Machine) -> Host | None:
     """MATLAB puts its own folders first, and has its own C++ runtime loaded before any MEX file."""
-    roots = [machine.path(each.path) for each in matlab.installations(machine) if each.active]
+    roots = [
+        machine.path(installation.path)
+        for installation in matlab.installations(machine)
+        if installation.active
+    ]
     if not roots or not os.access(roots[0] / "bin/glnxa64", os.F_OK):
         return None
     folders = tuple(roots[0] / name / "glnxa64" for name in _MATLAB_FOLDERS)

@@ -110,7 +110,7 @@ class Process:
     def supplied(self, name: str, requester: Loaded) -> Loaded | None:
         """The framework's own copy."""
         files = (self.system.file(f"{folder}/{name}") for folder in self.host.preloaded)
-        file = next((each for each in files if each and each.suits(requester.file)), None)
+        file = next((file for file in files if file and file.suits(requester.file)), None)
         return Loaded(file, _PRELOADED, requester) if file else None
 
     def _load_waiting(self) -> None:
@@ -142,9 +142,9 @@ class Process:
         if loaded is new:
             self._waiting.append(loaded)
         # A name with a slash may hold $ORIGIN, which means something else to each requester.
-        for each in (name * ("/" not in name), new.file.dynamic.soname):
-            if each:
-                self._by_name.setdefault(each, loaded)
+        for alias in (name * ("/" not in name), new.file.dynamic.soname):
+            if alias:
+                self._by_name.setdefault(alias, loaded)
         return loaded
 
     def _candidates(self, name: str, requester: Loaded) -> Iterator[tuple[str, str]]:
@@ -185,7 +185,7 @@ class Process:
         if owner not in self._search_paths:
             folders = (self._expand(entry, owner) for entry in (value.split(":") if value else ()))
             found_by = f"the {tag} of {owner.file.path.name}"
-            self._search_paths[owner] = [(each, found_by) for some in folders for each in some]
+            self._search_paths[owner] = [(folder, found_by) for some in folders for folder in some]
         return self._search_paths[owner]
 
     def _expand(self, entry: str, owner: Loaded) -> list[str]:

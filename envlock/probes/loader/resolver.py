@@ -35,7 +35,7 @@ _USUAL_FOLDERS = (
 )
 _VARIABLES = ("CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "CONDA_PREFIX")
 _SYSTEM_LOADER = r"(/usr)?/lib[\w/-]*/ld(-linux|64)"
-_MOST_LACKS = 5
+_MAX_LACKS = 5
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,10 @@ class Loader:
         self._open_on_demand(process, roots)
         records = (self._record(link, process) for link in process.reach(roots))
         distinct: dict[object, Library] = {}
-        for each in records:
-            distinct.setdefault((each.name, each.path, each.sound or each.needed_by), each)
+        for record in records:
+            distinct.setdefault(
+                (record.name, record.path, record.sound or record.needed_by), record
+            )
         return Resolution(list(distinct.values()))
 
     def installed(self, stem: str) -> Library | None:
@@ -111,7 +113,7 @@ class Loader:
             for part in _CUDNN_PARTS.get(major, ()):
                 if loaded.file.mentions(b"dlopen\0"):
                     releases = filter(None, [major == "9" and self._version(loaded.file), major])
-                    process.open(loaded, [f"libcudnn_{part}.so.{each}" for each in releases])
+                    process.open(loaded, [f"libcudnn_{part}.so.{release}" for release in releases])
 
     def _record(self, link: Link, process: Process) -> Library:
         record = Library(link.name, link.requester.file.shown, on_demand=link.on_demand)
@@ -123,7 +125,7 @@ class Loader:
         if not link.provider and cached and not os.path.exists(cached[0]):  # noqa: PTH110
             record = replace(record, stale=cached[0])
         copies = self._other_copies(link, process)
-        sound = (each for each in copies if self._with_copy(record, link, each, process).sound)
+        sound = (copy for copy in copies if self._with_copy(record, link, copy, process).sound)
         if better := next(sound, None):
             return replace(record, better=better.file.shown)
         return record if link.provider else replace(record, other=self._other_release(link))
@@ -145,7 +147,7 @@ class Loader:
             version=self._version(file) if names.is_watched(link.name) else None,
             stub=stub,
             error=error,
-            lacks=(*versions, *symbols)[:_MOST_LACKS],
+            lacks=(*versions, *symbols)[:_MAX_LACKS],
             wanted=wanted,
             certain=not copy.doubtful and bool(fatal or not (symbols or wanted)),
         )
@@ -157,8 +159,8 @@ class Loader:
         """
         if file.error or not link.provider or link.provider.found_by not in (LIBRARY_PATH, PRELOAD):
             return []
-        copies = (each.file for each in self._other_copies(link, process))
-        others = [each for each in copies if each.identity != file.identity]
+        copies = (copy.file for copy in self._other_copies(link, process))
+        others = [copy for copy in copies if copy.identity != file.identity]
         imports = link.requester.file.imports if others else []
         offered = [name for name in imports if any(name in other.exports for other in others)]
         doubted = [name for name in offered if name not in file.exports]
@@ -203,7 +205,7 @@ class Loader:
         machine = self._machine
         homes = [Path(home) for name in _VARIABLES if (home := machine.environ.get(name))]
         usual = [
-            machine.path(each) for where in _USUAL_FOLDERS for each in machine.glob("/", where)
+            machine.path(folder) for where in _USUAL_FOLDERS for folder in machine.glob("/", where)
         ]
         return [*self._spare, *(home / lib for home in homes for lib in ("lib64", "lib")), *usual]
 
@@ -215,7 +217,7 @@ def _lacking(requester: File, name: str, provider: File) -> tuple[list[str], lis
     needed = requester.versions_needed.get(name, [])
     # Of a library with no versions at all, the loader only warns.
     defined = provider.versions_defined if needed else set()
-    versions = [each for each in needed if defined and each not in defined]
+    versions = [symbol for symbol in needed if defined and symbol not in defined]
     stem = names.stem(name)
     symbols = names.taken_from(stem, requester.gpu_imports) if stem in names.SYMBOL_PREFIXES else []
     return versions, provider.without(symbols) if symbols else []
@@ -228,5 +230,5 @@ def _undefined(symbols: list[str], link: Link, process: Process) -> list[str]:
             break
         if loaded is not link.provider:
             absent = {*loaded.file.without(symbols), *loaded.file.imports}
-            symbols = [each for each in symbols if each in absent]
+            symbols = [symbol for symbol in symbols if symbol in absent]
     return symbols

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from envlock.model.binaries import Binary, Library
+from envlock.probes.context import ProbeContext
 from envlock.probes.loader import hosts, names
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host
 from envlock.probes.loader.resolver import Loader, Resolution
-from envlock.probes.survey import Survey
 from envlock.probes.target import find_target
 
 _ROLES = ("framework", "project", "extension")
@@ -19,12 +19,12 @@ _ROLES = ("framework", "project", "extension")
 
 
 class Run:
-    def __init__(self, survey: Survey, frameworks: Mapping[str, Host]) -> None:
-        target = find_target(survey)
+    def __init__(self, context: ProbeContext, frameworks: Mapping[str, Host]) -> None:
+        target = find_target(context)
         sites = target.path if target else ()
         # A framework on AMD's own wheels has their helper package load them.
         rocm = [lib for site in sites for lib in sorted(site.glob("_rocm_sdk_*/lib"))]
-        self._survey = survey
+        self._context = context
         self._python = target.python if target else None
         self._frameworks = {
             name: replace(host, preloaded=(*host.preloaded, *rocm))
@@ -32,17 +32,21 @@ class Run:
         }
         self._preloaded = [lib for host in self._frameworks.values() for lib in host.preloaded]
         wheels = [lib for site in sites for lib in sorted(site.glob("nvidia/*/lib"))]
-        self._loader = Loader(survey.machine, [*self._preloaded, *wheels])
+        self._loader = Loader(context.machine, [*self._preloaded, *wheels])
         self._programs: dict[Path, list[str]] = {}
 
     def resolve(self, binaries: Sequence[Binary]) -> dict[Binary, Resolution]:
         """Programs go first, since a library that one loads gets its search path."""
-        programs = {each: self._resolve(each) for each in binaries if self._is_program(each)}
+        programs = {
+            binary: self._resolve(binary) for binary in binaries if self._is_program(binary)
+        }
         for program, resolution in programs.items():
-            paths = [each.path for each in resolution.libraries if each.path]
+            paths = [library.path for library in resolution.libraries if library.path]
             self._programs[self._path(program)] = paths
-        by_role = sorted(binaries, key=lambda each: (_ROLES.index(each.role), each not in programs))
-        return {each: programs.get(each) or self._resolve(each) for each in by_role}
+        by_role = sorted(
+            binaries, key=lambda binary: (_ROLES.index(binary.role), binary not in programs)
+        )
+        return {binary: programs.get(binary) or self._resolve(binary) for binary in by_role}
 
     def _resolve(self, binary: Binary) -> Resolution:
         if not binary.needs:
@@ -52,16 +56,18 @@ class Run:
         if not (host := self._host(binary, file) if file else Host()):
             return Resolution(unresolved="MATLAB was not found")
         resolution = self._loader.resolve(path, host)
-        libraries = [replace(each, binary=binary.path) for each in resolution.libraries]
+        libraries = [replace(library, binary=binary.path) for library in resolution.libraries]
         if binary.role == "extension":
-            libraries = [each for each in libraries if each.path or _must_be_found(each)]
+            libraries = [
+                library for library in libraries if library.path or _must_be_found(library)
+            ]
         elif host == Host() and not self._is_program(binary):
-            libraries = [self._perhaps_preloaded(each) for each in libraries]
+            libraries = [self._perhaps_preloaded(library) for library in libraries]
         return replace(resolution, libraries=libraries)
 
     def _host(self, binary: Binary, file: File) -> Host | None:
         if hosts.is_mex(file.path):
-            return hosts.in_matlab(self._survey.machine)
+            return hosts.in_matlab(self._context.machine)
         if hosts.is_for_octave(file.path):
             return Host(provides=("liboct",))
         if binary.role != "project" or hosts.is_for_python(binary, file):
@@ -78,7 +84,7 @@ class Run:
         return bool(file and file.is_program)
 
     def _path(self, binary: Binary) -> Path:
-        return (self._survey.request.matrix.root / binary.path).absolute()
+        return (self._context.request.root / binary.path).absolute()
 
 
 def _must_be_found(library: Library) -> bool:

@@ -77,7 +77,7 @@ class System:
         """The paths that are tried for one folder of a search path."""
         if folder not in self._subfolders:
             self._subfolders[folder] = self._list_subfolders(folder)
-        return (f"{each}/{name}" for each in self._subfolders[folder])
+        return (f"{subfolder}/{name}" for subfolder in self._subfolders[folder])
 
     def cached(self, name: str, cpu: str) -> list[str]:
         """List the cache's copies, those tuned for this CPU first. The loader tries only one."""

@@ -43,7 +43,7 @@ def _from_header(library: Path, name: str) -> Version | None:
         except OSError:
             continue
         found = [re.search(rf"#\s*define\s+{macro}\s+(\d{{1,9}})\b", text) for macro in macros]
-        numbers = [int(each[1]) for each in found if each]
+        numbers = [int(match[1]) for match in found if match]
         if len(numbers) == len(macros):
             if name == "libcudart":
                 numbers = [numbers[0] // 1000, numbers[0] % 1000 // 10]

@@ -9,9 +9,9 @@ from pathlib import Path
 from envlock.model.backends import OPENCL, DeviceRef
 from envlock.model.facts import Scope
 from envlock.model.facts.opencl import (
+    OPENCL_BUNDLED,
     OPENCL_COUNT,
     OPENCL_LACKS,
-    OPENCL_OWN,
     OPENCL_PLATFORM,
     OPENCL_TYPE,
 )
@@ -20,24 +20,24 @@ from envlock.model.runs import TIMED_OUT, Place, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes import planner, runner
+from envlock.probes.context import ProbeContext
 from envlock.probes.opencl import pocl
 from envlock.probes.opencl.discovery import Discovery, discover
 from envlock.probes.opencl.registry import FOLDER_VARIABLE, LIST_VARIABLE
 from envlock.probes.opencl.session import Session
-from envlock.probes.survey import Survey
 
 
-def probe(survey: Survey, snapshot: Snapshot, wait_for_gpus: Callable[[], bool]) -> None:
+def probe(context: ProbeContext, snapshot: Snapshot, wait_for_gpus: Callable[[], bool]) -> None:
     """`wait_for_gpus` returns true once the snapshot has the GPUs, and their workers are gone."""
-    spare_cache = pocl.spare_cache(survey)
-    found = discover(survey, spare_cache)
+    spare_cache = pocl.spare_cache(context)
+    found = discover(context, spare_cache)
     _record(found, snapshot, has_cache=not spare_cache)
-    runs_kernels = survey.request.depth != "facts"
+    runs_kernels = context.request.depth != "facts"
     if runs_kernels:
-        _run_on_devices(survey, found.session, snapshot, wait_for_gpus)
+        _run_on_devices(context, found.session, snapshot, wait_for_gpus)
     found.session.close()
     if runs_kernels and not snapshot.opencl and wait_for_gpus() and not snapshot.gpus:
-        _use_own_device(survey, snapshot)
+        _use_own_device(context, snapshot)
 
 
 def _record(found: Discovery, snapshot: Snapshot, *, has_cache: bool) -> None:
@@ -65,9 +65,9 @@ def _record(found: Discovery, snapshot: Snapshot, *, has_cache: bool) -> None:
 
 
 def _run_on_devices(
-    survey: Survey, session: Session, snapshot: Snapshot, wait_for_gpus: Callable[[], bool]
+    context: ProbeContext, session: Session, snapshot: Snapshot, wait_for_gpus: Callable[[], bool]
 ) -> None:
-    request = survey.request
+    request = context.request
     in_use = snapshot.opencl_in_use(request.device.opencl)
     chosen = [n for n in range(len(snapshot.opencl)) if n == in_use or not request.device.opencl]
     is_gpu = [device.get(OPENCL_TYPE) == "gpu" for device in snapshot.opencl]
@@ -76,10 +76,10 @@ def _run_on_devices(
     for position in chosen:
         place = Place(OPENCL.name, position)
         if is_gpu[position] and not wait_for_gpus():
-            planner.plan(survey, snapshot, place, TIMED_OUT)
+            planner.plan(context, snapshot, place, TIMED_OUT)
         elif request.uses_opencl or not _was_tested(snapshot, place):
             share = 1 if position == chosen[-1] else 1 / 2
-            _run_on_device(survey, session, snapshot, position, share)
+            _run_on_device(context, session, snapshot, position, share)
 
 
 def _was_tested(snapshot: Snapshot, place: Place) -> bool:
@@ -90,37 +90,37 @@ def _was_tested(snapshot: Snapshot, place: Place) -> bool:
 
 
 def _run_on_device(
-    survey: Survey, session: Session, snapshot: Snapshot, position: int, share: float
+    context: ProbeContext, session: Session, snapshot: Snapshot, position: int, share: float
 ) -> None:
     device, obstacle = snapshot.opencl[position], None
-    if device.get(OPENCL_PLATFORM) == POCL and pocl.has_no_cache(survey):
+    if device.get(OPENCL_PLATFORM) == POCL and pocl.has_no_cache(context):
         device[OPENCL_LACKS], obstacle = ("cache",), pocl.NO_CACHE
 
     def diagnose() -> Skip | None:
-        if not pocl.could_not_link(session.noise):
+        if not pocl.could_not_link(session.stderr):
             return None
         device[OPENCL_LACKS] = (*(device.get(OPENCL_LACKS) or ()), "linker")
         return pocl.NO_LINKER
 
-    if jobs := planner.plan(survey, snapshot, Place(OPENCL.name, position), obstacle):
-        runner.run(survey, snapshot, session.worker(share), jobs, diagnose)
+    if jobs := planner.plan(context, snapshot, Place(OPENCL.name, position), obstacle):
+        runner.run(context, snapshot, session.worker(share), jobs, diagnose)
 
 
-def _use_own_device(survey: Survey, snapshot: Snapshot) -> None:
+def _use_own_device(context: ProbeContext, snapshot: Snapshot) -> None:
     """Nothing that goes wrong here is a failed probe: it says nothing about the machine."""
     if (library := own_library()) is None:
         return
     # Oclgrind's variables are meant for the user's programs, and one of them starts a debugger.
-    switches = [name for name in survey.machine.environ if name.startswith("OCLGRIND_")]
+    switches = [name for name in context.machine.environ if name.startswith("OCLGRIND_")]
     env = dict.fromkeys([*switches, LIST_VARIABLE]) | {FOLDER_VARIABLE: str(library)}
-    session = Session(survey, [], env, own=True)
+    session = Session(context, [], env, own=True)
     listing = session.listing(share=1)
     if listing and listing.devices:
         device = listing.devices[0]
         # A simulator claims every type.
-        device.update([OPENCL_OWN.known(True), OPENCL_TYPE.known("cpu")])
+        device.update([OPENCL_BUNDLED.known(True), OPENCL_TYPE.known("cpu")])
         snapshot.opencl.append(device)
-        _run_on_device(survey, session, snapshot, 0, share=1)
+        _run_on_device(context, session, snapshot, 0, share=1)
     session.close()
 
 

@@ -13,7 +13,7 @@ from envlock.probes.opencl.registry import Registration
 
 _LOADERS = {"win32": "OpenCL.dll", "darwin": "/System/Library/Frameworks/OpenCL.framework/OpenCL"}
 _DEVICE_UUID_KHR = 0x106A
-_MOST_PLATFORMS = 64
+_MAX_PLATFORMS = 64
 
 
 class Unloadable(Exception):
@@ -30,10 +30,10 @@ def system_loader() -> ctypes.CDLL | None:
 
 def platform_handles(get_ids: Callable[..., int]) -> list[int]:
     """From `clGetPlatformIDs`, or a vendor's call of the same form."""
-    count, handles = ctypes.c_uint(), (ctypes.c_void_p * _MOST_PLATFORMS)()
+    count, handles = ctypes.c_uint(), (ctypes.c_void_p * _MAX_PLATFORMS)()
     if get_ids(0, None, ctypes.byref(count)) != 0 or not count.value:
         return []
-    get_ids(min(count.value, _MOST_PLATFORMS), handles, None)
+    get_ids(min(count.value, _MAX_PLATFORMS), handles, None)
     return [handle for handle in handles if handle]
 
 

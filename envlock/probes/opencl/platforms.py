@@ -50,14 +50,18 @@ def list_platforms(loader: ctypes.CDLL | None) -> dict[int, Platform]:
         if error.code != _PLATFORM_NOT_FOUND:
             raise
         found = []
-    return {each.int_ptr: _read(number, each, loader) for number, each in enumerate(found)}
+    return {
+        platform.int_ptr: _read(number, platform, loader) for number, platform in enumerate(found)
+    }
 
 
 def _read(number: int, handle: Any, loader: ctypes.CDLL | None) -> Platform:
     platform = Platform()
     try:
         platform.name = handle.name.strip()
-        platform.devices = {f"{number}.{n}": each for n, each in enumerate(handle.get_devices())}
+        platform.devices = {
+            f"{number}.{n}": device for n, device in enumerate(handle.get_devices())
+        }
     except cl.Error as error:
         platform.error = str(error)
     for id, device in platform.devices.items():

@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from envlock.model.runs import Cause, Skip
+from envlock.probes.context import Changes, ProbeContext
 from envlock.probes.machine import Machine
 from envlock.probes.opencl.scratch import scratch_folder
-from envlock.probes.survey import Changes, Survey
 
 NO_CACHE = Skip(
     Cause.UNAVAILABLE, "PoCL has no folder to build in; set POCL_CACHE_DIR to a writable one"
@@ -18,27 +18,27 @@ NO_CACHE = Skip(
 NO_LINKER = Skip(Cause.UNAVAILABLE, "PoCL found no working linker; install gcc and binutils")
 
 
-def spare_cache(survey: Survey) -> Changes:
+def spare_cache(context: ProbeContext) -> Changes:
     """Empty, unless PoCL cannot write its cache: then it would offer no device at all."""
-    if survey.machine.system == "windows" or _can_create(_cache_folder(survey.machine)):
+    if context.machine.system == "windows" or _can_create(_cache_folder(context.machine)):
         return {}
     try:
-        return {"POCL_CACHE_DIR": str(scratch_folder(survey))}
+        return {"POCL_CACHE_DIR": str(scratch_folder(context))}
     except OSError:
         return {}
 
 
-def has_no_cache(survey: Survey) -> bool:
+def has_no_cache(context: ProbeContext) -> bool:
     """Not even a spare one. A cache folder that exists but is closed still lists the device."""
-    if survey.machine.system == "windows":
+    if context.machine.system == "windows":
         return False
-    return not (_can_create(_cache_folder(survey.machine)) or spare_cache(survey))
+    return not (_can_create(_cache_folder(context.machine)) or spare_cache(context))
 
 
-def could_not_link(noise: str) -> bool:
+def could_not_link(stderr: str) -> bool:
     """PoCL runs the system's linker for each new kernel, and aborts if that fails."""
     lacking = r'Executable "\S*ld\S*" doesn\'t exist|cannot find (-l|\S*crt|\S*libgcc)'
-    return re.search(lacking, noise) is not None
+    return re.search(lacking, stderr) is not None
 
 
 def _cache_folder(machine: Machine) -> Path:
@@ -51,7 +51,7 @@ def _cache_folder(machine: Machine) -> Path:
 
 def _can_create(folder: Path) -> bool:
     folder = folder.absolute()
-    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    nearest = next(parent for parent in (folder, *folder.parents) if os.path.lexists(parent))
     try:
         with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
             file.write(b"a full disk takes an empty file")

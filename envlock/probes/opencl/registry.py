@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from envlock.probes.context import Changes
     from envlock.probes.machine import Machine
-    from envlock.probes.survey import Changes
 
 FOLDER_VARIABLE = "OCL_ICD_VENDORS"
 LIST_VARIABLE = "OCL_ICD_FILENAMES"
 _PATH_VARIABLE = "OPENCL_VENDOR_PATH"
 _VARIABLES = (FOLDER_VARIABLE, LIST_VARIABLE, _PATH_VARIABLE)
 _LOADER = "libOpenCL.so.1"
-_LONGEST_ENTRY = 4096
+_MAX_ENTRY_LENGTH = 4096
 
 
 class Registration(NamedTuple):
@@ -49,10 +49,12 @@ def registrations(machine: Machine) -> list[Registration]:
 
 def showing_only(chosen: Sequence[Registration], folder: Path) -> Changes:
     """The environment for that. `folder` must be empty."""
-    for number, each in enumerate(chosen):
-        if each.icd != LIST_VARIABLE:
-            (folder / f"{number}.icd").write_bytes(each.entry + b"\n")
-    listed = os.pathsep.join(each.library for each in chosen if each.icd == LIST_VARIABLE)
+    for number, registration in enumerate(chosen):
+        if registration.icd != LIST_VARIABLE:
+            (folder / f"{number}.icd").write_bytes(registration.entry + b"\n")
+    listed = os.pathsep.join(
+        registration.library for registration in chosen if registration.icd == LIST_VARIABLE
+    )
     return {FOLDER_VARIABLE: f"{folder}{os.sep}", LIST_VARIABLE: listed or None}
 
 
@@ -94,6 +96,6 @@ def _read(machine: Machine, path: Path) -> Registration | None:
         if not machine.path(path).is_file():
             return None
         with machine.path(path).open("rb") as file:
-            return Registration(str(path), file.read(_LONGEST_ENTRY).removesuffix(b"\n"))
+            return Registration(str(path), file.read(_MAX_ENTRY_LENGTH).removesuffix(b"\n"))
     except OSError:
         return None

@@ -1,4 +1,4 @@
-"""Temporary folders that last as long as the survey."""
+"""Temporary folders that last as long as the context."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 
 
-def scratch_folder(survey: Survey) -> Path:
+def scratch_folder(context: ProbeContext) -> Path:
     """Raises OSError."""
     folder = tempfile.mkdtemp(prefix="envlock-opencl-")
-    survey.on_close(partial(shutil.rmtree, folder, ignore_errors=True))
+    context.on_close(partial(shutil.rmtree, folder, ignore_errors=True))
     return Path(folder)

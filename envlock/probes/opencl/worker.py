@@ -45,7 +45,9 @@ def serve(registered: Sequence[Registration], own: bool) -> Iterator[object]:
     devices = [facts for platform in platforms.values() for facts in platform.facts]
     yield Listing(devices, _vendors(registered, platforms), has_loader=system is not None)
 
-    handles = {id: each for platform in platforms.values() for id, each in platform.devices.items()}
+    handles = {
+        id: device for platform in platforms.values() for id, device in platform.devices.items()
+    }
     while True:
         jobs = receive()
         from envlock.probes.backends.worker import run_jobs
@@ -58,14 +60,22 @@ def _vendors(
     registered: Sequence[Registration], platforms: Mapping[int, Platform]
 ) -> list[OpenCLVendor]:
     # Some loaders ignore the variable, so a name in it that was not loaded proves nothing.
-    used = [each for each in registered if each.icd != LIST_VARIABLE or loader.is_loaded(each)]
-    return [_vendor(each, platforms) for each in used]
+    used = [
+        registration
+        for registration in registered
+        if registration.icd != LIST_VARIABLE or loader.is_loaded(registration)
+    ]
+    return [_vendor(registration, platforms) for registration in used]
 
 
 def _vendor(registration: Registration, platforms: Mapping[int, Platform]) -> OpenCLVendor:
     vendor = OpenCLVendor(registration.icd, registration.library)
     try:
-        its = [platforms[each] for each in loader.vendor_handles(registration) if each in platforms]
+        its = [
+            platforms[handle]
+            for handle in loader.vendor_handles(registration)
+            if handle in platforms
+        ]
     except loader.Unloadable as error:
         return replace(vendor, state="missing", detail=str(error))
     vendor = replace(vendor, platform=", ".join(platform.name for platform in its))

@@ -6,19 +6,19 @@ import os
 import re
 
 from envlock.model.facts import python as facts
-from envlock.model.readings import ALL_PACKAGES, ORIGINS
+from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
+from envlock.probes.context import ProbeContext
 from envlock.probes.python import conda, origins
-from envlock.probes.survey import Survey
 from envlock.probes.target import Target, find_target, read_head
 
 
-def probe(survey: Survey, snapshot: Snapshot) -> None:
+def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     readings = snapshot.facts
-    if (target := find_target(survey)) is None:
+    if (target := find_target(context)) is None:
         readings[facts.PYTHON_VERSION] = None
-        readings.complete |= {ALL_PACKAGES, ORIGINS}
+        readings.complete |= {ALL_PACKAGES, PACKAGE_SOURCES}
         return
     readings[facts.PYTHON_PATH] = str(target.python)
     if not (target.version or target.fault):
@@ -32,20 +32,20 @@ def probe(survey: Survey, snapshot: Snapshot) -> None:
     if target.fault:
         readings[facts.PYTHON_WANTED] = target.wanted or None
         return
-    own = survey.request.matrix.root.absolute() / ".venv"
+    own = context.request.root.absolute() / ".venv"
     unused = os.access(own / "pyvenv.cfg", os.F_OK) and own.resolve() != target.prefix.resolve()
     readings[facts.PYTHON_UNUSED_VENV] = str(own) if unused else None
 
-    versions = {name: each.version for name, each in target.distributions.items()}
-    found = origins.of_distributions(target, survey.request.matrix.root)
+    versions = {name: distribution.version for name, distribution in target.distributions.items()}
+    found = origins.of_distributions(target, context.request.root)
     if target.kind == "conda":
         conda.add_packages(target, versions, found)
     for name, version in versions.items():
         readings[facts.package(name)] = _version(version)
-    snapshot.origins += found.values()
-    readings.complete |= {ALL_PACKAGES, ORIGINS}
+    snapshot.package_sources += found.values()
+    readings.complete |= {ALL_PACKAGES, PACKAGE_SOURCES}
     # What the matrix asks about is stated, so that a report shows that it is absent.
-    for name in survey.request.matrix.fact_names():
+    for name in context.request.facts:
         if name.startswith("package."):
             readings.values.setdefault(name, None)
 

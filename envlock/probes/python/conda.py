@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from envlock.model.facts.python import package_name
-from envlock.model.installs import Origin
+from envlock.model.installs import PackageSource
 from envlock.model.privacy import without_credentials
 from envlock.probes.target import Target, read_head
 
@@ -15,9 +15,13 @@ _PUBLIC = re.compile(r"https://(conda\.anaconda\.org|repo\.anaconda\.com)/")
 _PLATFORM = re.compile(r"/(noarch|(linux|osx|win)-\w+)/?$")
 
 
-def add_packages(target: Target, versions: dict[str, str], origins: dict[str, Origin]) -> None:
+def add_packages(
+    target: Target, versions: dict[str, str], origins: dict[str, PackageSource]
+) -> None:
     """Where pip has replaced a package that conda still lists, pip's is the one that runs."""
-    installed = {each.info.name: name for name, each in target.distributions.items()}
+    installed = {
+        distribution.info.name: name for name, distribution in target.distributions.items()
+    }
     for record in sorted((target.prefix / "conda-meta").glob("*-*-*.json")):
         spelt, version, build = record.stem.rsplit("-", 2)
         name = package_name(spelt)
@@ -28,8 +32,9 @@ def add_packages(target: Target, versions: dict[str, str], origins: dict[str, Or
         if name in kept or name not in versions:
             versions[name] = version
             kept.append(name)
-        for each in kept:
-            origins[each] = Origin(each, "conda", channel, build, "" if each == spelt else spelt)
+        for package in kept:
+            own_name = "" if package == spelt else spelt
+            origins[package] = PackageSource(package, "conda", channel, build, own_name)
 
 
 def manager(target: Target) -> str:

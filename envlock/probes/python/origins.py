@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from envlock.model.installs import Origin
+from envlock.model.installs import PackageSource
 from envlock.model.privacy import without_credentials
 from envlock.probes.target import Target, read_head
 
 
-def of_distributions(target: Target, project: Path) -> dict[str, Origin]:
+def of_distributions(target: Target, project: Path) -> dict[str, PackageSource]:
     found = {}
     for name, distribution in target.distributions.items():
         record = f"{distribution.info}{os.sep}direct_url.json"
@@ -26,15 +26,15 @@ def of_distributions(target: Target, project: Path) -> dict[str, Origin]:
     return found
 
 
-def _origin(name: str, record: dict[str, Any], project: Path) -> Origin:
+def _origin(name: str, record: dict[str, Any], project: Path) -> PackageSource:
     address, inside = without_credentials(record["url"]), str(record.get("subdirectory") or "")
     if (vcs := record.get("vcs_info")) and vcs["vcs"] == "git":
-        return Origin(name, "git", address, str(vcs["commit_id"]), subdirectory=inside)
+        return PackageSource(name, "git", address, str(vcs["commit_id"]), subdirectory=inside)
     if not address.startswith("file:"):
-        return Origin(name, "url", address, subdirectory=inside)
+        return PackageSource(name, "url", address, subdirectory=inside)
     path = Path(re.sub(r"^file:(//(localhost)?)?(/(?=\w:))?", "", unquote(address)), inside)
     for root in (project.absolute(), project.resolve()):
         if path.is_relative_to(root):
             path = path.relative_to(root)
     editable = record.get("dir_info", {}).get("editable")
-    return Origin(name, "editable" if editable else "path", path.as_posix())
+    return PackageSource(name, "editable" if editable else "path", path.as_posix())

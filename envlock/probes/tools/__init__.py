@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
 from envlock.model.snapshot import Snapshot
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 from envlock.probes.tools import matlab, programs, toolkits
 
 
-def probe(survey: Survey, snapshot: Snapshot) -> None:
-    machine = survey.machine
+def probe(context: ProbeContext, snapshot: Snapshot) -> None:
+    machine = context.machine
     for fact, installs in (
-        (TOOLKIT_VERSION, toolkits.cuda(survey)),
+        (TOOLKIT_VERSION, toolkits.cuda(context)),
         (ROCM_VERSION, toolkits.rocm(machine)),
         (MATLAB_RELEASE, matlab.installations(machine)),
     ):
@@ -24,5 +24,5 @@ def probe(survey: Survey, snapshot: Snapshot) -> None:
         else:
             reading = fact.unknown(f"{active.path} does not state its version")
         snapshot.facts.update([reading])
-    snapshot.facts.update([programs.gcc(survey)])
-    snapshot.facts.update([programs.octave(survey)])
+    snapshot.facts.update([programs.gcc(context)])
+    snapshot.facts.update([programs.octave(context)])

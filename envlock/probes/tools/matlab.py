@@ -34,7 +34,7 @@ def installations(machine: Machine) -> list[Install]:
     # A script on PATH may start any of them, unless a variable says which.
     wrapper = machine.which("matlab")
     if wrapper and len(found) != 1 and not any(root and _release(machine, root) for root in chosen):
-        inactive = [replace(each, active=False) for each in found]
+        inactive = [replace(install, active=False) for install in found]
         return [Install("matlab", "", str(wrapper), active=True), *inactive]
     return found
 
@@ -49,4 +49,6 @@ def _release(machine: Machine, root: Path) -> str | None:
         return release
     launchers = (machine.path(root) / "bin" / name for name in ("matlab", "matlab.exe"))
     named = re.search(_RELEASE, root.name)
-    return named[1] if named and any(os.access(each, os.F_OK) for each in launchers) else None
+    return (
+        named[1] if named and any(os.access(launcher, os.F_OK) for launcher in launchers) else None
+    )

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from envlock.model.installs import Install
+from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
-from envlock.probes.survey import Survey
 from envlock.probes.tools.roots import (
     from_variables,
     installs,
@@ -21,9 +21,9 @@ from envlock.probes.tools.roots import (
 _NUMBER = r"(\d{1,4}(?:\.\d{1,6}){1,2})"
 
 
-def cuda(survey: Survey) -> list[Install]:
+def cuda(context: ProbeContext) -> list[Install]:
     """The active toolkit is that of the nvcc on PATH; else CUDA_HOME's, or /usr/local/cuda."""
-    machine = survey.machine
+    machine = context.machine
     on_path = root_of(machine, "nvcc")
     chosen = [on_path, *from_variables(machine, "CUDA_HOME", "CUDA_PATH"), Path("/usr/local/cuda")]
     programs = machine.environ.get("PROGRAMFILES", "C:/Program Files")
@@ -46,16 +46,19 @@ def cuda(survey: Survey) -> list[Install]:
         if version := stated(machine, root / "version.json", listed):
             return version
         if root in runnable:
-            output = survey.run([str(nvcc), "--version"])
+            output = context.run([str(nvcc), "--version"])
             if said := re.search(rf"release [\d.]+, V{_NUMBER}", output.text):
                 return said[1]
         return stated(machine, root / "version.txt", _NUMBER) or ""
 
     found = installs(machine, "cuda", chosen, others, version_at)
     # An nvcc on PATH with no toolkit around it is a script that starts another.
-    twins = [each for each in found[1:] if each.version == found[0].version]
+    twins = [install for install in found[1:] if install.version == found[0].version]
     if twins and not os.access(machine.path(found[0].path) / "nvvm", os.F_OK):
-        return [replace(twins[0], active=True), *(each for each in found[1:] if each != twins[0])]
+        return [
+            replace(twins[0], active=True),
+            *(install for install in found[1:] if install != twins[0]),
+        ]
     return found
 
 

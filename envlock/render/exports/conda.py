@@ -11,12 +11,15 @@ from envlock.render.exports.setup import Setup
 
 def render(setup: Setup) -> str:
     lines = setup.heading("conda env create --name NAME --file FILE")
-    lines += ["channels:", *(f"  - {json.dumps(each)}" for each in channels(setup))]
-    lines += ["dependencies:", *(f"  - {json.dumps(each)}" for each in specifications(setup))]
+    lines += ["channels:", *(f"  - {json.dumps(channel)}" for channel in channels(setup))]
+    lines += [
+        "dependencies:",
+        *(f"  - {json.dumps(specification)}" for specification in specifications(setup)),
+    ]
     if setup.pip:
         lines += [
             "  - pip:",
-            *(f"      - {json.dumps(each)}" for each in requirements.lines(setup)),
+            *(f"      - {json.dumps(line)}" for line in requirements.lines(setup)),
         ]
     if setup.variables:
         lines += ["variables:", *(f"  {k}: {json.dumps(v)}" for k, v in setup.variables.items())]
@@ -31,7 +34,7 @@ def specifications(setup: Setup) -> list[str]:
     """The locked conda packages, with Python and pip where the rest needs them."""
 
     def is_pinned(name: str) -> bool:
-        return any(re.search(rf"(^|::){name}=", each) for each in setup.conda)
+        return any(re.search(rf"(^|::){name}=", pin) for pin in setup.conda)
 
     python = [f"python={setup.python}".rstrip("=")] * (
         bool(setup.python or setup.pip) and not is_pinned("python")

@@ -14,9 +14,9 @@ from envlock.model.facts.frameworks import TORCH_VERSION
 from envlock.model.facts.opencl import OPENCL_DEVICE
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
-from envlock.model.installs import Origin, conda_pin, own_index, pip_pin
+from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
 from envlock.model.privacy import SECRET, unmasked
-from envlock.model.readings import ALL_PACKAGES, ORIGINS
+from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.render.text import plain
@@ -45,7 +45,7 @@ class Setup:
     def heading(self, how: str, also: Iterable[str] = ()) -> list[str]:
         """Comment lines, in the syntax that all four kinds share."""
         lost = [*_beyond_any_file(self.snapshot), *self.unplaced, *also]
-        lines = ["This file cannot carry:", *(f"  - {each}" for each in lost)]
+        lines = ["This file cannot carry:", *(f"  - {line}" for line in lost)]
         lines += [f"It was made from {self.name}. Use it with:", f"  {how}"]
         # A backslash at the end would join the next line to the comment.
         return ["# " + plain(line).rstrip("\\") for line in lines]
@@ -56,19 +56,21 @@ def setup_of(snapshot: Snapshot, name: str, user: str) -> Setup:
     setup = Setup(snapshot, name)
     if python := snapshot.get(PYTHON_VERSION):
         setup.python = _checked(str(python), _WORD, name)
-    origins = {origin.package: origin for origin in snapshot.origins}
-    for each, version in _packages(snapshot):
-        origin = origins.get(each)
-        if _ESCAPED_BYTE.search(f"{each} {version} {origin.location if origin else ''}"):
-            setup.unplaced.append(f"{each} {version}, whose name or origin is not UTF-8")
+    origins = {origin.package: origin for origin in snapshot.package_sources}
+    for installed, version in _packages(snapshot):
+        origin = origins.get(installed)
+        if _ESCAPED_BYTE.search(f"{installed} {version} {origin.location if origin else ''}"):
+            setup.unplaced.append(f"{installed} {version}, whose name or origin is not UTF-8")
             continue
         _checked(str(version), _WORD, name)
         if origin and (hidden := _HIDDEN_IN_ADDRESS.match(origin.location)):
-            setup.unplaced.append(f"the {hidden[1]} part of the address of {each}")
+            setup.unplaced.append(f"the {hidden[1]} part of the address of {installed}")
         if origin and origin.kind == "conda":
             _add_conda(setup, version, origin)
-        elif origin or ORIGINS in snapshot.facts.complete or each not in _ONLY_ON_CONDA:
-            _add_pip(setup, _checked(each, _WORD, name), version, origin, user)
+        elif (
+            origin or PACKAGE_SOURCES in snapshot.facts.complete or installed not in _ONLY_ON_CONDA
+        ):
+            _add_pip(setup, _checked(installed, _WORD, name), version, origin, user)
     for variable in sorted(NUMERIC):
         if (value := snapshot.get(env(variable))) is None:
             continue
@@ -90,7 +92,7 @@ def _packages(snapshot: Snapshot) -> list[tuple[str, Version]]:
     return sorted((name, v) for name, v in found.items() if isinstance(v, Version))
 
 
-def _add_conda(setup: Setup, version: Version, origin: Origin) -> None:
+def _add_conda(setup: Setup, version: Version, origin: PackageSource) -> None:
     if package(origin.name or origin.package) is not package(origin.package):
         return
     for word in filter(None, (origin.name or origin.package, origin.revision)):
@@ -102,7 +104,9 @@ def _add_conda(setup: Setup, version: Version, origin: Origin) -> None:
         setup.channels.append(origin.location)
 
 
-def _add_pip(setup: Setup, name: str, version: Version, origin: Origin | None, user: str) -> None:
+def _add_pip(
+    setup: Setup, name: str, version: Version, origin: PackageSource | None, user: str
+) -> None:
     if origin is None:
         index = own_index(name, version)
         setup.indexes += [index] if index and index not in setup.indexes else []
@@ -137,8 +141,8 @@ def _beyond_any_file(snapshot: Snapshot) -> Iterator[str]:
     for label, fact in (("the CUDA toolkit", TOOLKIT_VERSION), ("ROCm", ROCM_VERSION)):
         if version := snapshot.get(fact):
             yield f"{label}: {version}"
-    yield from (f"the OpenCL device: {each.get(OPENCL_DEVICE)}" for each in snapshot.opencl)
+    yield from (f"the OpenCL device: {device.get(OPENCL_DEVICE)}" for device in snapshot.opencl)
     if ALL_PACKAGES not in snapshot.facts.complete:
         yield "the packages that its source leaves out; a lock lists them all"
-    elif ORIGINS not in snapshot.facts.complete:
+    elif PACKAGE_SOURCES not in snapshot.facts.complete:
         yield "where each package came from; a lock records that"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 
 from envlock.knowledge import archs, cuda
 from envlock.model.facts.env import env
@@ -14,12 +15,12 @@ from envlock.model.values import Version
 from envlock.rules.builds import fixes
 from envlock.rules.builds.build import Build, builds_of
 from envlock.rules.builds.hardware import (
-    Cards,
+    NvidiaGroup,
     all_capabilities,
-    cards_of,
     driver_of,
     driver_update,
     has_run,
+    nvidia_groups,
     topic_of,
 )
 from envlock.rules.topics import selecting
@@ -30,7 +31,7 @@ _ONE_BUILD_FOR_JETSON = Version.parse("13.2")
 
 def missing_architectures(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     builds = builds_of(snapshot, needs)
-    for cards in cards_of(snapshot):
+    for cards in nvidia_groups(snapshot):
         framework_fails = False
         for build in builds:
             # Replacing a framework replaces its extensions.
@@ -47,23 +48,42 @@ def missing_architectures(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]
                 yield from [finding for finding in found if finding][:1]
 
 
-def _has_no_code(build: Build, cards: Cards) -> bool:
+def missing_machine_code(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """A tool lists all of an extension's machine code, and says nothing of its PTX."""
+    listed = [f for f in snapshot.binaries if f.origin == "tool" and f.opaque and f.sass]
+    for file, cards in product(listed, nvidia_groups(snapshot)):
+        if _fits(list(file.sass), cards):
+            continue
+        evidence = [f"it holds {', '.join(file.sass)}"]
+        if may_compile := _fits([name.replace("sm_", "compute_") for name in file.sass], cards):
+            evidence.append("it runs only if it holds PTX too")
+        build = Build(file.path, file.role, file.package, (file,), cuda=file.toolkit)
+        yield ARCH_NOT_BUILT.finding(
+            error_if(not may_compile),
+            f"{file.path} has no machine code for {cards}",
+            about=build.topic,
+            evidence=evidence,
+            fix=fixes.rebuild(build, cards.capabilities),
+        )
+
+
+def _has_no_code(build: Build, cards: NvidiaGroup) -> bool:
     if build.sass or build.ptx:
         return not _fits(build.sass + build.ptx, cards)
     toolkit = build.cuda if build.framework else None
     return toolkit is not None and all(cuda.has_dropped(toolkit, c) for c in cards.capabilities)
 
 
-def _fits(names: list[str], cards: Cards) -> bool:
-    return any(archs.fitting(names, each) for each in cards.capabilities)
+def _fits(names: list[str], cards: NvidiaGroup) -> bool:
+    return any(archs.fitting(names, capability) for capability in cards.capabilities)
 
 
-def _topic(build: Build, cards: Cards) -> str:
+def _topic(build: Build, cards: NvidiaGroup) -> str:
     """Only a framework's kernels are run, so only its faults can explain a failed one."""
     return topic_of(cards.positions) if build.framework else build.topic
 
 
-def _no_code(snapshot: Snapshot, needs: Needs, build: Build, cards: Cards) -> Finding:
+def _no_code(snapshot: Snapshot, needs: Needs, build: Build, cards: NvidiaGroup) -> Finding:
     listed = bool(build.sass or build.ptx)
     from_table = listed and not build.files and not _states_archs(snapshot, build)
     beyond_tables = from_table and not all(map(cuda.is_listed, cards.capabilities))
@@ -86,7 +106,7 @@ def _states_archs(snapshot: Snapshot, build: Build) -> bool:
     return build.framework is not None and bool(snapshot.get(build.framework.archs))
 
 
-def _replacement(snapshot: Snapshot, build: Build, cards: Cards) -> str:
+def _replacement(snapshot: Snapshot, build: Build, cards: NvidiaGroup) -> str:
     if build.role == "project":
         return fixes.rebuild(build, cards.capabilities)
     published = fixes.other_framework_build(snapshot, build) if build.framework else ""
@@ -94,14 +114,14 @@ def _replacement(snapshot: Snapshot, build: Build, cards: Cards) -> str:
 
 
 def _others(snapshot: Snapshot, needs: Needs, build: Build) -> str:
-    fine = [cards for cards in cards_of(snapshot) if not _has_no_code(build, cards)]
+    fine = [cards for cards in nvidia_groups(snapshot) if not _has_no_code(build, cards)]
     positions = sorted(position for cards in fine for position in cards.positions)
     if len(positions) < max(needs.gpus, 1):
         return ""
     return f"use only the other GPUs with `{selecting(snapshot, positions)}`"
 
 
-def _ptx_too_new(snapshot: Snapshot, build: Build, cards: Cards) -> Finding | None:
+def _ptx_too_new(snapshot: Snapshot, build: Build, cards: NvidiaGroup) -> Finding | None:
     driver = driver_of(snapshot)
     if driver is None or _fits(build.sass, cards):
         return None
@@ -123,7 +143,7 @@ def _ptx_too_new(snapshot: Snapshot, build: Build, cards: Cards) -> Finding | No
     )
 
 
-def _jit_variable(snapshot: Snapshot, build: Build, cards: Cards) -> Finding | None:
+def _jit_variable(snapshot: Snapshot, build: Build, cards: NvidiaGroup) -> Finding | None:
     left = {"CUDA_DISABLE_PTX_JIT": build.sass, "CUDA_FORCE_PTX_JIT": build.ptx}
     for variable, usable in left.items():
         if snapshot.get(env(variable)) == "1" and not _fits(usable, cards):
@@ -137,7 +157,7 @@ def _jit_variable(snapshot: Snapshot, build: Build, cards: Cards) -> Finding | N
     return None
 
 
-def _jetson(snapshot: Snapshot, build: Build, cards: Cards) -> Finding | None:
+def _jetson(snapshot: Snapshot, build: Build, cards: NvidiaGroup) -> Finding | None:
     gpu = cards.capabilities[0]
     if not all(map(cuda.is_tegra, cards.capabilities)) or _fits(build.ptx, cards):
         return None
@@ -153,7 +173,7 @@ def _jetson(snapshot: Snapshot, build: Build, cards: Cards) -> Finding | None:
     )
 
 
-def _stale_objects(snapshot: Snapshot, build: Build, cards: Cards) -> Finding | None:
+def _stale_objects(snapshot: Snapshot, build: Build, cards: NvidiaGroup) -> Finding | None:
     file = build.files[0] if build.role == "project" else None
     if file is None or file.alternatives or _fits(list(file.relocatable_ptx), cards):
         return None

@@ -90,23 +90,27 @@ def builds_of(snapshot: Snapshot, needs: Needs) -> list[Build]:
 
 
 def framework_builds(snapshot: Snapshot) -> list[Build]:
-    return [build for each in FRAMEWORKS if (build := _framework_build(snapshot, each))]
+    return [build for framework in FRAMEWORKS if (build := _framework_build(snapshot, framework))]
 
 
 def is_named(needs: Needs, *prefixes: str) -> bool:
     """Whether the matrix asks for a fact, or for one of a family such as `torch.`."""
-    rows = (each for row in needs.matrix.tested for each in row.requirements)
-    wanted = [each for each in (*needs.matrix.require, *rows) if not each.holds(None)]
+    rows = (requirement for row in needs.matrix.tested for requirement in row.requirements)
+    wanted = [
+        requirement for requirement in (*needs.matrix.require, *rows) if not requirement.holds(None)
+    ]
     return any(
-        each.fact.name.startswith(prefix) if prefix.endswith(".") else each.fact.name == prefix
-        for each in wanted
+        requirement.fact.name.startswith(prefix)
+        if prefix.endswith(".")
+        else requirement.fact.name == prefix
+        for requirement in wanted
         for prefix in prefixes
     )
 
 
-def came_across(snapshot: Snapshot, product: str) -> bool:
+def found_on_disk(snapshot: Snapshot, product: str) -> bool:
     """Whether envlock found it on the disk. One that a person states bears on their question."""
-    return any(each.product == product for each in snapshot.installs)
+    return any(install.product == product for install in snapshot.installs)
 
 
 def tagged_cuda(version: Version) -> Version | None:

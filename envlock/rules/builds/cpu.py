@@ -12,7 +12,7 @@ from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.facts.python import package
 from envlock.model.facts.tools import ROCM_VERSION
 from envlock.model.finding_kinds import CPU_ONLY_BUILD
-from envlock.model.findings import Finding, Gap, Judgement, Severity, error_if
+from envlock.model.findings import Finding, Judgement, Severity, Undetermined, error_if
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
@@ -20,7 +20,7 @@ from envlock.model.values import count_of
 from envlock.rules.builds import fixes
 from envlock.rules.builds.build import Build, framework_builds, is_named
 from envlock.rules.builds.hardware import all_capabilities, is_windows, names_at
-from envlock.rules.builds.rocm import chips_of
+from envlock.rules.builds.rocm import amd_groups
 from envlock.rules.topics import file_topic
 
 _OTHER_ACCELERATORS = {
@@ -53,8 +53,17 @@ def cpu_only_frameworks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def cpu_only_files(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
+    for file in snapshot.binaries:
+        # Most extensions on a disk never use a GPU. One that a tool reports on is meant to.
+        if file.origin == "tool" and file.uses_gpu is False and snapshot.gpus:
+            yield CPU_ONLY_BUILD.finding(
+                Severity.WARNING,
+                f"{file.path} was built without GPU support",
+                about=file_topic(file.path),
+                fix=f"set CUDA_HOME, then build {file.package} again from clean",
+            )
     for need in needs.matrix.binaries:
-        files = [each for each in snapshot.binaries if each.pattern == need.path]
+        files = [binary for binary in snapshot.binaries if binary.pattern == need.path]
         # What is missing or unreadable is reported as such.
         if not (need.gpu and files) or any(uses_gpu(f) or f.missing or f.error for f in files):
             continue
@@ -68,9 +77,11 @@ def cpu_only_files(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
                 fix=_recompile(snapshot),
                 where=need.where,
             )
-        elif not needs.elsewhere:
+        elif snapshot.live:
             reason = "it lists no GPU code, but may load some"
-            yield Gap(f"cannot tell whether {need.path} was built with GPU support", reason)
+            yield Undetermined(
+                f"cannot tell whether {need.path} was built with GPU support", reason
+            )
 
 
 def uses_gpu(file: Binary) -> bool:
@@ -114,7 +125,7 @@ def _cuda_build(snapshot: Snapshot, build: Build) -> str:
 
 
 def _rocm_build(snapshot: Snapshot, build: Build) -> str:
-    chips, rocm = chips_of(snapshot), snapshot.get(ROCM_VERSION)
+    chips, rocm = amd_groups(snapshot), snapshot.get(ROCM_VERSION)
     releases = archs.rocm_releases_for(chips[0].acts_as) if chips else []
     release = str(rocm.first(2)) if rocm else next(reversed(releases), "")
     if build.framework is TORCH and release and not is_windows(snapshot):
@@ -125,5 +136,5 @@ def _rocm_build(snapshot: Snapshot, build: Build) -> str:
 def _recompile(snapshot: Snapshot) -> str:
     capabilities = all_capabilities(snapshot)
     flags = f" with `{fixes.gencode(capabilities)}`" if capabilities else ""
-    compiler = "hipcc" if chips_of(snapshot) and not capabilities else "nvcc"
+    compiler = "hipcc" if amd_groups(snapshot) and not capabilities else "nvcc"
     return f"check that the build's configuration finds {compiler}, then rebuild from clean{flags}"

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envlock.knowledge import cuda
-from envlock.model.finding_kinds import DRIVER_TOO_OLD
+from envlock.model.facts.gpu import GPU_VENDOR
+from envlock.model.finding_kinds import DRIVER_TOO_OLD, NO_GPU
 from envlock.model.findings import Finding, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.builds import fixes
-from envlock.rules.builds.build import Build, builds_of
+from envlock.rules.builds.build import Build, builds_of, framework_builds
 from envlock.rules.builds.hardware import Driver, driver_of, driver_update, has_run
 from envlock.rules.topics import GPUS
 
@@ -28,6 +29,21 @@ def driver_too_old(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             continue
         if not cuda.runs_on(build.cuda, driver.cuda) and not has_started(snapshot, build.cuda):
             yield _too_old(snapshot, build, build.cuda, driver)
+
+
+def framework_found_none(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """This symptom folds into its cause. Where envlock ran the framework, its kernels tell."""
+    if not any(gpu.get(GPU_VENDOR) == "nvidia" for gpu in snapshot.gpus):
+        return
+    for build in framework_builds(snapshot):
+        found = build.framework.cuda_available if build.framework and build.cuda else None
+        if found and snapshot[found] is False and snapshot.origin(found) != "probed":
+            yield NO_GPU.finding(
+                error_if(needs.gpus),
+                f"{build.name} finds no GPU, although the machine has one",
+                about=GPUS,
+                fix="run `envlock check` there, which says whether it is the driver or a variable",
+            )
 
 
 def has_started(snapshot: Snapshot, wanted: Version) -> bool:

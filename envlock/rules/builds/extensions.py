@@ -75,7 +75,7 @@ def _clashes(build: Build, host: Build) -> bool:
     if host.cuda is None:
         return host.cpu_only or host.hip is not None
     toolkits = [build.cuda, *(file.toolkit for file in build.files)]
-    return all(each.major != host.cuda.major for each in toolkits if each)
+    return all(toolkit.major != host.cuda.major for toolkit in toolkits if toolkit)
 
 
 def _matching(snapshot: Snapshot, build: Build, host: Build) -> str:

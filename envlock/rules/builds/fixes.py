@@ -32,14 +32,14 @@ def either(*fixes: str) -> str:
 def other_framework_build(snapshot: Snapshot, build: Build, *, same_driver: bool = False) -> str:
     """The published build to install. Empty where the tables hold none that would do."""
     capabilities, driver = all_capabilities(snapshot), driver_of(snapshot)
-    fit = [each for each in _published(snapshot, build) if _serves(each, capabilities)]
-    startable = [each for each in fit if not driver or cuda.runs_on(each.cuda, driver.cuda)]
+    fit = [wheel for wheel in _published(snapshot, build) if _serves(wheel, capabilities)]
+    startable = [wheel for wheel in fit if not driver or cuda.runs_on(wheel.cuda, driver.cuda)]
     if startable:
-        best = max(startable, key=lambda each: _preference(each, build, driver))
+        best = max(startable, key=lambda wheel: _preference(wheel, build, driver))
         return f"run `{_install(snapshot, build, best)}`"
     if not fit or same_driver:
         return ""
-    best = min(reversed(fit), key=lambda each: each.cuda)
+    best = min(reversed(fit), key=lambda wheel: wheel.cuda)
     update = driver_update(snapshot, best.cuda)
     return f"{update}, then run `{_install(snapshot, build, best)}`" if update else ""
 
@@ -85,9 +85,11 @@ def _gencode(capability: Version) -> str:
 
 
 def _toolkit_advice(toolkit: Version | None, capabilities: Sequence[Version]) -> str:
-    for each in capabilities:
-        if toolkit and (cuda.has_dropped(toolkit, each) or cuda.predates(toolkit, each)):
-            return f", using {toolkits_for(each)}" if toolkits_for(each) else ""
+    for capability in capabilities:
+        if toolkit and (
+            cuda.has_dropped(toolkit, capability) or cuda.predates(toolkit, capability)
+        ):
+            return f", using {toolkits_for(capability)}" if toolkits_for(capability) else ""
     return ""
 
 
@@ -97,7 +99,7 @@ def _published(snapshot: Snapshot, build: Build) -> Sequence[Wheel]:
     if build.framework is TENSORFLOW:
         last = wheels.LAST_TENSORFLOW_FOR_WINDOWS_GPUS
         listed = wheels.tensorflow_wheels()
-        return [each for each in listed if each.version <= last or not is_windows(snapshot)]
+        return [wheel for wheel in listed if wheel.version <= last or not is_windows(snapshot)]
     if build.version is None:
         return ()
     if build.framework is JAX:
@@ -108,10 +110,10 @@ def _published(snapshot: Snapshot, build: Build) -> Sequence[Wheel]:
 def _serves(wheel: Wheel, capabilities: Sequence[Version]) -> bool:
     if wheel.archs:
         sass = [name for name in wheel.archs if name.startswith("sm_")]
-        return all(archs.fitting(sass, each) for each in capabilities)
+        return all(archs.fitting(sass, capability) for capability in capabilities)
     return not any(
-        cuda.has_dropped(wheel.cuda, each) or cuda.predates(wheel.cuda.first(1), each)
-        for each in capabilities
+        cuda.has_dropped(wheel.cuda, capability) or cuda.predates(wheel.cuda.first(1), capability)
+        for capability in capabilities
     )
 
 

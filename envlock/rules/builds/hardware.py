@@ -22,7 +22,7 @@ from envlock.rules.topics import GPUS, gpu_topic
 
 
 @dataclass(frozen=True)
-class Cards:
+class NvidiaGroup:
     """The job's NVIDIA GPUs of one architecture."""
 
     name: str
@@ -51,19 +51,21 @@ class Driver:
         return f"{name} supports CUDA up to {self.cuda}"
 
 
-def cards_of(snapshot: Snapshot) -> list[Cards]:
+def nvidia_groups(snapshot: Snapshot) -> list[NvidiaGroup]:
     alike: dict[tuple[Version, ...], list[int]] = {}
     for position, gpu in enumerate(snapshot.gpus):
         if capabilities := _capabilities(gpu):
             alike.setdefault(capabilities, []).append(position)
     return [
-        Cards(names_at(snapshot, positions), capabilities, tuple(positions))
+        NvidiaGroup(names_at(snapshot, positions), capabilities, tuple(positions))
         for capabilities, positions in alike.items()
     ]
 
 
 def all_capabilities(snapshot: Snapshot) -> list[Version]:
-    return sorted({each for cards in cards_of(snapshot) for each in cards.capabilities})
+    return sorted(
+        {capability for cards in nvidia_groups(snapshot) for capability in cards.capabilities}
+    )
 
 
 def names_at(snapshot: Snapshot, positions: Sequence[int]) -> str:
@@ -83,7 +85,8 @@ def driver_of(snapshot: Snapshot) -> Driver | None:
     supported = stated or (version and cuda.cuda_of_driver(version))
     if supported is None:
         return None
-    seen = not snapshot.pasted and (stated is not None or not snapshot.failures)
+    is_probed = snapshot.origin(DRIVER_CUDA if stated else DRIVER_VERSION) == "probed"
+    seen = is_probed and (stated is not None or not snapshot.failures)
     return Driver(supported.first(2), version, seen or not _may_be_forward_compatible(snapshot))
 
 
@@ -97,7 +100,7 @@ def driver_update(snapshot: Snapshot, wanted: Version, *, for_ptx: bool = False)
     lowest = find(wanted, windows=is_windows(snapshot) or bool(snapshot.get(OS_WSL)))
     if lowest is None:
         return f"update the driver to one for CUDA {wanted}"
-    lasts = [cuda.last_driver(each) for each in all_capabilities(snapshot)]
+    lasts = [cuda.last_driver(capability) for capability in all_capabilities(snapshot)]
     if any(last and last.major < lowest.major for last in lasts):
         return ""
     limit = min(filter(None, lasts), default=None)

@@ -22,7 +22,7 @@ _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 @dataclass(frozen=True)
-class Chips:
+class AmdGroup:
     """The job's AMD GPUs of one target."""
 
     name: str
@@ -36,20 +36,20 @@ class Chips:
         return f"{self.name} ({self.gfx}{acting})"
 
 
-def chips_of(snapshot: Snapshot) -> list[Chips]:
+def amd_groups(snapshot: Snapshot) -> list[AmdGroup]:
     override = archs.gfx_of_override(snapshot.get(env(_OVERRIDE)) or "")
     alike: dict[str, list[int]] = {}
     for position, gpu in enumerate(snapshot.gpus):
         if found := re.match(r"gfx\d{2,3}[0-9a-f]", (gpu.get(GPU_GFX) or "").lower()):
             alike.setdefault(found[0], []).append(position)
     return [
-        Chips(names_at(snapshot, positions), gfx, override or gfx, tuple(positions))
+        AmdGroup(names_at(snapshot, positions), gfx, override or gfx, tuple(positions))
         for gfx, positions in alike.items()
     ]
 
 
 def missing_gfx_targets(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    every = chips_of(snapshot)
+    every = amd_groups(snapshot)
     if not every:
         return
     builds = builds_of(snapshot, needs)
@@ -70,10 +70,10 @@ def missing_gfx_targets(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             yield _overridden(judged[0], chips)
 
 
-def _no_code(snapshot: Snapshot, needs: Needs, build: Build, chips: Chips) -> Finding:
-    every = chips_of(snapshot)
-    fine = [each for each in every if archs.gfx_fitting(build.gfx, each.acts_as)]
-    positions = sorted(position for each in fine for position in each.positions)
+def _no_code(snapshot: Snapshot, needs: Needs, build: Build, chips: AmdGroup) -> Finding:
+    every = amd_groups(snapshot)
+    fine = [group for group in every if archs.gfx_fitting(build.gfx, group.acts_as)]
+    positions = sorted(position for group in fine for position in group.positions)
     enough = len(positions) >= max(needs.gpus, 1)
     # A Ryzen's own graphics are listed after the card that does the work.
     spare = enough and every[0] in fine
@@ -93,7 +93,7 @@ def _no_code(snapshot: Snapshot, needs: Needs, build: Build, chips: Chips) -> Fi
     )
 
 
-def _rebuild(build: Build, chips: Chips) -> str:
+def _rebuild(build: Build, chips: AmdGroup) -> str:
     if chips.acts_as != chips.gfx and archs.gfx_fitting(build.gfx, chips.gfx):
         return f"run `unset {_OVERRIDE}`"
     if build.role == "project":
@@ -102,7 +102,7 @@ def _rebuild(build: Build, chips: Chips) -> str:
     return fixes.either(f"install a build that holds {chips.gfx}", source)
 
 
-def _try_override(targets: list[str], chips: Chips) -> str:
+def _try_override(targets: list[str], chips: AmdGroup) -> str:
     """Only the Radeon chips of one generation share an instruction set."""
     kin = [name for name in targets if re.fullmatch(rf"{chips.gfx[:-1]}\d", name)]
     if not kin or chips.gfx in kin or len(chips.gfx) != len("gfx1030"):
@@ -110,7 +110,7 @@ def _try_override(targets: list[str], chips: Chips) -> str:
     return f"try {kin[0]}'s code with `export {_OVERRIDE}={archs.override_for(kin[0])}`"
 
 
-def _overridden(build: Build, chips: Chips) -> Finding:
+def _overridden(build: Build, chips: AmdGroup) -> Finding:
     return ROCM_ARCH_NOT_BUILT.finding(
         Severity.WARNING,
         f"{_OVERRIDE} runs {chips.acts_as} code on {chips.name} ({chips.gfx})",
@@ -120,7 +120,9 @@ def _overridden(build: Build, chips: Chips) -> Finding:
     )
 
 
-def _unlisted_by_rocm(snapshot: Snapshot, builds: list[Build], chips: Chips) -> Iterator[Finding]:
+def _unlisted_by_rocm(
+    snapshot: Snapshot, builds: list[Build], chips: AmdGroup
+) -> Iterator[Finding]:
     rocm = next((build.hip for build in builds if build.hip), snapshot.get(ROCM_VERSION))
     targets = archs.rocm_targets(rocm) if rocm else None
     if targets is None or chips.acts_as in targets:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from envlock.knowledge import archs
 from envlock.model import finding_kinds as kinds
-from envlock.model.findings import Checked
+from envlock.model.findings import StatusLine
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
 from envlock.rules.builds.build import Build, builds_of
 from envlock.rules.builds.cpu import uses_gpu
 from envlock.rules.builds.hardware import all_capabilities
-from envlock.rules.builds.rocm import chips_of
+from envlock.rules.builds.rocm import amd_groups
 
 _FAULTS = (
     kinds.ARCH_NOT_BUILT,
@@ -22,26 +22,26 @@ _FAULTS = (
     kinds.DRIVER_TOO_OLD,
     kinds.CPU_ONLY_BUILD,
 )
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 
 
-def checked_builds(snapshot: Snapshot, needs: Needs) -> Iterator[Checked]:
+def checked_builds(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     builds = builds_of(snapshot, needs)
     for build in builds:
         if build.framework and (text := _describe(snapshot, build)):
-            yield Checked(build.package, text, unless=_FAULTS)
+            yield StatusLine(build.package, text, unless=_FAULTS)
     for role, subject in (("extension", "extensions"), ("project", "binaries")):
         chosen = [b for b in builds if b.role == role and any(map(uses_gpu, b.files))]
         if chosen:
             texts = [f"{build.name} {_code(snapshot, build) or 'uses the GPU'}" for build in chosen]
-            rest = [f"and {len(texts) - _MOST_NAMED} more"] if len(texts) > _MOST_NAMED else []
-            text = "; ".join(texts[:_MOST_NAMED] + rest)
-            yield Checked(subject, text, unless=(*_FAULTS, kinds.TOOLKIT_MISMATCH))
+            rest = [f"and {len(texts) - _MAX_NAMED} more"] if len(texts) > _MAX_NAMED else []
+            text = "; ".join(texts[:_MAX_NAMED] + rest)
+            yield StatusLine(subject, text, unless=(*_FAULTS, kinds.TOOLKIT_MISMATCH))
     recorded = {file.pattern for file in snapshot.binaries}
     unread = [need.path for need in needs.matrix.binaries if need.path not in recorded]
-    if unread and needs.elsewhere:
+    if unread and not snapshot.live:
         text = f"{count_of(len(unread), 'compiled file')} of the matrix: {', '.join(unread)}"
-        yield Checked("binaries", text, ran=False)
+        yield StatusLine("binaries", text, ran=False)
 
 
 def _describe(snapshot: Snapshot, build: Build) -> str:
@@ -65,7 +65,7 @@ def _code(snapshot: Snapshot, build: Build) -> str:
             used.append(sass[-1])
         elif ptx := archs.fitting(build.ptx, capability):
             used.append(f"PTX {ptx[-1]}, which the driver compiles at the first launch")
-    for chips in chips_of(snapshot):
+    for chips in amd_groups(snapshot):
         used += archs.gfx_fitting(build.gfx, chips.acts_as)[:1]
     listed = ", ".join(dict.fromkeys(used or build.archs))
     return f"holds {listed}" if listed else ""

@@ -23,7 +23,7 @@ def grouped(nodes: Sequence[Node], answered: Collection[str]) -> tuple[Group, ..
         if members[0].name in answered and not (members[0].shortfalls or members[0].differences)
     ]
     typical = max(ordinary, key=_standing, default=None)
-    common = {_gist_of(each) for each in typical[0].findings} if typical else set()
+    common = {_gist_of(finding) for finding in typical[0].findings} if typical else set()
     groups = [_group(members, common, members is typical) for members in alike.values()]
     groups.sort(key=lambda group: (group.typical, STATES.index(group.state), -len(group.nodes)))
     return tuple(groups)
@@ -36,11 +36,11 @@ def _standing(members: list[Node]) -> tuple[int, bool, int]:
 def _group(members: list[Node], common: set[Hashable], typical: bool) -> Group:
     first = members[0]
     own = tuple(
-        each
-        for each in first.findings
-        if typical or each.severity is Severity.ERROR or _gist_of(each) not in common
+        finding
+        for finding in first.findings
+        if typical or finding.severity is Severity.ERROR or _gist_of(finding) not in common
     )
-    warned = not typical and any(each.severity is Severity.WARNING for each in own)
+    warned = not typical and any(finding.severity is Severity.WARNING for finding in own)
     state: State = first.verdict
     if state == "pass" and (first.shortfalls or first.differences or warned):
         state = "degraded" if first.shortfalls else "odd"
@@ -54,7 +54,10 @@ def _gist(node: Node) -> Hashable:
         node.verdict,
         tuple(map(_gist_of, node.findings)),
         tuple(_FIGURE.sub("", reason) for reason in reasons),
-        tuple(each.subject if each.name in INEXACT else each for each in node.shortfalls),
+        tuple(
+            shortfall.subject if shortfall.name in INEXACT else shortfall
+            for shortfall in node.shortfalls
+        ),
         node.differences,
     )
 

@@ -28,9 +28,9 @@ class Setup:
     @staticmethod
     def of(snapshot: Snapshot, opencl: int | None) -> Setup:
         libraries = {
-            each.name: str(each.version) if each.path else "absent"
-            for each in snapshot.libraries
-            if (each.version or not each.path) and not each.from_driver
+            library.name: str(library.version) if library.path else "absent"
+            for library in snapshot.libraries
+            if (library.version or not library.path) and not library.from_driver
         }
         return Setup(locked_part(snapshot, opencl), libraries)
 
@@ -41,13 +41,16 @@ class Setup:
         return [
             *(f"{n} {name} {value}" for n, part in parts for name, value in part.values.items()),
             *(f"{run.backend} {run.device} {run.name} {run.digest}" for run in locked.kernels),
-            *map(repr, [*locked.origins, *locked.data, *self.libraries.items()]),
-            f"{sorted(locked.facts.complete)} {locked.pasted}",
+            *map(repr, [*locked.package_sources, *locked.data, *self.libraries.items()]),
+            repr(sorted(locked.facts.complete)),
+            repr([sorted(part.provenance.items()) for part in locked.readings]),
         ]
 
     def differences_from(self, usual: Setup) -> list[Difference]:
         found = [*compare(usual.locked, self.locked).differences, *self._libraries(usual)]
-        return sorted(found, key=lambda each: (*_TELLING, each.name).index(each.name))
+        return sorted(
+            found, key=lambda difference: (*_TELLING, difference.name).index(difference.name)
+        )
 
     def _libraries(self, usual: Setup) -> Iterator[Difference]:
         for name, version in sorted(self.libraries.items()):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from envlock.model.findings import Checked
+from envlock.model.findings import StatusLine
 from tests.support.command import ENVLOCK, check, envlock
 from tests.support.mounts import SYNC_HANGS, private_mounts, replacing_calls, unprivileged
 from tests.support.snapshots import raised
@@ -60,7 +60,7 @@ def assert_is(finding, name, *words):
 )
 def test_a_path_that_does_not_exist_yet_is_tried_and_not_made(kind, last):
     store, said = visit("runs/1/out", access="write", kind=kind)
-    assert [type(each) for each in said] == [Checked]
+    assert [type(each) for each in said] == [StatusLine]
     assert store.steps[-1] == last and store.free > 0 and not store.fingerprint
     assert not list(Path().iterdir())
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import lmdb
 import pytest
 
-from envlock.model.findings import Checked, Gap
+from envlock.model.findings import StatusLine, Undetermined
 from envlock.probes.data import folder
 from tests.support.mounts import private_mounts
 from tests.support.needs import need
@@ -66,7 +66,7 @@ def rejected(cause, words, **asked):
 
 def passes(**asked):
     store, said = look(**asked)
-    assert [type(each) for each in said] == [Checked], said
+    assert [type(each) for each in said] == [StatusLine], said
     assert store.fingerprint
     return store
 
@@ -305,7 +305,7 @@ def test_fingerprints_follow_the_records_and_not_the_files(kind, compact):
     MAKERS[kind]("one-changed", [*pairs[:1234], (pairs[1234][0], b"new"), *pairs[1235:]])
     names = (STORE, "copy", "shuffled", "other-middle", "one-changed")
     stores = [passes(path=name, depth="full") for name in names]
-    assert len({(each.fingerprint, each.full_fingerprint) for each in stores[:3]}) == 1
+    assert len({(store.fingerprint, store.full_fingerprint) for store in stores[:3]}) == 1
     assert stores[3].fingerprint != stores[0].fingerprint
     assert stores[4].full_fingerprint != stores[0].full_fingerprint
 
@@ -395,7 +395,7 @@ def test_lines_are_counted_however_they_were_saved(encoding, ending):
 
 def test_lines_of_a_binary_file_are_unknown():
     make_file(STORE, bytes(100))
-    assert [type(each) for each in look(min_entries=2)[1]] == [Gap]
+    assert [type(each) for each in look(min_entries=2)[1]] == [Undetermined]
 
 
 def test_full_depth_finds_damage_between_the_samples_and_shows_progress():
@@ -427,7 +427,7 @@ def test_a_programs_own_key_order_is_unknown_and_no_fault():
     backwards = {"comparator": lambda a, b: (a < b) - (a > b), "comparator_name": b"backwards"}
     make_leveldb(STORE, records(10), **backwards)
     (gap,) = look()[1]
-    assert isinstance(gap, Gap) and "backwards" in gap.reason
+    assert isinstance(gap, Undetermined) and "backwards" in gap.reason
 
 
 @contextmanager

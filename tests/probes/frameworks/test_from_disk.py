@@ -7,7 +7,7 @@ import pytest
 from envlock.model.request import Request
 from envlock.model.snapshot import Snapshot
 from envlock.probes import frameworks
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 from tests.support import compilers, downloads
 from tests.support.sites import Site
 
@@ -19,7 +19,7 @@ def site():
 
 def read(python):
     snapshot = Snapshot()
-    frameworks.probe(Survey(Request(python=str(python))), snapshot)
+    frameworks.probe(ProbeContext(Request(python=str(python))), snapshot)
     return snapshot
 
 
@@ -86,7 +86,7 @@ def test_torchs_own_list_wins_over_the_kernels_for_one_gpu(site):
     )
     found = facts(site, "torch")
     assert (found["archs"], found["cudnn"]) == (["sm_80", "sm_90"], "9.24.0")
-    assert [Path(each.path).name for each in read(site.prefix).binaries] == ["libtorch_cuda.so"]
+    assert [Path(binary.path).name for binary in read(site.prefix).binaries] == ["libtorch_cuda.so"]
     (site.folder / "torch/lib/libtorch_python.so").unlink()
     assert facts(site, "torch")["archs"] == ["sm_80", "sm_90", "sm_120a"]
 

@@ -13,9 +13,9 @@ from envlock.model.matrix import Matrix
 from envlock.model.request import Request
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
+from envlock.probes.context import ProbeContext
 from envlock.probes.host import probe, system
 from envlock.probes.machine import Machine
-from envlock.probes.survey import Survey
 from tests.support.command import envlock
 from tests.support.needs import need, need_program
 
@@ -42,7 +42,7 @@ def v1(root="/"):
 
 def look(machine, matrix=None):
     snapshot = Snapshot()
-    probe(Survey(Request(matrix=matrix or Matrix()), machine), snapshot)
+    probe(ProbeContext(Request(facts=(matrix or Matrix()).fact_names()), machine), snapshot)
     return snapshot
 
 

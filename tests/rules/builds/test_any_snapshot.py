@@ -39,6 +39,8 @@ FILES = st.builds(
     FACTS, OTHERS, st.lists(GPUS.map(gpu), max_size=2), st.lists(FILES, max_size=2), st.booleans()
 )
 def test_every_finding_reads_well_whatever_is_known(facts, others, gpus, files, pasted):
-    for finding in findings(facts | others, gpus or None, binaries=files, pasted=pasted):
+    for finding in findings(
+        facts | others, gpus or None, binaries=files, origin="tool" if pasted else "probed"
+    ):
         text = " ".join([finding.summary, *finding.evidence, finding.fix])
         assert finding.fix and "None" not in text and "Unknown" not in text and "``" not in text

@@ -1,6 +1,6 @@
 import pytest
 
-from envlock.model.findings import Gap
+from envlock.model.findings import Undetermined
 from envlock.model.matrix import BinaryNeed
 from tests.support.builds import TORCH_130, TORCH_CPU, binary, checked, fix, judgements, said
 from tests.support.snapshots import needing
@@ -82,15 +82,15 @@ def test_files_that_must_hold_gpu_code(case):
     assert said({}, ["9.0"], needing(binaries=[BinaryNeed("*.so")]), binaries=files) == ""
 
 
-@pytest.mark.parametrize("elsewhere", [False, True])
-def test_a_file_that_cannot_be_told_is_undetermined_only_here(elsewhere):
-    needs = needing(binaries=[BinaryNeed("*.so", gpu=True)], elsewhere=elsewhere)
-    found = judgements({}, [], needs, binaries=[_file()])
-    assert [type(each) for each in found] == ([] if elsewhere else [Gap])
+@pytest.mark.parametrize("live", [False, True])
+def test_a_file_that_cannot_be_told_is_undetermined_only_here(live):
+    needs = needing(binaries=[BinaryNeed("*.so", gpu=True)])
+    found = judgements({}, [], needs, binaries=[_file()], live=live)
+    assert [type(each) for each in found] == ([Undetermined] if live else [])
 
 
 def test_files_that_a_report_lacks_show_as_not_run():
-    needs = needing(binaries=[BinaryNeed("*.so", gpu=True)], elsewhere=True)
-    (line,) = judgements({}, None, needs)
+    needs = needing(binaries=[BinaryNeed("*.so", gpu=True)])
+    (line,) = judgements({}, None, needs, live=False)
     assert not line.ran and "*.so" in line.text
     assert checked(TORCH_CPU, []) == {"torch": "2.13.0+cpu, a CPU build"}

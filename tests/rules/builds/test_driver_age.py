@@ -30,7 +30,7 @@ PASTES = {
     "nor can the GPU": ({}, None, WARNING),
     "GeForce has no cuda-compat": ({}, [RTX], ERROR),
     "nor has Windows": ({"os.system": "windows"}, [A100], ERROR),
-    "torch found no GPU": ({"torch.cuda_available": False}, [A100], ERROR),
+    "torch found no GPU": ({"torch.cuda_available": False}, [A100], f"{ERROR} warning[no-gpu]"),
     "torch found one": ({"torch.cuda_available": True, "toolkit.version": "13.0"}, [A100], ""),
 }
 
@@ -38,7 +38,7 @@ PASTES = {
 @pytest.mark.parametrize("case", PASTES)
 def test_a_paste(case):
     facts, gpus, expected = PASTES[case]
-    assert said(TORCH_130 | {"driver.version": "535.54"} | facts, gpus, pasted=True) == expected
+    assert said(TORCH_130 | {"driver.version": "535.54"} | facts, gpus, origin="tool") == expected
 
 
 def test_what_ran_or_timed_out_is_not_rejected():

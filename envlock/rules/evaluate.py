@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from envlock.model.constraints import Requirement, all_hold
 from envlock.model.facts import Scope
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_COUNT, GPU_POSSIBLE_CAPABILITIES
-from envlock.model.facts.opencl import OPENCL_COUNT, OPENCL_ID, OPENCL_OWN
-from envlock.model.narrowing import GPU_FACTS
+from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
@@ -28,9 +27,8 @@ class Outcome:
     about: str = topics.HOST
 
 
-def in_play(requirements: Iterable[Requirement], needs: Needs) -> list[Requirement]:
-    skipped = GPU_FACTS if "gpu" in needs.skip else ()
-    return [each for each in requirements if not each.fact.name.startswith(skipped)]
+def applicable(requirements: Iterable[Requirement], needs: Needs) -> list[Requirement]:
+    return [asked for asked in requirements if needs.covers(asked.fact.name)]
 
 
 def assess(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Outcome:
@@ -42,7 +40,7 @@ def assess(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Outcom
         return _on_opencl(requirement, snapshot, needs)
     subject = fact.name.partition(".")[0]
     about = {"gpu": topics.GPUS, "driver": topics.GPUS, "opencl": topics.OPENCL}.get(subject)
-    holds = meets(requirement, snapshot.facts, snapshot)
+    holds = meets(requirement, snapshot.facts)
     if holds is None and fact is GPU_COUNT and snapshot.gpus:
         # A text that shows two GPUs shows that there are at least two.
         counts = range(len(snapshot.gpus), len(snapshot.gpus) + _COUNTS_TRIED)
@@ -51,18 +49,20 @@ def assess(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Outcom
     return Outcome(requirement, holds, _actual(requirement, snapshot.facts), about or topics.HOST)
 
 
-def meets(requirement: Requirement, readings: Readings, snapshot: Snapshot) -> bool | None:
+def meets(requirement: Requirement, readings: Readings) -> bool | None:
     value = readings[requirement.fact]
     if requirement.fact is GPU_COMPUTE_CAPABILITY and isinstance(value, Unknown):
-        return _agreed(requirement.holds(each) for each in _possible_capabilities(readings))
-    return requirement.holds(value, cut_short=snapshot.pasted)
+        return _agreed(
+            requirement.holds(capability) for capability in _possible_capabilities(readings)
+        )
+    return requirement.holds(value, cut_short=readings.precision(requirement.fact) == "prefix")
 
 
 def device_meets(
-    requirements: Iterable[Requirement], scope: Scope, device: Readings, snapshot: Snapshot
+    requirements: Iterable[Requirement], scope: Scope, device: Readings
 ) -> bool | None:
-    own = [each for each in requirements if each.fact.scope is scope]
-    return all_hold([meets(each, device, snapshot) for each in own])
+    own = [requirement for requirement in requirements if requirement.fact.scope is scope]
+    return all_hold([meets(requirement, device) for requirement in own])
 
 
 def fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
@@ -70,16 +70,18 @@ def fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
 
     def is_broken(device: Readings, row: tuple[Requirement, ...]) -> bool:
         others = [
-            assess(each, snapshot, needs).holds for each in row if each.fact.scope is not scope
+            assess(requirement, snapshot, needs).holds
+            for requirement in row
+            if requirement.fact.scope is not scope
         ]
         named = len(others) < len(row)
-        return named and all(others) and device_meets(row, scope, device, snapshot) is True
+        return named and all(others) and device_meets(row, scope, device) is True
 
     return [
         position
         for position, device in enumerate(snapshot.gpus if scope is Scope.GPU else snapshot.opencl)
-        if not device.get(OPENCL_OWN)
-        and device_meets(needs.matrix.require, scope, device, snapshot)
+        if not device.get(OPENCL_BUNDLED)
+        and device_meets(needs.matrix.require, scope, device)
         and not any(is_broken(device, row.requirements) for row in needs.matrix.broken)
     ]
 
@@ -94,8 +96,8 @@ def other_device_fix(snapshot: Snapshot, needs: Needs, scope: Scope) -> str:
         number = device.get(OPENCL_ID)
         option = f", and check it with `--device opencl:{number}`" if number else ""
         return f"have the program use {topics.opencl_label(device)}{option}"
-    counts = [each for each in needs.matrix.require if each.fact is GPU_COUNT]
-    sizes = (n for n in range(len(fit), 0, -1) if all(each.holds(n) for each in counts))
+    counts = [requirement for requirement in needs.matrix.require if requirement.fact is GPU_COUNT]
+    sizes = (n for n in range(len(fit), 0, -1) if all(count.holds(n) for count in counts))
     size = next(sizes, 0)
     return topics.selecting(snapshot, fit[:size]) if 0 < size < len(snapshot.gpus) else ""
 
@@ -105,7 +107,7 @@ def _on_gpus(requirement: Requirement, snapshot: Snapshot) -> Outcome:
         if snapshot.get(GPU_COUNT) == 0:
             return Outcome(requirement, False, "the job has no GPU", topics.GPUS)
         return Outcome(requirement, None, _why_unknown(snapshot, "GPU"), topics.GPUS)
-    answers = [meets(requirement, gpu, snapshot) for gpu in snapshot.gpus]
+    answers = [meets(requirement, gpu) for gpu in snapshot.gpus]
     holds = all_hold(answers)
     culprits = [position for position, answer in enumerate(answers) if answer is holds]
     first = _actual(requirement, snapshot.gpus[culprits[0]])
@@ -130,7 +132,7 @@ def _on_opencl(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Ou
         return Outcome(requirement, None, _why_unknown(snapshot, "OpenCL device"), topics.OPENCL)
     device = snapshot.opencl[position]
     actual = f"{_actual(requirement, device)} on {topics.opencl_label(device)}"
-    holds = meets(requirement, device, snapshot)
+    holds = meets(requirement, device)
     return Outcome(requirement, holds, actual, topics.opencl_topic(position))
 
 
@@ -152,7 +154,7 @@ def _actual(requirement: Requirement, readings: Readings) -> str:
 
 def _possible_capabilities(gpu: Readings) -> list[Version]:
     try:
-        return [Version.parse(each) for each in gpu.get(GPU_POSSIBLE_CAPABILITIES) or ()]
+        return [Version.parse(number) for number in gpu.get(GPU_POSSIBLE_CAPABILITIES) or ()]
     except ValueError:
         return []
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from envlock.model.difference import Difference
 from envlock.model.facts.gpu import GPU_COUNT, GPU_NAME
-from envlock.model.findings import Checked, Finding, Gap
+from envlock.model.findings import Finding, StatusLine, Undetermined
 from envlock.model.fleet import Fleet, Node
 from envlock.model.needs import Needs
 from envlock.model.nodesets import natural
@@ -20,14 +20,14 @@ from envlock.rules.fleet.measures import Measure, hidden_gpus, measures_of, medi
 from envlock.rules.fleet.setups import Setup, Setups
 from envlock.rules.judge import judge
 
-Said = TypeVar("Said", Finding, Gap, Checked, Difference)
+Said = TypeVar("Said", Finding, Undetermined, StatusLine, Difference)
 Unlike = tuple[tuple[Difference, ...], tuple[Difference, ...]]
 """Shortfalls, and mere differences."""
-_TOO_LITTLE = Gap("unlike the others, it does not say which GPUs it has")
+_TOO_LITTLE = Undetermined("unlike the others, it does not say which GPUs it has")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class NodeRecord:
     """What is kept of a snapshot. Nodes that gave the same one share it."""
 
     judged: Node
@@ -37,14 +37,14 @@ class Entry:
     """Whether it says which GPUs the node has, if only that it has none."""
 
 
-class Census:
+class FleetComparison:
     def __init__(self, needs: Needs) -> None:
         self._needs = needs
         self._setups = Setups()
         self._said: dict[Any, Any] = {}
         self._mask = mask_for(Snapshot())
 
-    def judge(self, snapshot: Snapshot) -> Entry:
+    def judge(self, snapshot: Snapshot) -> NodeRecord:
         result, mask = judge(snapshot, self._needs), mask_for(snapshot)
         judged = Node(
             "",
@@ -56,16 +56,16 @@ class Census:
         opencl = self._needs.opencl_used(snapshot, among=[snapshot])
         setup = self._setups.add(Setup.of(snapshot, opencl))
         shows_gpus = bool(snapshot.gpus) or snapshot.get(GPU_COUNT) is not None
-        return Entry(judged, setup, tuple(measures_of(snapshot, opencl)), shows_gpus)
+        return NodeRecord(judged, setup, tuple(measures_of(snapshot, opencl)), shows_gpus)
 
-    def silent(self, gap: Gap) -> Entry:
+    def silent(self, gap: Undetermined) -> NodeRecord:
         """For a node that gave no snapshot."""
-        return Entry(Node("", "undetermined", gaps=self._kept([gap], self._mask)))
+        return NodeRecord(Node("", "undetermined", gaps=self._kept([gap], self._mask)))
 
-    def fleet(self, entries: Mapping[str, Entry]) -> Fleet:
-        ordered = sorted(entries.items(), key=lambda each: natural(each[0]))
+    def fleet(self, entries: Mapping[str, NodeRecord]) -> Fleet:
+        ordered = sorted(entries.items(), key=lambda item: natural(item[0]))
         unlike = self._compare([entry for _, entry in ordered])
-        medians = medians_of(each for _, entry in ordered for each in entry.measures)
+        medians = medians_of(measure for _, entry in ordered for measure in entry.measures)
         most_show_gpus = 2 * sum(entry.shows_gpus for _, entry in ordered) >= len(ordered)
         nodes = []
         for name, entry in ordered:
@@ -80,7 +80,7 @@ class Census:
             nodes.append(node)
         return Fleet(grouped(nodes, {name for name, entry in ordered if entry.setup}))
 
-    def _compare(self, entries: list[Entry]) -> dict[bytes, Unlike]:
+    def _compare(self, entries: list[NodeRecord]) -> dict[bytes, Unlike]:
         counts = Counter(entry.setup for entry in entries if entry.setup)
         if not counts:
             return {}
@@ -95,15 +95,15 @@ class Census:
     def _kept(self, said: Iterable[Said], mask: Mask) -> tuple[Said, ...]:
         """Fit to share, and held once however many nodes say it."""
         kept = []
-        for each in said:
-            if each not in self._said:
-                self._said[each] = _masked(each, mask)
-            kept.append(self._said[each])
+        for judgement in said:
+            if judgement not in self._said:
+                self._said[judgement] = _masked(judgement, mask)
+            kept.append(self._said[judgement])
         return tuple(kept)
 
 
 def _masked(said: Said, mask: Mask) -> Said:
-    values = {each.name: getattr(said, each.name) for each in fields(said)}
+    values = {field.name: getattr(said, field.name) for field in fields(said)}
     changes: dict[str, Any] = {k: mask(v) for k, v in values.items() if type(v) is str}
     if isinstance(said, Finding):
         changes["evidence"] = tuple(map(mask, said.evidence))
@@ -111,18 +111,22 @@ def _masked(said: Said, mask: Mask) -> Said:
 
 
 def _parted(differences: tuple[Difference, ...], *, outnumbered: bool) -> Unlike:
-    names = {each.name for each in differences}
+    names = {difference.name for difference in differences}
     # Between equal numbers of nodes, nothing says whose bits are the right ones.
     if outnumbered and all(name.startswith("kernels.") for name in names):
         why = "nothing else differs, so suspect the device itself"
-        return tuple(replace(each, why=why) for each in differences), ()
-    fewer = [each for each in differences if _has_fewer_gpus(each) and GPU_NAME.name not in names]
-    worse = tuple(replace(each, why="a GPU has failed, or is kept from the job") for each in fewer)
-    return worse, tuple(each for each in differences if each not in fewer)
+        return tuple(replace(difference, why=why) for difference in differences), ()
+    fewer = [
+        difference
+        for difference in differences
+        if _has_fewer_gpus(difference) and GPU_NAME.name not in names
+    ]
+    worse = tuple(
+        replace(difference, why="a GPU has failed, or is kept from the job") for difference in fewer
+    )
+    return worse, tuple(difference for difference in differences if difference not in fewer)
 
 
 def _has_fewer_gpus(difference: Difference) -> bool:
-    if difference.name != GPU_COUNT.name:
-        return False
-    here, usual = (int(n) if n and n.isdigit() else 0 for n in (difference.new, difference.old))
-    return here < usual
+    usual, here = difference.values
+    return difference.name == GPU_COUNT.name and (here or 0) < (usual or 0)

@@ -10,7 +10,7 @@ import pytest
 
 from envlock.model.request import Request
 from envlock.probes.channel import MARK, Step
-from envlock.probes.survey import Survey
+from envlock.probes.context import ProbeContext
 
 
 def work(fault):
@@ -33,12 +33,12 @@ def work(fault):
 
 
 def run(fault, timeout=60):
-    survey = Survey(Request(timeout=timeout))
-    worker = survey.worker("demo", "tests.probes.test_survey:work", fault)
+    context = ProbeContext(Request(timeout=timeout))
+    worker = context.worker("demo", "tests.probes.test_survey:work", fault)
     try:
         return list(worker), worker.failure
     finally:
-        survey.close()
+        context.close()
 
 
 def test_what_a_driver_prints_does_not_reach_the_channel():

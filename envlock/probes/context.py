@@ -45,10 +45,10 @@ class Output(NamedTuple):
     status: int | None
     """None when the program could not start or ran out of time."""
     text: str
-    noise: str
+    stderr: str
 
 
-class Survey:
+class ProbeContext:
     def __init__(
         self,
         request: Request,
@@ -105,7 +105,7 @@ class Survey:
         text = b"".join(child.lines()).decode(errors="replace")
         status = None if child.timed_out else child.wait()
         child.end()
-        return Output(status, text, "it ran out of time" if child.timed_out else child.noise)
+        return Output(status, text, "it ran out of time" if child.timed_out else child.stderr)
 
     def worker(
         self,
@@ -196,7 +196,7 @@ class Worker:
         if self.child.timed_out:
             self._fail("timeout", "it did not answer in time")
         else:
-            failure = crash(self.probe, self.child.wait(), self.child.noise)
+            failure = crash(self.probe, self.child.wait(), self.child.stderr)
             self.failure = replace(failure, step=self.step)
 
     def _fail(self, kind: FailureKind, detail: str) -> None:

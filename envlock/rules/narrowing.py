@@ -1,0 +1,43 @@
+"""`--skip` and `--device` are applied here, so that no rule needs to ask for them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from envlock.model.facts import Scope
+from envlock.model.finding_kinds import GPU_KINDS
+from envlock.model.needs import Needs
+from envlock.model.readings import Readings
+from envlock.model.snapshot import ErrorLine, Snapshot
+
+
+def narrowed(snapshot: Snapshot, needs: Needs) -> Snapshot:
+    """Leave out of a saved snapshot what the probes would have left out with these options."""
+    not_run = snapshot.not_run | {subject: f"--skip {subject}" for subject in needs.skip}
+    data = [] if "data" in not_run else snapshot.data
+    snapshot = replace(snapshot, not_run=not_run, data=data, live=False)
+    if "gpu" not in needs.skip:
+        return snapshot.with_only_gpus(needs.device.cuda) if needs.device.cuda else snapshot
+    facts = snapshot.facts
+    values = {name: value for name, value in facts.values.items() if needs.covers(name)}
+    provenance = {name: record for name, record in facts.provenance.items() if name in values}
+    return replace(
+        snapshot,
+        facts=Readings(values, provenance, facts.complete),
+        gpus=[],
+        hidden_gpus=[],
+        opencl=[],
+        opencl_vendors=[],
+        kernels=[run for run in snapshot.kernels if run.device is None],
+        plan=[plan for plan in snapshot.plan if plan.device is None],
+        failures=[failure for failure in snapshot.failures if failure.scope is Scope.HOST],
+        error_lines=[line for line in snapshot.error_lines if not _is_about_gpus(line)],
+    )
+
+
+def _is_about_gpus(line: ErrorLine) -> bool:
+    from envlock.knowledge.signatures import signatures
+
+    signature = signatures().get(line.signature)
+    # An error with a CUDA number came from the driver, whatever its cause.
+    return signature is not None and (signature.finding in GPU_KINDS or bool(signature.codes))
