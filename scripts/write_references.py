@@ -9,6 +9,15 @@ from envlock.project import matrix
 
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = "<!-- Written by scripts/write_references.py. -->"
+TITLES = (
+    "The system",
+    "NVIDIA's driver",
+    "Toolkits",
+    "The target Python",
+    "The frameworks in the target environment",
+    "Each GPU",
+    "Each OpenCL device",
+)
 
 FACTS_PAGE = """\
 # Facts
@@ -68,15 +77,14 @@ def fact_row(fact):
 
 def facts_page():
     sections, left = [FACTS_PAGE], dict(FACTS)
-    for subject in SUBJECTS:
+    for subject, title in zip(SUBJECTS, TITLES, strict=True):
         declared = [each for each in vars(subject).values() if isinstance(each, Fact)]
         groups = [each.facts for each in getattr(subject, "FRAMEWORKS", ())]
         subjects = {fact.name.partition(".")[0] for group in groups for fact in group}
         names = {fact.name for fact in declared}
         own = [left.pop(n) for n in list(left) if n in names or n.partition(".")[0] in subjects]
-        title = subject.__doc__.removeprefix("Facts of ").partition(",")[0].rstrip(".")
         header = ("name", "type", "lock", "meaning")
-        sections.append(f"## {title[0].upper()}{title[1:]}\n\n{table(header, *map(fact_row, own))}")
+        sections.append(f"## {title}\n\n{table(header, *map(fact_row, own))}")
     assert not left, f"no section holds {list(left)}"
     numeric, placement = (
         ", ".join(f"`{n}`" for n in each) for each in (env.NUMERIC, env.PLACEMENT)

@@ -1,1 +1,1 @@
-"""The registries and plain types that every other part shares."""
+"""The model holds the registries and plain types that every other part shares."""

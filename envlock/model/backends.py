@@ -1,4 +1,4 @@
-"""This is the one registry of back ends: the ways in which envlock reaches a device."""
+"""A back end is a way to reach a device. `BACKENDS` registers them all."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from envlock.model.facts.frameworks import FRAMEWORKS
 
 
 class DeviceRef(NamedTuple):
-    """A position in one of a snapshot's lists of devices. The host has none."""
+    """A reference is a position in one of a snapshot's lists of devices. The host has none."""
 
     scope: Scope
     position: int | None = None
@@ -22,9 +22,9 @@ class DeviceRef(NamedTuple):
 class Backend:
     name: str
     scope: Scope
-    """It says which of a snapshot's lists this back end's device numbers refer to."""
+    """The back end's device numbers refer to the snapshot's list of this scope."""
     module: str = ""
-    """A worker imports it for its `open_devices`."""
+    """A worker imports this module for its `open_devices`."""
     vendor: str = ""
     """The back end runs on each of the job's GPUs that this vendor made."""
     status: Fact[int] | None = None
@@ -58,7 +58,7 @@ BACKENDS = (
 
 @cache
 def backend_named(name: str) -> Backend:
-    """A name that is not registered is a framework, or a GPU back end of a later release."""
+    """Return a back end. An unregistered name is a framework, or a later release's back end."""
     is_framework = any(framework.name == name for framework in FRAMEWORKS)
     unregistered = Backend(name, Scope.GPU, is_framework=is_framework)
     return next((backend for backend in BACKENDS if backend.name == name), unregistered)

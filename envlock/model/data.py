@@ -1,4 +1,4 @@
-"""What was found at each `[[data]]` path."""
+"""These records say what was found at each `[[data]]` path."""
 
 from __future__ import annotations
 
@@ -37,36 +37,37 @@ class DataProblem:
     cause: Cause
     detail: str
     subject: str = ""
-    """What a fix would act on: a path, a process id, or the kind that was seen."""
+    """A fix acts on the subject: a path, a process id, or the kind that was seen."""
     certain: bool = True
-    """False when the run may never meet it."""
+    """A problem is not certain if the run may never meet it."""
 
 
 @dataclass(frozen=True)
 class DataStore:
     path: str
-    """As the matrix spells it."""
+    """The path is spelled as in the matrix."""
     access: str = "read"
     kind: str = ""
     fingerprint: str = ""
-    """Of a sound input; the same at every depth, after a copy and after a compaction."""
+    """A sound input has the same fingerprint at every depth, after a copy and after a
+    compaction."""
     full_fingerprint: str = ""
-    """Of every record, where all were read."""
+    """The full fingerprint covers every record, where all were read."""
     location: str = ""
-    """The absolute path. Locks leave it out."""
+    """The location is the absolute path. Locks leave it out."""
     entries: int | None = None
-    """Records, files or lines, counted no further than the matrix needs."""
+    """Records, files or lines are counted no further than the matrix needs."""
     counted_all: bool = False
     sha256: str = ""
-    """Taken only where the matrix states one."""
+    """The checksum is taken only where the matrix states one."""
     filesystem: str = ""
     mount: str = ""
     free: int | None = None
     free_inodes: int | None = None
     steps: tuple[str, ...] = ()
-    """What worked in the test of writing."""
+    """These steps of the write test worked."""
     problems: tuple[DataProblem, ...] = ()
     alternative: str = ""
-    """A local folder that passed the test which this place failed."""
+    """This local folder passed the test that the store's place failed."""
     wide_fingerprint: str = ""
-    """Of a folder that `fingerprint` does not list to its end, from a much longer listing."""
+    """A folder too large for `fingerprint` to list whole has this one, from a longer listing."""

@@ -1,4 +1,4 @@
-"""This is the one registry of device tests, in the order in which they run."""
+"""`DEVICE_TESTS` registers every device test, in the order in which they run."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ _DEVICES = (Scope.GPU, Scope.OPENCL)
 class DeviceTest:
     name: str
     module: str
-    """A worker imports it for its `run`."""
+    """A worker imports this module for its `run`."""
     version: int = 1
     """Raise it with any change to the source, the PTX or the inputs that can change the digest."""
     depth: Literal["kernels", "full"] = "kernels"
     scopes: tuple[Scope, ...] = (*_DEVICES, Scope.HOST)
     needs_idle: bool = False
-    """It is skipped on a GPU that other processes may be using."""
+    """Such a test is skipped on a GPU that other processes may be using."""
     between_gpus: bool = False
-    """It runs last, among the whole GPUs that have passed every other test."""
+    """Such a test runs last, among the whole GPUs that have passed every other test."""
     measures: tuple[Fact[int], ...] = ()
     """A measurement gives one of these facts, the one of its device's scope, in place of a run."""
     fix: str = ""
-    """It replaces the usual fix where this test alone fails."""
+    """This fix replaces the usual one where this test alone fails."""
 
     def fact(self, scope: Scope) -> Fact[int] | None:
         return next((fact for fact in self.measures if fact.scope is scope), None)
@@ -62,4 +62,4 @@ _TESTS = (
 )
 DEVICE_TESTS = {test.name: test for test in _TESTS}
 KERNEL_NAMES = tuple(test.name for test in _TESTS if test.depth == "kernels")
-"""These run at the default depth."""
+"""These tests run at the default depth."""

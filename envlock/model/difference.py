@@ -1,4 +1,4 @@
-"""One way in which two setups differ."""
+"""A comparison lists the ways in which two setups differ."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from envlock.model.facts import Level
 @dataclass(frozen=True)
 class Difference:
     name: str
-    """A fact, `kernels.BACKEND` or `data.PATH`."""
+    """The name is a fact's, `kernels.BACKEND` or `data.PATH`."""
     old: str
     new: str | None
-    """None where the new side does not know, which is no difference."""
+    """The new value is None where that side does not know it, which is no difference."""
     level: Level
     why: str
     devices: str = ""
-    """It reads `GPU 0, 1`, and is empty for the host."""
+    """The devices read `GPU 0, 1`, and are empty for the host."""
     values: tuple[Any, Any] = field(default=(None, None), compare=False)
     """A fact has its old and new values here, which `old` and `new` only show."""
     kernels: tuple[str, ...] = ()
@@ -32,13 +32,13 @@ class Difference:
 @dataclass(frozen=True)
 class Comparison:
     differences: tuple[Difference, ...]
-    """The gravest first."""
+    """The gravest difference comes first."""
     unknown: tuple[Difference, ...]
-    """What the old side states and the new side does not know."""
+    """The old side states these, and the new side does not know them."""
     digests: int
-    """How many kernel digests both sides have."""
+    """Both sides have this many kernel digests."""
     sampled: tuple[str, ...] = ()
-    """The paths of data that shows no change, and of which only a part was compared."""
+    """The data at these paths shows no change, and only a part of it was compared."""
     unpaired: int = 0
     """This many kernel digests are on one side only."""
 

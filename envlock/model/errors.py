@@ -1,4 +1,4 @@
-"""The one error that bad input raises."""
+"""Bad input raises one kind of error, `InputError`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """A file or an argument that envlock cannot use: what is wrong, where, and the fix."""
+    """A file or an argument cannot be used. The error says what is wrong, where, and the fix."""
 
     def __init__(self, message: str, *, where: str = "", fix: str = "") -> None:
         super().__init__(message)
@@ -21,7 +21,7 @@ class InputError(ValueError):
 
 
 def nearest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A fix that names the closest of the `known` words, or else lists them."""
+    """Return a fix that names the closest of the `known` words, or else lists them."""
     import difflib
 
     known = sorted(known)

@@ -1,4 +1,4 @@
-"""The one registry of findings, from the likeliest root cause to the least."""
+"""`KINDS` registers every finding, from the likeliest root cause to the least likely."""
 
 from __future__ import annotations
 
@@ -274,4 +274,4 @@ GPU_KINDS = frozenset(
         *(OPENCL_BROKEN_PLATFORM, OPENCL_NO_PLATFORM, KERNEL_FLAKY, KERNEL_WRONG, KERNEL_FAILED),
     )
 )
-"""These need a GPU or its driver to arise, so `--skip gpu` leaves out their error lines."""
+"""These findings need a GPU or its driver, so `--skip gpu` leaves out their error lines."""

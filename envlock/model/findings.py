@@ -1,16 +1,16 @@
-"""What a rule can say: a finding, a thing that is fine, or a thing that it cannot tell."""
+"""A rule yields findings, status lines, and what it cannot determine."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
 Fault = Literal["machine", "setup"]
 ANYTHING = ""
 EVERYTHING = "*"
-"""This is the topic of a cause that can make any part of the machine fail."""
+"""A cause that can make any part of the machine fail has this topic."""
 
 
 class Severity(str, Enum):
@@ -32,7 +32,7 @@ def error_if(condition: object) -> Severity:
 
 @dataclass(frozen=True)
 class Finding:
-    """A claim, its evidence and the fix."""
+    """A finding is a claim, its evidence and the fix."""
 
     id: str
     severity: Severity
@@ -41,12 +41,14 @@ class Finding:
     evidence: tuple[str, ...] = ()
     fix: str = ""
     where: str = ""
-    """The place in the project's files that asked for it."""
+    """This place in the project's files asked for what is lacking."""
     about: str = ANYTHING
-    """A topic such as `gpu`, `gpu:3`, `opencl:0` or `file:PATH`. A cause absorbs only the
-    symptoms whose topic is its own, lies inside it or holds it."""
+    """The topic reads `gpu`, `gpu:3`, `opencl:0` or `file:PATH`. A cause absorbs only the symptoms
+    whose topic is its own, lies inside it or holds it."""
     explains: tuple[str, ...] = ()
-    """The ids of the symptoms that were folded into it."""
+    """The symptoms with these ids were folded into the finding."""
+    variant: str = field(default="", repr=False)
+    """The variant tells apart findings of one id and topic, whatever their words and figures."""
 
 
 @dataclass(frozen=True)
@@ -69,33 +71,28 @@ class FindingKind:
         fix: str = "",
         where: str = "",
         fault: Fault | None = None,
+        variant: object = "",
     ) -> Finding:
+        fault, fix, lines = fault or self.fault, fix or self.remedy, tuple(evidence)
         return Finding(
-            self.id,
-            severity,
-            fault or self.fault,
-            summary,
-            tuple(evidence),
-            fix or self.remedy,
-            where,
-            about,
+            self.id, severity, fault, summary, lines, fix, where, about, (), str(variant)
         )
 
 
 @dataclass(frozen=True)
 class StatusLine:
-    """Something that was checked and is fine, or with `ran` false, that was left out."""
+    """A status line names what was checked and is fine, or with `ran` false, what was left out."""
 
     subject: str
     text: str
     ran: bool = True
     unless: tuple[FindingKind, ...] = ()
-    """It is dropped beside an error or a warning of one of these kinds."""
+    """The line is dropped beside an error or a warning of one of these kinds."""
 
 
 @dataclass(frozen=True)
 class Undetermined:
-    """Something needed that is unknown. It makes the verdict `undetermined`."""
+    """Something that is needed is unknown, which makes the verdict `undetermined`."""
 
     summary: str
     reason: str = ""

@@ -1,4 +1,4 @@
-"""The judgement of many machines."""
+"""A fleet is the judgement of many machines."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from envlock.model.nodesets import fold, fold_for_slurm, natural
 from envlock.model.result import Verdict
 
 State = Literal["rejected", "undetermined", "degraded", "odd", "pass"]
-"""A node that passes is `degraded` if it falls short of its twins, and `odd` if it only differs."""
+"""A node that passes is `degraded` if it is worse than its peers, and `odd` if it only differs."""
 STATES: tuple[State, ...] = get_args(State)
 EXCLUDED: tuple[State, ...] = ("rejected", "undetermined", "degraded")
 
@@ -26,21 +26,21 @@ class Node:
     gaps: tuple[Undetermined, ...] = ()
     checked: tuple[StatusLine, ...] = ()
     shortfalls: tuple[Difference, ...] = ()
-    """Where it is worse than nodes of its kind. `old` is their value."""
+    """The node is worse than its peers in these ways. `old` is their value."""
     differences: tuple[Difference, ...] = ()
-    """Where it is only unlike the majority."""
+    """The node is only unlike the majority in these ways."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """Nodes of which the same is said, though with figures of their own."""
+    """The nodes of a group have the same findings, though each with its own figures."""
 
     nodes: tuple[Node, ...]
     state: State
     findings: tuple[Finding, ...]
-    """Those of its first node, without the warnings and notes that the typical group has too."""
+    """These are the first node's, without the warnings and notes that the typical group has too."""
     typical: bool = False
-    """The largest group that has the setup which the others are compared with."""
+    """The typical group is the largest with the setup that the others are compared with."""
 
     @property
     def example(self) -> Node:
@@ -48,7 +48,7 @@ class Group:
 
     @property
     def varied(self) -> bool:
-        """Whether any node has other figures than the example."""
+        """Say whether any node has other figures than the example."""
         return len({(node.findings, node.gaps, node.shortfalls) for node in self.nodes}) > 1
 
     @cached_property
@@ -59,11 +59,11 @@ class Group:
 @dataclass(frozen=True)
 class Fleet:
     groups: tuple[Group, ...]
-    """The gravest first, and the typical one last."""
+    """The gravest group comes first, and the typical one last."""
 
     @cached_property
     def nodes(self) -> list[tuple[Node, int]]:
-        """In the order of their names, each with the position of its group."""
+        """List the nodes by name, each with the position of its group."""
         placed = [(node, n) for n, group in enumerate(self.groups) for node in group.nodes]
         return sorted(placed, key=lambda pair: natural(pair[0].name))
 
@@ -74,14 +74,9 @@ class Fleet:
 
     @property
     def verdict(self) -> Verdict:
-        counts = self.counts
-        return (
-            "rejected"
-            if counts["rejected"]
-            else "undetermined"
-            if counts["undetermined"]
-            else "pass"
-        )
+        if self.counts["rejected"]:
+            return "rejected"
+        return "undetermined" if self.counts["undetermined"] else "pass"
 
     @cached_property
     def exclude(self) -> str:

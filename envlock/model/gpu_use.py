@@ -1,4 +1,4 @@
-"""Which GPUs a job can use: what probes and rules must agree on."""
+"""Probes and rules must agree on which GPUs a job can use, so both ask these functions."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from envlock.model.facts.gpu import (
     GPU_MEMORY,
     GPU_MEMORY_FREE,
     GPU_MPS,
+    GPU_POSSIBLE_CAPABILITIES,
     GPU_PROCESSES,
     GPU_RECOVERY_ACTION,
     RESETS,
 )
 from envlock.model.readings import Readings
-from envlock.model.values import format_size
+from envlock.model.values import Version, format_size
 
 CUDA_VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 MIN_FREE_MEMORY = 2 * 2**30
@@ -30,7 +31,7 @@ def why_broken(gpu: Readings) -> str | None:
 
 
 def why_busy(gpu: Readings) -> str | None:
-    """Why envlock must make no context on this GPU, if it must not."""
+    """Say why envlock must make no context on this GPU, if it must not."""
     mode, free, total = gpu.get(GPU_COMPUTE_MODE), gpu.get(GPU_MEMORY_FREE), gpu.get(GPU_MEMORY)
     others, shared = gpu.get(GPU_PROCESSES), gpu.get(GPU_MPS)
     if mode == "prohibited":
@@ -52,7 +53,7 @@ def may_be_in_use(gpu: Readings) -> bool:
 
 
 def visible_entries(value: str) -> list[str]:
-    """The entries of CUDA_VISIBLE_DEVICES that can name a GPU. A driver stops at any other.
+    """List the entries of CUDA_VISIBLE_DEVICES that can name a GPU. A driver stops at any other.
 
     It reads a number as C's `strtoul` does, so ` 1` and `1gpu` are both `1`.
     """
@@ -63,3 +64,11 @@ def visible_entries(value: str) -> list[str]:
             break
         entries.append(found[1] or found[2])
     return entries
+
+
+def possible_capabilities(gpu: Readings) -> list[Version]:
+    """List the compute capabilities of the cards that a GPU's name fits."""
+    try:
+        return sorted(map(Version.parse, gpu.get(GPU_POSSIBLE_CAPABILITIES) or ()))
+    except ValueError:
+        return []

@@ -29,7 +29,7 @@ class Lock:
 
 
 def locked_part(snapshot: Snapshot, opencl: int | None, *, wrong_too: bool = False) -> Snapshot:
-    """What stays the same on the same setup, fit to share. `opencl` is the device in use.
+    """Return what stays the same on the same setup, masked. `opencl` is the device in use.
 
     A wrong result is never locked, but its bits can be compared.
     """
@@ -61,17 +61,17 @@ def locked_part(snapshot: Snapshot, opencl: int | None, *, wrong_too: bool = Fal
         for store in snapshot.data
         if store.access == "read" and store.fingerprint
     }
-    origins = [
-        _locked_origin(origin, snapshot, mask)
-        for origin in snapshot.package_sources
-        if origin.package != DISTRIBUTION
+    sources = [
+        _locked_source(source, snapshot, mask)
+        for source in snapshot.package_sources
+        if source.package != DISTRIBUTION
     ]
     return Snapshot(
         facts=facts,
         gpus=[_locked(gpu) for gpu in snapshot.gpus],
         opencl=[] if opencl is None else [_locked(snapshot.opencl[opencl])],
         kernels=sorted(kernels, key=lambda run: (run.backend, str(run.device), run.name)),
-        package_sources=sorted(origins, key=lambda origin: origin.package),
+        package_sources=sorted(sources, key=lambda source: source.package),
         data=[data[path] for path in sorted(data)],
     )
 
@@ -94,11 +94,11 @@ def _writable(value: Any) -> Any:
     return escape_bytes(value) if isinstance(value, str) else value
 
 
-def _locked_origin(origin: PackageSource, snapshot: Snapshot, mask: Mask) -> PackageSource:
+def _locked_source(source: PackageSource, snapshot: Snapshot, mask: Mask) -> PackageSource:
     # A path inside the project, or a channel's name, is the same for everyone.
-    if _NOT_RELATIVE.search(origin.location):
-        is_address = origin.kind not in ("path", "editable")
-        location = origin.location
+    if _NOT_RELATIVE.search(source.location):
+        is_address = source.kind not in ("path", "editable")
+        location = source.location
         location = mask_address(location, snapshot, mask) if is_address else mask(location)
-        origin = replace(origin, location=location)
-    return PackageSource(*map(escape_bytes, vars(origin).values()))
+        source = replace(source, location=location)
+    return PackageSource(*map(escape_bytes, vars(source).values()))

@@ -1,4 +1,4 @@
-"""What a project says about the machines that it runs on."""
+"""A matrix is what a project says about the machines that it runs on."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from envlock.model.constraints import Requirement
 
 @dataclass(frozen=True)
 class Row:
-    """A `[[tested]]` or `[[broken]]` configuration."""
+    """A row is a `[[tested]]` or `[[broken]]` configuration."""
 
     requirements: tuple[Requirement, ...]
     number: int
@@ -23,7 +23,7 @@ class Row:
 @dataclass(frozen=True)
 class BinaryNeed:
     path: str
-    """A glob, relative to the matrix's root."""
+    """The path is a glob, relative to the matrix's root."""
     gpu: bool = False
     where: str = ""
 
@@ -31,7 +31,7 @@ class BinaryNeed:
 @dataclass(frozen=True)
 class DataNeed:
     path: str
-    """Relative to the matrix's root; `~` is the home folder."""
+    """The path is relative to the matrix's root, and `~` is the home folder."""
     kind: str | None = None
     access: str = "read"
     min_entries: int | None = None
@@ -43,7 +43,7 @@ class DataNeed:
 @dataclass(frozen=True)
 class Matrix:
     name: str = ""
-    """How messages refer to it; empty when the project has none."""
+    """Messages call the matrix by this name, which is empty if the project has none."""
     root: Path = Path()
     description: str = ""
     source: str = ""

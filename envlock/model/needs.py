@@ -1,4 +1,4 @@
-"""What is asked of a machine. Severity follows from it."""
+"""`Needs` is all that is asked of a machine. Severity follows from it."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ _MAX_GPUS = 1024
 @dataclass(frozen=True)
 class Needs:
     matrix: Matrix = field(default_factory=Matrix)
-    """With `--require` and `--ignore` added to it."""
+    """The matrix includes `--require` and `--ignore`."""
     lock: Lock | None = None
-    """With `--match` applied to it."""
+    """The lock has the level of `--match`, if that was given."""
     lock_left_out: bool = False
     """The project has a lock, and it does not apply."""
     device: DeviceChoice = DeviceChoice()
@@ -40,7 +40,7 @@ class Needs:
 
     @cached_property
     def gpus(self) -> int:
-        """How many GPUs the job cannot do without."""
+        """Count the GPUs that the job cannot do without."""
         if "gpu" in self.skip:
             return 0
         counts = [_fewest_gpus(self.matrix.require), len(self.device.cuda or ())]
@@ -53,7 +53,7 @@ class Needs:
 
     @cached_property
     def opencl(self) -> bool:
-        """Whether the job cannot do without OpenCL."""
+        """Say whether the job cannot do without OpenCL."""
         named = any(name.startswith("opencl.") for name in self.matrix.fact_names())
         locked = bool(self.lock and self.lock.snapshot.opencl and self.lock.match > Level.WARN)
         return "gpu" not in self.skip and (named or locked or self.device.opencl is not None)
@@ -96,5 +96,5 @@ class Needs:
 def _fewest_gpus(requirements: tuple[Requirement, ...]) -> int:
     least = int(any(requirement.fact.scope is Scope.GPU for requirement in requirements))
     counts = [requirement for requirement in requirements if requirement.fact is GPU_COUNT]
-    fitting = (n for n in range(least, _MAX_GPUS) if all(count.holds(n) for count in counts))
+    fitting = (n for n in range(least, _MAX_GPUS) if all(asked.holds(n) for asked in counts))
     return next(fitting, _MAX_GPUS)

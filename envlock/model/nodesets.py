@@ -1,4 +1,4 @@
-"""Node names in the bracket notation that Slurm and ClusterShell share: `gpu[001-004,007]`."""
+"""Slurm and ClusterShell share a notation for node names: `gpu[001-004,007]`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _HOW = "write names and rising ranges, in quotes: 'gpu[001-016,020],login1'"
 
 
 def expand(text: str, where: str = "--nodes") -> list[str]:
-    """Each name once, in the order given. Commas, spaces and line ends all part names."""
+    """List each name once, in the order given. Commas, spaces and line ends separate names."""
     names: list[str] = []
     for pattern in _PATTERN.findall(text):
         try:
@@ -36,7 +36,7 @@ def expand(text: str, where: str = "--nodes") -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """The short form of these names."""
+    """Return the short form of these names."""
     alike = defaultdict(list)
     for name in sorted(set(names), key=natural):
         parts = _NUMBER.split(name)
@@ -52,7 +52,7 @@ def fold_for_slurm(names: Iterable[str]) -> str:
 
 
 def natural(name: str) -> list[tuple[str, int, str]]:
-    """A sort key that puts n2 before n10."""
+    """Return a sort key that puts n2 before n10."""
     parts = [*_NUMBER.split(name), ""]
     pairs = zip(parts[::2], parts[1::2], strict=True)
     return [(text, len(number), number) for text, number in pairs]
@@ -82,7 +82,7 @@ def _numbers(ranges: str, room: int) -> list[str]:
 
 
 def _fold_family(family: list[list[str]]) -> list[str]:
-    """Names that differ only in their numbers, folded on the number that leaves the fewest."""
+    """Fold names that differ only in their numbers, on the number that leaves the fewest."""
     places = range(len(family[0]) - 2, 0, -2)
     return min((_fold_on(family, place) for place in places), key=len, default=family[0])
 

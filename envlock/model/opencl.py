@@ -19,13 +19,13 @@ VendorState = Literal["ok", "empty", "missing", "error", "crash", "timeout"]
 @dataclass(frozen=True)
 class OpenCLVendor:
     icd: str
-    """The `.icd` file, or the variable, that registers it."""
+    """This `.icd` file, or variable, registers the driver."""
     library: str = ""
     platform: str = ""
     state: VendorState = "ok"
     detail: str = ""
     stops_loader: bool = False
-    """It crashes or hangs while the loader starts, so that no program gets any platform."""
+    """The driver crashes or hangs while the loader starts, so that no program gets any platform."""
 
 
 def cards_of(device: Readings, gpus: Sequence[Readings]) -> list[int]:

@@ -133,7 +133,7 @@ def path_mask_for(snapshot: Snapshot) -> Mask:
 
 
 def masked(plain: Any, mask: Mask) -> Any:
-    """Plain data without its private facts, and with every text masked."""
+    """Return plain data without its private facts, and with every text masked."""
     if isinstance(plain, str):
         return escape_bytes(mask(plain))
     if isinstance(plain, list):
@@ -150,7 +150,7 @@ def escape_bytes(text: str) -> str:
 
 
 def unmasked(text: str, home: str, user: str) -> str:
-    """Masked paths, as they would be for this user."""
+    """Restore masked paths as they would be for this user."""
     at_home = re.sub(r"(?:(?<=://)|(?<![\w./~-]))~(?=[/\\]|$)", lambda _: home, text)
     return at_home.replace("<user>", user)
 
@@ -161,7 +161,7 @@ def without_package_sources(snapshot: Snapshot) -> Snapshot:
 
 
 def only_stack(snapshot: Snapshot, named: frozenset[str]) -> Snapshot:
-    """Without the packages that are neither the ML stack's nor `named`."""
+    """Leave out the packages that are neither the ML stack's nor `named`."""
 
     def is_kept(name: str) -> bool:
         family, _, member = name.partition(".")

@@ -1,4 +1,4 @@
-"""The facts of one host or one device."""
+"""`Readings` holds the facts of one host or one device, each with its origin and precision."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Readings:
         self.values[fact.name] = value
 
     def get(self, fact: Fact[T]) -> T | None:
-        """The value, for code that treats absent and unknown alike."""
+        """Return the value, for code that treats absent and unknown alike."""
         value = self.values.get(fact.name)
         return None if isinstance(value, Unknown) else value
 
@@ -100,7 +100,7 @@ class Readings:
                 yield fact, value
 
     def encode(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """Plain values, and the reasons for what is unknown."""
+        """Return the plain values, and the reasons for what is unknown."""
         plain, unknown = {}, {}
         for name, value in sorted(self.values.items()):
             if isinstance(value, Unknown):

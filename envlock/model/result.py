@@ -1,4 +1,4 @@
-"""The judgement of one machine."""
+"""A result is the judgement of one machine."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from envlock.model.values import count_of
 FORMAT = "envlock-result"
 VERSION = 1
 QUOTED_VERDICT = "envlock-verdict"
-"""The signature of a pasted line in which envlock did not pass the machine."""
+"""A pasted line in which envlock did not pass the machine has this signature."""
 PACKED_MARK = "envlock-packed-1"
 _PACKED = re.compile(rf"{PACKED_MARK}\s([A-Za-z0-9+/=\s>]*)")
 
@@ -29,12 +29,12 @@ EXIT_CODES: dict[Verdict, int] = {"pass": 0, "rejected": 1, "undetermined": 3}
 class Result:
     verdict: Verdict
     findings: tuple[Finding, ...]
-    """By severity, with the likeliest root cause first."""
+    """Findings are sorted by severity, with the likeliest root cause first."""
     snapshot: Snapshot = field(repr=False)
     checked: tuple[StatusLine, ...] = field(default=(), repr=False)
     gaps: tuple[Undetermined, ...] = ()
     named: frozenset[str] = field(default=frozenset(), repr=False)
-    """The facts that the project names."""
+    """The project names these facts."""
 
     @property
     def ok(self) -> bool:
@@ -48,13 +48,13 @@ class Result:
 
     @property
     def tally(self) -> str:
-        """`1 error, 2 warnings`."""
+        """Count the findings, as in `1 error, 2 warnings`."""
         counts = [(self.count(severity), severity.value) for severity in Severity]
         parts = [count_of(count, noun) for count, noun in counts if count]
-        return ", ".join(parts + [f"{len(self.gaps)} unknown"] * bool(self.gaps))
+        return ", ".join([*parts, f"{len(self.gaps)} unknown"] if self.gaps else parts)
 
     def to_dict(self, *, all_packages: bool = False) -> dict[str, Any]:
-        """The JSON document. It is safe to share."""
+        """Return the JSON document, which is safe to share."""
         snapshot = self.snapshot if all_packages else only_stack(self.snapshot, self.named)
         document = {
             "format": FORMAT,
@@ -71,7 +71,7 @@ class Result:
 
 def finding_as_dict(finding: Finding) -> dict[str, Any]:
     plain: dict[str, Any] = codec.encode(finding)
-    del plain["about"]
+    del plain["about"], plain["variant"]
     return plain | {"severity": finding.severity.value}
 
 

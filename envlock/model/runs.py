@@ -45,7 +45,7 @@ NOT_REPORTED = Skip(Cause.INTERRUPTED, "no result came back")
 
 
 class Place(NamedTuple):
-    """A back end on one device."""
+    """A place is a back end on one device."""
 
     backend: str
     device: int | None
@@ -60,7 +60,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class DevicePlan:
-    """These tests are owed a result on one device. It is recorded before any of them starts."""
+    """These tests are owed a result on one device. The plan is recorded before any starts."""
 
     backend: str
     device: int | None
@@ -76,18 +76,18 @@ class DevicePlan:
 
 @dataclass(frozen=True)
 class KernelRun:
-    """One kernel on one device."""
+    """A run is one kernel on one device."""
 
     backend: str
-    """It names a registered back end, or at full depth a framework such as `torch`."""
+    """The name is a registered back end's, or at full depth a framework's, such as `torch`."""
     device: int | None
-    """A position in the list that the back end's scope names; None is the CPU."""
+    """The device is a position in the list that the back end's scope names. None is the CPU."""
     name: str
     status: KernelStatus
     digest: str | None = None
-    """`VERSION:HEX` of the output's bits. Digests compare only within one version of the test."""
+    """The digest is `VERSION:HEX` of the output's bits, and compares only within one version."""
     detail: str = ""
-    """What was wrong, the driver's error, or why the kernel was skipped."""
+    """The detail says what was wrong, the driver's error, or why the kernel was skipped."""
     cause: str = ""
 
     @property
@@ -109,17 +109,17 @@ _FAULT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP",
 
 @dataclass(frozen=True)
 class ProbeFailure:
-    """A probe that did not finish. What it had learned by then is kept."""
+    """A probe did not finish. What it had learned by then is kept."""
 
     probe: str
-    """The subject, such as `nvml`, `cuda`, `opencl` or `data`."""
+    """The probe is named by its subject, such as `nvml`, `cuda`, `opencl` or `data`."""
     kind: FailureKind
     step: str = ""
     detail: str = ""
     device: int | None = None
-    """The device that it was working on, numbered as in `KernelRun`."""
+    """The probe was working on this device, numbered as in `KernelRun`."""
     signal: str = ""
-    """It names the signal that ended the process, if one did."""
+    """This signal ended the process, if one did."""
 
     @property
     def place(self) -> Place:
@@ -133,8 +133,8 @@ class ProbeFailure:
 
     @property
     def proves_fault(self) -> bool:
-        """Only a crash does. A timeout proves nothing, an exception is envlock's own, and other
-        signals come from outside, as SIGKILL does when the job's memory runs out."""
+        """Only a crash proves a fault. A timeout proves nothing, an exception is envlock's own, and
+        other signals come from outside, as SIGKILL does when the job's memory runs out."""
         return self.kind == "crash" and self.signal in ("", *_FAULT_SIGNALS)
 
     @property

@@ -1,4 +1,4 @@
-"""All that any rule reads about one machine, as plain data."""
+"""A snapshot is all that any rule reads about one machine, as plain data."""
 
 from __future__ import annotations
 
@@ -37,20 +37,21 @@ class ErrorLine:
     line: int
     text: str
     stopped: bool = True
-    """False where it was only logged as a warning, or the run visibly went on."""
+    """A line did not stop the run if it was only logged as a warning, or the run visibly went
+    on."""
     details: dict[str, str] = field(default_factory=dict)
-    """What the signature's pattern picked out, such as a library's name."""
+    """The signature's pattern picked these out, such as a library's name."""
 
 
 @dataclass
 class Snapshot:
     facts: Readings = field(default_factory=Readings)
     gpus: list[Readings] = field(default_factory=list)
-    """The GPUs that the job would get, in the order that it numbers them."""
+    """The job would get these GPUs, and number them in this order."""
     hidden_gpus: list[Readings] = field(default_factory=list)
-    """GPUs in the machine that the job would not get; `gpu.hidden_by` says why."""
+    """The job would not get these GPUs, and `gpu.hidden_by` says why."""
     opencl: list[Readings] = field(default_factory=list)
-    """In the system loader's order, and then envlock's own device."""
+    """The devices are in the system loader's order, and envlock's own comes last."""
     opencl_vendors: list[OpenCLVendor] = field(default_factory=list)
     kernels: list[KernelRun] = field(default_factory=list)
     plan: list[DevicePlan] = field(default_factory=list)
@@ -63,9 +64,9 @@ class Snapshot:
     data: list[DataStore] = field(default_factory=list)
     error_lines: list[ErrorLine] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    """What a reader should know about how the facts were learned."""
+    """Remarks tell a reader how the facts were learned."""
     not_run: dict[str, str] = field(default_factory=dict)
-    """Subjects that were left out (`gpu`, `data`, `kernels`), each with the reason."""
+    """These subjects (`gpu`, `data`, `kernels`) were left out, each for its reason."""
     live: bool = field(default=True, compare=False)
     """The probes ran for this check, so whatever the project names is owed an answer. A snapshot
     that was read from a file was taken for other needs, and what it lacks was only not run."""
@@ -74,7 +75,7 @@ class Snapshot:
         return self.facts[fact]
 
     def get(self, fact: Fact[T]) -> T | None:
-        """The value, for code that treats absent and unknown alike."""
+        """Return the value, for code that treats absent and unknown alike."""
         return self.facts.get(fact)
 
     def origin(self, fact: Fact[Any]) -> Origin | None:
@@ -96,7 +97,8 @@ class Snapshot:
         return self.gpus if scope is Scope.GPU else self.opencl
 
     def lists(self, ref: DeviceRef) -> bool:
-        """A snapshot that was written by hand may have runs without their device."""
+        """Say whether a device is listed. A snapshot written by hand may have runs without
+        theirs."""
         return ref.position in range(len(self.devices(ref.scope)))
 
     def device(self, ref: DeviceRef) -> Readings:
@@ -150,7 +152,8 @@ class Snapshot:
         return unreached
 
     def opencl_in_use(self, chosen: str | None) -> int | None:
-        """The position of device `chosen` (`P.D`), or of the one that programs get by default."""
+        """Return the position of device `chosen` (`P.D`), or of the one that programs get by
+        default."""
         usable = [n for n, device in enumerate(self.opencl) if not device.get(OPENCL_BUNDLED)]
         if chosen is not None:
             return next((n for n in usable if self.opencl[n].get(OPENCL_ID) == chosen), None)
@@ -158,7 +161,7 @@ class Snapshot:
         return next(iter(gpus + usable), None)
 
     def gpu_models(self) -> list[str]:
-        """Such as `2 x Tesla T4`."""
+        """Name and count each model, as in `2 x Tesla T4`."""
         names = Counter(gpu.get(GPU_NAME) or "GPU" for gpu in self.gpus)
         return [f"{count} x {name}" for name, count in names.items()]
 

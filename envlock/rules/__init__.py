@@ -1,1 +1,1 @@
-"""Facts to findings. Rules are pure functions of a snapshot and the project's needs."""
+"""Rules are pure functions that turn a snapshot and the project's needs into findings."""

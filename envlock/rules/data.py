@@ -1,4 +1,4 @@
-"""Each `[[data]]` path: one finding for its gravest problem, or a line that says it is sound."""
+"""Each `[[data]]` path gets a finding for its gravest problem, or a line that says it is sound."""
 
 from __future__ import annotations
 
@@ -38,12 +38,12 @@ def data(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
 
 
 def _judge(store: DataStore, need: DataNeed, live: bool) -> Iterator[Judgement]:
-    said = [gap_for(problem, store) or finding_for(problem, store) for problem in store.problems]
+    results = [gap_for(problem, store) or finding_for(problem, store) for problem in store.problems]
     if not any(problem.certain for problem in store.problems):
-        said += _contents(store, need) if store.access == "read" else _inodes(store, need)
-    said += _room(store, need)
-    findings = [judgement for judgement in said if isinstance(judgement, Finding)]
-    gaps = [judgement for judgement in said if isinstance(judgement, Undetermined)]
+        results += _contents(store, need) if store.access == "read" else _inodes(store, need)
+    results += _room(store, need)
+    findings = [judgement for judgement in results if isinstance(judgement, Finding)]
+    gaps = [judgement for judgement in results if isinstance(judgement, Undetermined)]
     for id in dict.fromkeys(finding.id for finding in findings):
         alike = sorted((f for f in findings if f.id == id), key=lambda f: f.severity.order)
         evidence = tuple(dict.fromkeys(line for finding in alike for line in finding.evidence))

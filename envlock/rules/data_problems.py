@@ -1,4 +1,4 @@
-"""The words for each thing that can be wrong at a `[[data]]` path."""
+"""Each thing that can be wrong at a `[[data]]` path has its claim and its fix here."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from envlock.rules.topics import file_topic
 
 _AGAIN = "create, download or copy it again"
 # For each cause, the claim and the usual fix.
-_WORDS = {
+_MESSAGES = {
     "missing": ("does not exist", "create or download it, or correct `path` in the matrix"),
     "nested": ("is not the store itself", "correct `path` in the matrix"),
     "dangling-link": ("leads to a dangling link", "mount or restore what the link names"),
@@ -40,7 +40,7 @@ _OF_THE_PLACE = ("refused", "read-only", "no-space", "no-inodes")
 
 def finding_for(problem: DataProblem, store: DataStore) -> Finding:
     cause, writes = problem.cause, store.access == "write"
-    claim, fix = _WORDS[cause]
+    claim, fix = _MESSAGES[cause]
     if cause in ("no-space", "no-inodes"):
         kind = DISK_FULL
     elif cause in ("refused", "read-only", "read-only-leveldb") or (writes and cause != "held"):
@@ -59,11 +59,12 @@ def finding_for(problem: DataProblem, store: DataStore) -> Finding:
         evidence=[problem.detail, *(place_of(store) if of_the_place else ())],
         fix=_exact_fix(problem, store) or fix,
         fault="machine" if cause in ("dead-mount", "io-error") else None,
+        variant=cause,
     )
 
 
 def gap_for(problem: DataProblem, store: DataStore) -> Undetermined | None:
-    """For the problems that prove no fault."""
+    """Return what a problem leaves undetermined, if it proves no fault."""
     summary = f"{store.path} could not be checked"
     if problem.cause == "timeout":
         reason = "; ".join([f"time ran out while {problem.detail}", *place_of(store)])
@@ -89,12 +90,12 @@ def relocation_fix(store: DataStore) -> str:
 
 
 def _exact_fix(problem: DataProblem, store: DataStore) -> str:
-    """One that names the path, process or value to act on; empty where there is none."""
+    """Return a fix that names the path, process or value to act on, or "" if there is none."""
     cause, subject = problem.cause, problem.subject
     if cause in _OF_THE_PLACE:
-        return _WORDS[cause][1] + relocation_fix(store)
+        return _MESSAGES[cause][1] + relocation_fix(store)
     if cause == "dead-mount" and store.access == "write":
-        return f"{_WORDS[cause][1]}, or {relocation_fix(store)}"
+        return f"{_MESSAGES[cause][1]}, or {relocation_fix(store)}"
     if not subject:
         return ""
     if cause == "no-permission" and store.access == "write":

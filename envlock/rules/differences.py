@@ -1,4 +1,4 @@
-"""The one comparison of two setups, which drift, `diff` and `fleet` share."""
+"""Lock drift, `diff` and `fleet` all compare two setups through `compare`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from envlock.about import DISTRIBUTION
-from envlock.model.backends import backend_named
 from envlock.model.data import DataStore
 from envlock.model.difference import Comparison, Difference
 from envlock.model.facts import Fact, Level, Scope, lookup
@@ -16,6 +15,7 @@ from envlock.model.facts.python import package
 from envlock.model.facts.registry import NAME, SIZE
 from envlock.model.installs import PackageSource
 from envlock.model.readings import PACKAGE_SOURCES, Readings
+from envlock.model.runs import KernelRun
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
 
@@ -44,12 +44,12 @@ _SAME_SIZE = 0.03
 
 def compare(old: Snapshot, new: Snapshot) -> Comparison:
     """Both sides come from `locked_part`."""
-    digests = list(_paired_digests(old, new))
+    digests = list(_paired_runs(old, new))
     stores = {store.path: store for store in new.data}
     data = [(store, stores[store.path]) for store in old.data if store.path in stores]
     found = [
         *_facts(old.facts, new.facts),
-        *_origins(old, new),
+        *_package_sources(old, new),
         *_gpus(old.gpus, new.gpus),
         *(d for a, b in zip(old.opencl, new.opencl, strict=False) for d in _facts(a, b)),
         *_kernels(digests),
@@ -128,8 +128,9 @@ def _why(fact: Fact[Any], level: Level, on_one_side: bool) -> str:
     return _WHY.get(fact.name, _WHY_BY_LEVEL[level])
 
 
-def _origins(old: Snapshot, new: Snapshot) -> Iterator[Difference]:
-    """The same version from another commit or conda build. Addresses may be mirrors."""
+def _package_sources(old: Snapshot, new: Snapshot) -> Iterator[Difference]:
+    """Yield each version that comes from another commit or conda build. Addresses may be
+    mirrors."""
     if PACKAGE_SOURCES not in old.facts.complete & new.facts.complete:
         return
     before, after = (
@@ -145,12 +146,12 @@ def _origins(old: Snapshot, new: Snapshot) -> Iterator[Difference]:
             yield Difference(fact.name, f"{version} ({was})", f"{version} ({now})", level, why)
 
 
-def _source(origin: PackageSource | None) -> str:
-    return f"{origin.kind} {origin.revision}".strip() if origin else "index"
+def _source(source: PackageSource | None) -> str:
+    return f"{source.kind} {source.revision}".strip() if source else "index"
 
 
 def _gpus(old: list[Readings], new: list[Readings]) -> Iterator[Difference]:
-    """GPUs past the old side's count are held to its last."""
+    """Compare GPUs by position. Those past the old side's count are compared with its last."""
     places: dict[Difference, list[int]] = defaultdict(list)
     for position, gpu in enumerate(new if old else []):
         for difference in _facts(old[min(position, len(old) - 1)], gpu):
@@ -159,32 +160,25 @@ def _gpus(old: list[Readings], new: list[Readings]) -> Iterator[Difference]:
         yield replace(difference, devices=_numbered("GPU", positions))
 
 
-Paired = tuple[str, int | None, str, str, str]
-"""A back end, a device, a kernel, and its old and new digests."""
-
-
-def _paired_digests(old: Snapshot, new: Snapshot) -> Iterator[Paired]:
-    before = {(run.backend, run.device, run.name): run.digest or "" for run in old.kernels}
+def _paired_runs(old: Snapshot, new: Snapshot) -> Iterator[tuple[KernelRun, KernelRun]]:
+    """Pair the runs of one kernel on one device, where their digests have the same version."""
+    before = {(run.place, run.name): run for run in old.kernels if run.digest}
     for run in new.kernels:
-        was, now = before.get((run.backend, run.device, run.name)), run.digest or ""
-        if was and was.partition(":")[0] == now.partition(":")[0]:
-            yield run.backend, run.device, run.name, was, now
+        was = before.get((run.place, run.name))
+        if was and str(was.digest).partition(":")[0] == str(run.digest).partition(":")[0]:
+            yield was, run
 
 
-def _kernels(digests: list[Paired]) -> Iterator[Difference]:
-    for backend in sorted({digest[0] for digest in digests}):
-        changed = [digest for digest in digests if digest[0] == backend and digest[3] != digest[4]]
+def _kernels(pairs: list[tuple[KernelRun, KernelRun]]) -> Iterator[Difference]:
+    for backend in sorted({run.backend for run, _ in pairs}):
+        changed = [(a, b) for a, b in pairs if a.backend == backend and a.digest != b.digest]
         if not changed:
             continue
-        first = {name: (was, now) for _, _, name, was, now in reversed(changed)}
-        old, new = (
-            ", ".join(f"{name} {first[name][side][:10]}" for name in sorted(first))
-            for side in (0, 1)
-        )
-        on_gpus = backend_named(backend).scope is Scope.GPU
-        gpus = sorted({pair[1] for pair in changed if pair[1] is not None and on_gpus})
-        why = "the same kernels computed other bits"
-        devices, names = _numbered("GPU", gpus), tuple(sorted(first))
+        first = {pair[0].name: pair for pair in reversed(changed)}
+        names = tuple(sorted(first))
+        old, new = (", ".join(f"{n} {first[n][side].digest:.10}" for n in names) for side in (0, 1))
+        gpus = {run.device or 0 for run, _ in changed if run.place.ref.scope is Scope.GPU}
+        why, devices = "the same kernels computed other bits", _numbered("GPU", sorted(gpus))
         yield Difference(f"kernels.{backend}", old, new, Level.RESULTS, why, devices, kernels=names)
 
 

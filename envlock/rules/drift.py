@@ -1,4 +1,4 @@
-"""The machine against the lock."""
+"""These rules compare the machine with the lock."""
 
 from __future__ import annotations
 
@@ -113,6 +113,7 @@ def _drift(difference: Difference, snapshot: Snapshot, lock: Lock, in_use: int |
         about=about,
         evidence=[difference.why] if difference.level <= Level.RESULTS else [],
         fix=fix or harmless,
+        variant=difference.name,
     )
 
 

@@ -1,4 +1,4 @@
-"""Whether the GPU's driver is there, and starts."""
+"""These rules say whether the GPU's driver is there, and starts."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from envlock.model.values import Version
 from envlock.rules.topics import GPUS, LICENSE_FIX, card_label, meets_driver
 
 _DRIVER = "driver"
-"""The topic of a fault beside which the GPUs still run, so that it explains nothing of theirs."""
+"""The GPUs still run beside a fault with this topic, so it explains nothing of theirs."""
 _MISMATCHES = (driver.CUDA_DRIVER_MISMATCH, driver.CUDA_COMPAT_NOT_SUPPORTED)
 _NOT_READY = (driver.CUDA_SYSTEM_NOT_READY, driver.CUDA_NOT_LICENSED)
 _OWN_CAUSES = (0, driver.CUDA_STUB_LIBRARY, driver.CUDA_NO_DEVICE, *_NOT_READY)
-"""Answers of cuInit that never point to a mismatch or to a missing part."""
+"""These answers of cuInit never point to a mismatch or to a missing part."""
 
 
 def driver_mismatch(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -127,6 +127,7 @@ def cuda_does_not_start(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         about=GPUS,
         evidence=_error(snapshot),
         fix=fix,
+        variant=status,
     )
 
 
@@ -157,6 +158,7 @@ def driver_missing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         evidence=dict.fromkeys(evidence),
         fix=fix,
         fault="setup" if _left_out_of_container(snapshot) else None,
+        variant=(status, nvml, [card.get(GPU_KERNEL_DRIVER) for card in cards]),
     )
 
 
@@ -237,7 +239,7 @@ def _binding(card: Readings) -> str:
 
 
 def _missing_part(snapshot: Snapshot, cards: list[Readings]) -> tuple[str, str]:
-    """The summary and the fix."""
+    """Return the summary and the fix."""
     modules = {card.get(GPU_KERNEL_DRIVER) for card in cards}
     version = snapshot.get(driver.DRIVER_VERSION)
     if modules == {"vfio-pci"}:

@@ -1,4 +1,4 @@
-"""Whether a machine, or one of its devices, meets constraints."""
+"""These functions say whether a machine, or one of its devices, meets constraints."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from envlock.model.constraints import Requirement, all_hold
 from envlock.model.facts import Scope
-from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_COUNT, GPU_POSSIBLE_CAPABILITIES
+from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_COUNT
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID
+from envlock.model.gpu_use import possible_capabilities
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import Unknown, Version
+from envlock.model.values import Unknown
 from envlock.rules import topics
 
 _COUNTS_TRIED = 256
@@ -23,7 +24,7 @@ class Outcome:
     requirement: Requirement
     holds: bool | None
     actual: str
-    """What the machine has, as a clause; or why that is unknown."""
+    """This clause says what the machine has, or why that is unknown."""
     about: str = topics.HOST
 
 
@@ -53,7 +54,7 @@ def meets(requirement: Requirement, readings: Readings) -> bool | None:
     value = readings[requirement.fact]
     if requirement.fact is GPU_COMPUTE_CAPABILITY and isinstance(value, Unknown):
         return _agreed(
-            requirement.holds(capability) for capability in _possible_capabilities(readings)
+            requirement.holds(capability) for capability in possible_capabilities(readings)
         )
     return requirement.holds(value, cut_short=readings.precision(requirement.fact) == "prefix")
 
@@ -66,7 +67,7 @@ def device_meets(
 
 
 def fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
-    """The positions of the devices that meet `[require]` and are in no `[[broken]]` row."""
+    """List the positions of the devices that meet `[require]` and are in no `[[broken]]` row."""
 
     def is_broken(device: Readings, row: tuple[Requirement, ...]) -> bool:
         others = [
@@ -87,7 +88,7 @@ def fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
 
 
 def other_device_fix(snapshot: Snapshot, needs: Needs, scope: Scope) -> str:
-    """How to choose devices that would pass; empty where there are too few."""
+    """Say how to choose devices that would pass, or return "" if there are too few."""
     fit = fit_devices(snapshot, needs, scope) if scope is not Scope.HOST else []
     if not fit:
         return ""
@@ -97,7 +98,7 @@ def other_device_fix(snapshot: Snapshot, needs: Needs, scope: Scope) -> str:
         option = f", and check it with `--device opencl:{number}`" if number else ""
         return f"have the program use {topics.opencl_label(device)}{option}"
     counts = [requirement for requirement in needs.matrix.require if requirement.fact is GPU_COUNT]
-    sizes = (n for n in range(len(fit), 0, -1) if all(count.holds(n) for count in counts))
+    sizes = (n for n in range(len(fit), 0, -1) if all(asked.holds(n) for asked in counts))
     size = next(sizes, 0)
     return topics.selecting(snapshot, fit[:size]) if 0 < size < len(snapshot.gpus) else ""
 
@@ -147,16 +148,9 @@ def _actual(requirement: Requirement, readings: Readings) -> str:
     value = readings[fact]
     if not isinstance(value, Unknown):
         return f"{fact.name} is {fact.show(value)[:200]}"
-    if fact is GPU_COMPUTE_CAPABILITY and (possible := _possible_capabilities(readings)):
+    if fact is GPU_COMPUTE_CAPABILITY and (possible := possible_capabilities(readings)):
         return f"{fact.name} is {' or '.join(map(str, possible))}"
     return f"{fact.name} is unknown" + (f" ({value.reason})" if value.reason else "")
-
-
-def _possible_capabilities(gpu: Readings) -> list[Version]:
-    try:
-        return [Version.parse(number) for number in gpu.get(GPU_POSSIBLE_CAPABILITIES) or ()]
-    except ValueError:
-        return []
 
 
 def _agreed(answers: Iterable[bool | None]) -> bool | None:

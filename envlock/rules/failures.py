@@ -1,4 +1,4 @@
-"""Probes that crashed or ran out of time."""
+"""These rules report probes that crashed or ran out of time."""
 
 from __future__ import annotations
 
@@ -33,11 +33,12 @@ def probe_failed(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             evidence=[failure.detail] if failure.detail else [],
             fix=_KILLED_FIX if _was_killed(failure) else _FIXES[failure.kind],
             fault="machine" if failure.proves_fault else "setup",
+            variant=(failure.probe, failure.kind, failure.step),
         )
 
 
 def left_unknown(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
-    """These are the gaps that the plan does not show, as where a list of devices is missing."""
+    """Yield the unknowns that the plan does not show, as where a list of devices is missing."""
     planned = {place for place in snapshot.unreached() if needs.depends_on(snapshot, place)}
     about_gpus = []
     for failure in snapshot.failures:

@@ -1,4 +1,4 @@
-"""Whether the job gets the GPUs that it needs."""
+"""These rules say whether the job gets the GPUs that it needs."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from envlock.rules.topics import (
 )
 
 _SELECTION = "gpu-selection"
-"""The topic of a doubt about which GPUs the job has, which explains nothing of those it gets."""
+"""A doubt about which GPUs the job has takes this topic, and explains nothing of those it gets."""
 _FULL = 0.85
 _CONTEXT_SIZE = 64 * 2**20
 _ASKING = {
@@ -105,6 +105,7 @@ def all_hidden(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         summary,
         about=GPUS,
         evidence=[f"the machine has {_models(hidden)}", *_setting(snapshot, _variable(cause))],
+        variant=cause.get(facts.GPU_HIDDEN_BY),
         fix=fix,
     )
 
@@ -185,7 +186,7 @@ def gpu_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def maybe_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    """These only warn, since the process that holds a GPU may be the failing job itself."""
+    """Warn of a full or held GPU. The process that holds it may be the failing job itself."""
     lines = [line for line in snapshot.error_lines if line.signature == "out-of-memory"]
     gpus = dict(enumerate(snapshot.gpus))
     full = [n for n, gpu in gpus.items() if _used(gpu) > _FULL * (gpu.get(facts.GPU_MEMORY) or 0)]
@@ -222,7 +223,7 @@ def gpus_checked(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     idle = _lists_jobs_gpus(snapshot) and all(map(_is_idle, gpus))
     parts = [
         _models(gpus, counted=_lists_jobs_gpus(snapshot) or bool(snapshot.get(facts.GPU_COUNT))),
-        size and format_size(size) + " each" * (len(gpus) > 1),
+        size and format_size(size) + (" each" if len(gpus) > 1 else ""),
         capabilities and f"compute capability {capabilities}",
         _in_order(gpu.get(facts.GPU_GFX) for gpu in gpus),
         idle and "idle",
@@ -282,7 +283,7 @@ def _setting(snapshot: Snapshot, variable: str | None) -> list[str]:
 
 
 def _hiding(snapshot: Snapshot, gpu: Readings) -> tuple[str, str]:
-    """The summary and the fix."""
+    """Return the summary and the fix."""
     if variable := _variable(gpu):
         return f"{variable} hides every GPU from the job", f"unset {variable}"
     if gpu.get(facts.GPU_HIDDEN_BY) == facts.BY_MIG:
@@ -314,7 +315,7 @@ def _ask_scheduler(snapshot: Snapshot, needs: Needs) -> str:
 
 
 def _models(gpus: list[Readings], *, counted: bool = True) -> str:
-    """`2 x Tesla T4 + 1 x H100 80GB HBM3`. To name a model once is not to say that there is one."""
+    """Give `2 x Tesla T4 + 1 x H100 80GB HBM3`. A text that names a model once may mean several."""
     models = Counter(map(_model, gpus)).items()
     return " + ".join(f"{n} x {name}" if counted or n > 1 else name for name, n in models)
 

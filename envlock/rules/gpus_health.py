@@ -1,4 +1,4 @@
-"""What a GPU's own counters say of it."""
+"""These rules read a GPU's own health counters."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ _HEALTH_FACTS: dict[Fact[Any], str] = {
 
 
 class _Fault(NamedTuple):
+    name: str
     grave: bool
     text: str
     fix: str
@@ -98,6 +99,7 @@ def _finding(gpu: Readings, label: str, faults: list[_Fault], in_use: bool, abou
         about=about,
         evidence=evidence,
         fix=worst.fix,
+        variant=worst.name,
     )
 
 
@@ -121,22 +123,20 @@ def _is_contained(gpu: Readings, computes: bool) -> bool:
 
 
 def _recovery(action: str, reset: str) -> _Fault:
-    faults = {
-        facts.RESET: _Fault(True, "needs a reset", reset),
-        facts.DRAIN_AND_RESET: _Fault(True, "needs a reset", f"let its work end, then {reset}"),
-        facts.RESET_BUS: _Fault(True, "needs a reset of its PCIe bus", "reboot"),
-        facts.REBOOT: _Fault(True, "needs a reboot of the machine", "reboot"),
-        facts.DRAIN_PEERS: _Fault(
-            False,
+    known = {
+        facts.RESET: ("needs a reset", reset),
+        facts.DRAIN_AND_RESET: ("needs a reset", f"let its work end, then {reset}"),
+        facts.RESET_BUS: ("needs a reset of its PCIe bus", "reboot"),
+        facts.REBOOT: ("needs a reboot of the machine", "reboot"),
+        facts.DRAIN_PEERS: (
             "needs its traffic with other GPUs to stop",
             "stop the jobs that copy between GPUs, and check again",
         ),
-        facts.RECOVER_IMEX: _Fault(
-            False, "needs its IMEX domain to be recovered", "see the log of nvidia-imex"
-        ),
+        facts.RECOVER_IMEX: ("needs its IMEX domain to be recovered", "see the log of nvidia-imex"),
     }
     unknown = f"has a fault for which its driver asks for `{action}`"
-    return faults.get(action, _Fault(False, unknown, "see the recovery action in `nvidia-smi -q`"))
+    text, fix = known.get(action, (unknown, "see the recovery action in `nvidia-smi -q`"))
+    return _Fault(action, action in facts.RESETS, text, fix)
 
 
 def _faults(gpu: Readings, *, computes: bool) -> list[_Fault]:
@@ -150,26 +150,31 @@ def _find_faults(gpu: Readings, computes: bool) -> Iterator[_Fault]:
         "reboot" if index is None else f"run `sudo nvidia-smi --gpu-reset -i {index}`, or reboot"
     )
     if gpu.get(facts.GPU_LOST):
-        yield _Fault(True, "is lost", _LOST_FIX)
+        yield _Fault("lost", True, "is lost", _LOST_FIX)
     if gpu.get(facts.GPU_REMAP_FAILED):
-        yield _Fault(True, "has a bad memory row that it could not remap", "replace the card")
+        text = "has a bad memory row that it could not remap"
+        yield _Fault("remap-failed", True, text, "replace the card")
     if (action := gpu.get(facts.GPU_RECOVERY_ACTION)) and action != facts.NO_ACTION:
         yield _recovery(action, reset)
     if errors := gpu.get(facts.GPU_ECC_ERRORS):
         text = f"has had {count_of(errors, 'uncorrected ECC error')} since its last reset"
         fix = f"{reset}; if the errors return, replace the card"
         if _is_contained(gpu, computes):
-            yield _Fault(False, f"{text}, and can still take work", f"when it is idle, {fix}")
+            yield _Fault(
+                "ecc", False, f"{text}, and can still take work", f"when it is idle, {fix}"
+            )
         else:
-            yield _Fault(True, text, fix)
+            yield _Fault("ecc", True, text, fix)
     if gpu.get(facts.GPU_REMAP_PENDING):
-        yield _Fault(False, "has bad memory that is set aside only at its next reset", reset)
+        text = "has bad memory that is set aside only at its next reset"
+        yield _Fault("remap-pending", False, text, reset)
     if reason := gpu.get(facts.GPU_SLOWDOWN):
-        yield _Fault(False, f"has cut its clocks, because {reason}", "check its cooling and power")
+        text = f"has cut its clocks, because {reason}"
+        yield _Fault("slowdown", False, text, "check its cooling and power")
     width, most = gpu.get(facts.GPU_LINK_WIDTH), gpu.get(facts.GPU_MAX_LINK_WIDTH)
     if width and most and width < min(most, _usual_lanes(gpu)):
         fix = "reseat the card, unless its slot is wired for fewer lanes"
-        yield _Fault(False, f"uses {width} of its {most} PCIe lanes", fix)
+        yield _Fault("link", False, f"uses {width} of its {most} PCIe lanes", fix)
 
 
 def _usual_lanes(gpu: Readings) -> int:

@@ -1,4 +1,4 @@
-"""Run every rule, fold symptoms into their causes, and give the verdict."""
+"""`judge` runs every rule, folds symptoms into their causes, and gives the verdict."""
 
 from __future__ import annotations
 
@@ -30,19 +30,13 @@ _LAST = ("kernels", "data", "matrix", "lock")
 
 
 def judge(snapshot: Snapshot, needs: Needs) -> Result:
-    said = [judgement for rule in all_rules() for judgement in rule(snapshot, needs)]
-    raised = [judgement for judgement in said if isinstance(judgement, Finding)]
+    results = [result for rule in all_rules() for result in rule(snapshot, needs)]
+    raised = [result for result in results if isinstance(result, Finding)]
+    gaps = tuple(dict.fromkeys(result for result in results if isinstance(result, Undetermined)))
+    lines = [result for result in results if isinstance(result, StatusLine)]
     findings = _fold(_ignoring(finding, needs) for finding in dict.fromkeys(raised))
-    gaps = tuple(
-        dict.fromkeys(judgement for judgement in said if isinstance(judgement, Undetermined))
-    )
     faulted = {finding.id for finding in raised if finding.severity is not Severity.NOTE}
-    checked = [
-        judgement
-        for judgement in said
-        if isinstance(judgement, StatusLine)
-        and not any(kind.id in faulted for kind in judgement.unless)
-    ]
+    checked = [line for line in lines if not any(kind.id in faulted for kind in line.unless)]
     rejecting = {Severity.ERROR, Severity.WARNING} if needs.strict else {Severity.ERROR}
     rejected = any(finding.severity in rejecting for finding in findings)
     verdict: Verdict = "rejected" if rejected else "undetermined" if gaps else "pass"
@@ -52,7 +46,7 @@ def judge(snapshot: Snapshot, needs: Needs) -> Result:
 
 @cache
 def all_rules() -> list[Rule]:
-    """What the files of this package list in their `RULES`."""
+    """List what the modules of this package name in their `RULES`."""
     names = sorted(module.name for module in pkgutil.iter_modules(rules.__path__))
     modules = [importlib.import_module(f"{rules.__name__}.{name}") for name in names]
     return [rule for module in modules for rule in getattr(module, "RULES", ())]

@@ -53,6 +53,7 @@ def faults(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
                 evidence=evidence,
                 fix=_fix(snapshot, place, bad),
                 fault="setup" if _is_framework(place) or unknown_cpu else None,
+                variant=(place.backend, [run.name for run in bad]),
             )
 
 
@@ -190,7 +191,7 @@ def _severity(snapshot: Snapshot, needs: Needs, place: Place) -> Severity:
 
 
 def _fix(snapshot: Snapshot, place: Place, bad: Sequence[KernelRun]) -> str:
-    """It is empty for the finding's usual remedy."""
+    """Return the fix, or "" for the finding's usual one."""
     test, ref = DEVICE_TESTS.get(bad[0].name), place.ref
     if _is_framework(place):
         return f"reinstall {place.backend}, in a build that fits this machine"

@@ -33,16 +33,16 @@ from envlock.rules.topics import GPUS
 
 _USUAL_OPEN_FILES = 1024
 _MIN_LOCKED = 128 * 2**20
-"""Above the defaults of 64 KiB, 8 MiB and 64 MiB, none of which holds NCCL's buffers."""
+"""The minimum is above the defaults of 64 KiB, 8 MiB and 64 MiB, too small for NCCL's buffers."""
 
 
 class _Limit(NamedTuple):
     option: str
     name: str
-    """limits.conf and Docker call it this."""
+    """limits.conf and Docker call the limit by this name."""
     what: str
     tight: int
-    """Below this, sound drivers and compilers fail."""
+    """Sound drivers and compilers fail below this size."""
     on_memory: bool = False
 
 
@@ -81,6 +81,7 @@ def tight_limits(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             about=EVERYTHING if size < limit.tight else GPUS,
             evidence=["drivers, compilers and frameworks need more, and fail when it is refused"],
             fix=f"run `ulimit {limit.option} unlimited`; if that is refused, {otherwise}",
+            variant=fact.name,
         )
 
 

@@ -1,4 +1,4 @@
-"""The machine against `[require]`, `[[broken]]` and `[[tested]]`."""
+"""These rules judge the machine by `[require]`, `[[broken]]` and `[[tested]]`."""
 
 from __future__ import annotations
 
@@ -48,6 +48,7 @@ def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
                 evidence=_evidence(requirement, snapshot),
                 fix=_fix(requirement, snapshot, needs),
                 where=requirement.where,
+                variant=requirement,
             )
         elif outcome.holds is None:
             asked_for = (
@@ -146,7 +147,7 @@ def _untested(row: Row, outcomes: list[Outcome], unknown: str, needs: Needs) -> 
         if rows > 1
         else "this machine does not match the tested row",
         about=wrong[0].about if len(subjects) == 1 else topics.HOST,
-        evidence=evidence + [f"unknown, so not compared: {unknown}"] * bool(unknown),
+        evidence=[*evidence, f"unknown, so not compared: {unknown}"] if unknown else evidence,
         where=row.where + (" is the nearest" if rows > 1 else ""),
     )
 

@@ -39,5 +39,6 @@ def _is_about_gpus(line: ErrorLine) -> bool:
     from envlock.knowledge.signatures import signatures
 
     signature = signatures().get(line.signature)
-    # An error with a CUDA number came from the driver, whatever its cause.
-    return signature is not None and (signature.finding in GPU_KINDS or bool(signature.codes))
+    return signature is not None and (
+        signature.finding in GPU_KINDS or signature.id == "stub-driver"
+    )

@@ -1,4 +1,4 @@
-"""OpenCL's loader, its vendors, and whether the job has a device to use."""
+"""These rules judge OpenCL's loader, its vendors, and whether the job has a device to use."""
 
 from __future__ import annotations
 
@@ -73,6 +73,7 @@ def broken_vendors(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
             evidence=_vendor_evidence(vendor),
             fix=_vendor_fix(vendor),
             fault="setup" if vendor.state == "timeout" else None,
+            variant=(vendor.icd, vendor.state),
         )
         if vendor.state == "timeout" and needs.opencl:
             fix = "run again with a longer `--timeout`"
@@ -125,7 +126,7 @@ def unasked_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def pocl_lacks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    """Only a warning: the run may have another home or PATH, or its kernels ready built."""
+    """Only warn, since the run may have another home or PATH, or its kernels ready built."""
     position = snapshot.opencl_in_use(needs.device.opencl)
     if position is None or not needs.opencl:
         return
@@ -155,7 +156,7 @@ def devices_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
 
 
 def _needs_device(needs: Needs) -> bool:
-    """Not so where all that is asked is a count that 0 meets."""
+    """Say whether the job needs a device. A count that 0 meets asks for none."""
     named = [
         requirement
         for requirement in needs.matrix.constraints()

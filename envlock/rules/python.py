@@ -1,4 +1,4 @@
-"""A target Python that cannot start, or that could not be read."""
+"""This rule reports a target Python that cannot start, or that could not be read."""
 
 from __future__ import annotations
 

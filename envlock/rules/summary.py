@@ -1,4 +1,4 @@
-"""Lines that say which machine and which Python were judged."""
+"""These rules say which machine and which Python were judged, and from how much evidence."""
 
 from __future__ import annotations
 

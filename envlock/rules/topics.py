@@ -1,4 +1,4 @@
-"""How rules name devices: as the topic of a finding, and in its words."""
+"""Rules name devices through these functions, as a finding's topic and in its words."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def file_topic(path: str) -> str:
 
 
 def gpu_label(snapshot: Snapshot, position: int) -> str:
-    """`GPU 0 (Tesla K40c)`."""
+    """Give `GPU 0 (Tesla K40c)`."""
     name = snapshot.gpus[position].get(GPU_NAME)
     return f"GPU {position} ({name})" if name else f"GPU {position}"
 
@@ -51,7 +51,7 @@ def gpu_numbers(positions: Sequence[int | None]) -> str:
 
 
 def opencl_label(device: Readings) -> str:
-    """`opencl:0.1 (AMD PITCAIRN on Clover)`."""
+    """Give `opencl:0.1 (AMD PITCAIRN on Clover)`."""
     names = " on ".join(filter(None, [device.get(OPENCL_DEVICE), device.get(OPENCL_PLATFORM)]))
     number = device.get(OPENCL_ID)
     label = f"opencl:{number}" if number else "the OpenCL device"
@@ -70,7 +70,7 @@ def device_label(snapshot: Snapshot, place: Place) -> str:
 
 
 def short_labels(snapshot: Snapshot, places: Sequence[Place]) -> str:
-    """These leave out the devices' names, which other lines give."""
+    """Name devices without their models, which other lines give."""
     gpus = [place.device for place in places if place.ref.scope is Scope.GPU]
     names = []
     for place in places:
@@ -87,7 +87,7 @@ def short_labels(snapshot: Snapshot, places: Sequence[Place]) -> str:
 
 
 def selecting(snapshot: Snapshot, positions: Sequence[int]) -> str:
-    """The shell command that leaves the job only these of its GPUs."""
+    """Return the shell command that leaves the job only these of its GPUs."""
     chosen = [snapshot.gpus[position] for position in positions]
     selectors = [gpu.get(GPU_SELECTOR) for gpu in chosen]
     if None not in selectors:
@@ -100,7 +100,7 @@ def selecting(snapshot: Snapshot, positions: Sequence[int]) -> str:
 
 
 def card_label(gpu: Readings) -> str:
-    """For a GPU that the job has no number for: `Tesla T4 at 0000:1a:00.0`."""
+    """Name a GPU that the job has no number for: `Tesla T4 at 0000:1a:00.0`."""
     name = gpu.get(GPU_NAME) or f"the {(gpu.get(GPU_VENDOR) or '').upper()} GPU".replace("  ", " ")
     if address := gpu.get(GPU_PCI_ADDRESS):
         return f"{name} at {address}"
@@ -109,7 +109,7 @@ def card_label(gpu: Readings) -> str:
 
 
 def hides_every_gpu(snapshot: Snapshot) -> bool:
-    """Whether CUDA_VISIBLE_DEVICES leaves no GPU, on any machine."""
+    """Say whether CUDA_VISIBLE_DEVICES leaves no GPU, on any machine."""
     value = snapshot.get(env(CUDA_VISIBLE_DEVICES))
     return value is not None and not visible_entries(value)
 

@@ -1,4 +1,4 @@
-"""The commands that take a setup back to its lock."""
+"""These functions give the commands that take a setup back to its lock."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from envlock.rules.topics import selecting
 _CONDA_TOOLS = ("conda", "mamba", "micromamba")
 _PROVIDERS = {"cudnn": "nvidia-cudnn", "nccl": "nvidia-nccl"} | {f.name: f.name for f in FRAMEWORKS}
 _MAX_CHANGES_TO_SYSTEM = 5
-"""With more, the wrong Python is being judged, and other programs rely on this one."""
+"""With more changes, the wrong Python is being judged, and other programs rely on this one."""
 
 
 def undo_fact(difference: Difference, now: Snapshot, locked: Snapshot) -> str:
-    """Empty where no command does it."""
+    """Return the command that undoes a difference, or "" if none does."""
     subject, _, rest = difference.name.partition(".")
     if subject == "env" and (fact := lookup(difference.name)):
         value = locked.get(fact)
@@ -55,7 +55,7 @@ def undo_fact(difference: Difference, now: Snapshot, locked: Snapshot) -> str:
 
 
 def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
-    """One shell line. Dependencies are left alone, since the lock pins them too."""
+    """Return one shell line. Dependencies are left alone, since the lock pins them too."""
     if names and (own := now.get(PYTHON_UNUSED_VENV)):
         return f"activate the project's environment: `. {shlex.quote(own)}/bin/activate`"
     if names and now.get(PYTHON_KIND) == "system" and len(names) > _MAX_CHANGES_TO_SYSTEM:
@@ -68,20 +68,20 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
     conda_add: list[str] = []
     conda_drop: list[str] = []
     for name in names:
-        version, origin = locked.get(package(name)), was.get(name)
+        version, source = locked.get(package(name)), was.get(name)
         if version is None:
             current = installed.get(name)
             if current and current.kind == "conda":
                 conda_drop.append(current.name or name)
             else:
                 pip_drop.append(name)
-        elif origin and origin.kind == "conda":
-            provider = package(origin.name or name)
-            conda_add.append(conda_pin(locked.get(provider) or version, origin))
+        elif source and source.kind == "conda":
+            provider = package(source.name or name)
+            conda_add.append(conda_pin(locked.get(provider) or version, source))
         else:
             index = own_index(name, version)
             pip_add += ["--extra-index-url", index] if index and index not in pip_add else []
-            here = origin and replace(origin, location=_for_this_user(origin.location, now))
+            here = source and replace(source, location=_for_this_user(source.location, now))
             pip_add += pip_pin(name, version, here)
     commands = [*_conda(now, conda_add, conda_drop), *_pip(now, pip_add, pip_drop)]
     return " && ".join(map(shlex.join, commands))

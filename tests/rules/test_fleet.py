@@ -1,10 +1,12 @@
 """Nodes against each other."""
 
+import itertools
+import string
 from dataclasses import replace
 
 import pytest
 
-from envlock.model.findings import Undetermined
+from envlock.model.findings import FindingKind, Undetermined
 from envlock.model.snapshot import Snapshot
 from envlock.rules.fleet.comparison import FleetComparison
 from tests.support.fleets import GIB, PLANTS, changed, healthy
@@ -155,6 +157,22 @@ def test_a_finding_on_every_node_is_one_group_whatever_its_figures():
     nodes = [node(facts={"shm.free": n * GIB}) for n in range(1, 4)]
     fleet = fleet_of(*nodes, usual=0, needs=needing("shm.free>=2 TiB"))
     assert states(fleet) == {"x[1-3]": "rejected"}
+
+
+def test_a_finding_is_known_by_its_data_and_not_by_its_words(monkeypatch):
+    hot, narrow = node(), node()
+    hot["gpus"][0]["gpu.slowdown"] = "it is too hot"
+    narrow["gpus"][0] |= {"gpu.link_width": 4, "gpu.max_link_width": 16}
+    expected = {"x[1,3]": "odd", "x2": "odd", "ok[1-4]": "pass"}
+    assert states(fleet_of(hot, narrow, hot)) == expected
+    make, letters = FindingKind.finding, itertools.cycle(string.ascii_lowercase)
+    for words in (lambda: "the same", lambda: next(letters)):
+        monkeypatch.setattr(
+            FindingKind,
+            "finding",
+            lambda kind, severity, _, words=words, **rest: make(kind, severity, words(), **rest),
+        )
+        assert states(fleet_of(hot, narrow, hot)) == expected
 
 
 def test_silent_nodes_are_never_the_majority():

@@ -1,11 +1,15 @@
+import importlib
+import inspect
+import pkgutil
 from dataclasses import replace
 
 import pytest
 
+from envlock import rules
 from envlock.model.finding_kinds import KINDS
 from envlock.model.request import DeviceChoice
 from envlock.model.runs import KernelRun, ProbeFailure
-from envlock.rules.judge import judge
+from envlock.rules.judge import all_rules, judge
 from envlock.rules.narrowing import narrowed
 from tests.support.snapshots import GTX_1080, H100, needing, raised, snapshot_of
 
@@ -15,6 +19,19 @@ WRONG = KernelRun("cuda", 1, "matmul", "wrong")
 def test_each_kind_explains_only_later_kinds():
     for kind in KINDS.values():
         assert all(KINDS[symptom].rank > kind.rank for symptom in kind.explains), kind.id
+
+
+def test_no_rule_is_left_off_its_list():
+    found = pkgutil.walk_packages(rules.__path__, "envlock.rules.")
+    modules = [importlib.import_module(module.name) for module in found]
+    written = {
+        function
+        for module in modules
+        for name, function in inspect.getmembers(module, inspect.isgeneratorfunction)
+        if not name.startswith("_")
+        and list(function.__annotations__.values())[:-1] == ["Snapshot", "Needs"]
+    }
+    assert written == set(all_rules())
 
 
 def test_a_cause_absorbs_its_symptoms():

@@ -1,4 +1,4 @@
-"""Facts of NVIDIA's driver."""
+"""These facts describe NVIDIA's driver."""
 
 from envlock.model.facts.registry import COUNT, TEXT, VERSION, Level, declare
 

@@ -1,4 +1,4 @@
-"""The `env.NAME` family. Only listed variables have their values recorded."""
+"""Each variable is a fact, `env.NAME`. Only listed variables have their values recorded."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cache
 from envlock.model.facts.registry import TEXT, Fact, Level
 
 SET = "<set>"
-"""The value of a variable that is set and not on the list."""
+"""A variable that is set and not on the list has this value."""
 
 NUMERIC = """
     CUBLAS_WORKSPACE_CONFIG CUBLAS_EMULATION_STRATEGY CUDA_DISABLE_PTX_JIT CUDA_FORCE_PTX_JIT
@@ -17,7 +17,7 @@ NUMERIC = """
     TF_DETERMINISTIC_OPS TF_ENABLE_ONEDNN_OPTS TF_NUM_INTEROP_THREADS TF_NUM_INTRAOP_THREADS
     TORCH_ALLOW_TF32_CUBLAS_OVERRIDE VECLIB_MAXIMUM_THREADS XLA_FLAGS
 """.split()  # noqa: SIM905
-"""Variables that can change a run's numbers. They are locked."""
+"""These variables can change a run's numbers, and are locked."""
 
 PLACEMENT = """
     BNB_CUDA_VERSION CUDA_DEVICE_ORDER CUDA_HOME CUDA_LAUNCH_BLOCKING CUDA_MODULE_LOADING CUDA_PATH
@@ -27,7 +27,7 @@ PLACEMENT = """
     POCL_EXTRA_BUILD_FLAGS PYTORCH_CUDA_ALLOC_CONF ROCM_PATH ROCR_VISIBLE_DEVICES RUSTICL_ENABLE
     TORCH_CUDA_ARCH_LIST
 """.split()  # noqa: SIM905
-"""Variables that choose devices and libraries. Their effects are locked, so they are not."""
+"""These variables choose devices and libraries. Their effects are locked, so they are not."""
 
 RECORDED = frozenset(NUMERIC + PLACEMENT)
 

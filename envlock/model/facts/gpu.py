@@ -1,4 +1,4 @@
-"""Facts of each GPU."""
+"""These facts describe each GPU."""
 
 from envlock.model.facts.registry import (
     COUNT,

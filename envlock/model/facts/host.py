@@ -1,4 +1,4 @@
-"""Facts of the system, as the job would get it."""
+"""These facts describe the system, as the job would get it."""
 
 from envlock.model.facts.registry import COUNT, FLAG, NAME, SIZE, TEXT, VERSION, Level, declare
 

@@ -1,4 +1,4 @@
-"""Facts of each OpenCL device."""
+"""These facts describe each OpenCL device."""
 
 from envlock.model.facts.registry import (
     COUNT,

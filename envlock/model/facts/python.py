@@ -1,4 +1,4 @@
-"""Facts of the target Python, and the `package.NAME` family."""
+"""These facts describe the target Python, and as `package.NAME` its packages."""
 
 from __future__ import annotations
 
@@ -48,12 +48,12 @@ _STACK = re.compile(
 
 
 def package_name(name: str) -> str:
-    """The name as PEP 503 normalises it."""
+    """Normalise a name as PEP 503 does."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def in_stack(name: str) -> bool:
-    """Whether a normalised package name belongs to the ML stack."""
+    """Say whether a normalised package name belongs to the ML stack."""
     return _STACK.fullmatch(name) is not None
 
 

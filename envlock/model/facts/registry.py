@@ -1,4 +1,4 @@
-"""What a fact is, and the one registry of them."""
+"""A fact has a name, a type and a lock level. `FACTS` registers them all."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Scope(Enum):
 
 
 class Level(IntEnum):
-    """What a change in a locked fact can do. `--match` rejects its own level and those below."""
+    """A level says what a changed fact can do. `--match` rejects its own level and those below."""
 
     WARN = 0
     RUNS = 1
@@ -32,7 +32,7 @@ class Level(IntEnum):
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
-    """A type of value: how it is read from JSON or TOML, written there, and shown."""
+    """A kind says how a type of value is read from JSON or TOML, written there, and shown."""
 
     name: str
     read: Callable[[Any], T]
@@ -77,7 +77,7 @@ RELEASE: Kind[Release] = Kind("release", lambda raw: Release.parse(_text(raw)), 
 
 
 class Reading(NamedTuple):
-    """What a probe learned of one fact."""
+    """A reading is what a probe learned of one fact."""
 
     name: str
     value: Any
@@ -91,10 +91,10 @@ class Fact(Generic[T]):
     lock: Level | None = None
     """None keeps the fact out of locks."""
     major: Level | None = None
-    """For a version: the level of a change in its first `major_places` numbers."""
+    """A change in a version's first `major_places` numbers has this level."""
     major_places: int = 1
     ignore_if_added: bool = False
-    """A tool whose arrival changes nothing, since the locked run did without it."""
+    """The arrival of such a tool changes nothing, since the locked run did without it."""
     private: bool = False
     """A private fact is left out of everything that people share."""
     slack: float = 0.0

@@ -1,4 +1,4 @@
-"""Facts of toolkits, compilers and interpreters other than Python."""
+"""These facts describe toolkits, compilers and interpreters other than Python."""
 
 from envlock.model.facts.registry import RELEASE, VERSION, Level, declare
 

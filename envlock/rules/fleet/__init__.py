@@ -1,1 +1,1 @@
-"""Nodes against each other. It lists no `RULES`, so only `envlock fleet` loads its files."""
+"""These modules compare nodes with each other. Only `envlock fleet` loads them."""

@@ -1,4 +1,4 @@
-"""Judge nodes one by one, keep little of each, and then hold them against each other."""
+"""Nodes are judged one by one, a little of each is kept, and then they are compared."""
 
 from __future__ import annotations
 
@@ -20,28 +20,28 @@ from envlock.rules.fleet.measures import Measure, hidden_gpus, measures_of, medi
 from envlock.rules.fleet.setups import Setup, Setups
 from envlock.rules.judge import judge
 
-Said = TypeVar("Said", Finding, Undetermined, StatusLine, Difference)
-Unlike = tuple[tuple[Difference, ...], tuple[Difference, ...]]
-"""Shortfalls, and mere differences."""
-_TOO_LITTLE = Undetermined("unlike the others, it does not say which GPUs it has")
+Item = TypeVar("Item", Finding, Undetermined, StatusLine, Difference)
+Deviations = tuple[tuple[Difference, ...], tuple[Difference, ...]]
+"""A setup has shortfalls, and mere differences."""
+_NO_GPU_FACTS = Undetermined("unlike the others, it does not say which GPUs it has")
 
 
 @dataclass(frozen=True, slots=True)
 class NodeRecord:
-    """What is kept of a snapshot. Nodes that gave the same one share it."""
+    """Only this much is kept of a snapshot. Nodes that gave the same one share a record."""
 
     judged: Node
     setup: bytes | None = None
     measures: tuple[Measure, ...] = ()
     shows_gpus: bool = False
-    """Whether it says which GPUs the node has, if only that it has none."""
+    """The snapshot says which GPUs the node has, if only that it has none."""
 
 
 class FleetComparison:
     def __init__(self, needs: Needs) -> None:
         self._needs = needs
         self._setups = Setups()
-        self._said: dict[Any, Any] = {}
+        self._interned: dict[Any, Any] = {}
         self._mask = mask_for(Snapshot())
 
     def judge(self, snapshot: Snapshot) -> NodeRecord:
@@ -49,9 +49,9 @@ class FleetComparison:
         judged = Node(
             "",
             result.verdict,
-            self._kept(result.findings, mask),
-            self._kept(result.gaps, mask),
-            self._kept(result.checked, mask),
+            self._intern(result.findings, mask),
+            self._intern(result.gaps, mask),
+            self._intern(result.checked, mask),
         )
         opencl = self._needs.opencl_used(snapshot, among=[snapshot])
         setup = self._setups.add(Setup.of(snapshot, opencl))
@@ -59,8 +59,8 @@ class FleetComparison:
         return NodeRecord(judged, setup, tuple(measures_of(snapshot, opencl)), shows_gpus)
 
     def silent(self, gap: Undetermined) -> NodeRecord:
-        """For a node that gave no snapshot."""
-        return NodeRecord(Node("", "undetermined", gaps=self._kept([gap], self._mask)))
+        """Make the record of a node that gave no snapshot."""
+        return NodeRecord(Node("", "undetermined", gaps=self._intern([gap], self._mask)))
 
     def fleet(self, entries: Mapping[str, NodeRecord]) -> Fleet:
         ordered = sorted(entries.items(), key=lambda item: natural(item[0]))
@@ -74,13 +74,13 @@ class FleetComparison:
             different += tuple(hidden_gpus(entry.measures, medians))
             node = replace(entry.judged, name=name, shortfalls=worse, differences=different)
             if most_show_gpus and not entry.shows_gpus and node.verdict == "pass":
-                node = replace(node, verdict="undetermined", gaps=(_TOO_LITTLE,))
+                node = replace(node, verdict="undetermined", gaps=(_NO_GPU_FACTS,))
             if self._needs.strict and (worse or different):
                 node = replace(node, verdict="rejected")
             nodes.append(node)
         return Fleet(grouped(nodes, {name for name, entry in ordered if entry.setup}))
 
-    def _compare(self, entries: list[NodeRecord]) -> dict[bytes, Unlike]:
+    def _compare(self, entries: list[NodeRecord]) -> dict[bytes, Deviations]:
         counts = Counter(entry.setup for entry in entries if entry.setup)
         if not counts:
             return {}
@@ -88,32 +88,32 @@ class FleetComparison:
         typical = self._setups.most_typical(counts, passing.__getitem__)
         usual, unlike = self._setups[typical], {}
         for key, count in counts.items():
-            differences = self._kept(self._setups[key].differences_from(usual), self._mask)
-            unlike[key] = _parted(differences, outnumbered=count < counts[typical])
+            differences = self._intern(self._setups[key].differences_from(usual), self._mask)
+            unlike[key] = _partition(differences, outnumbered=count < counts[typical])
         return unlike
 
-    def _kept(self, said: Iterable[Said], mask: Mask) -> tuple[Said, ...]:
-        """Fit to share, and held once however many nodes say it."""
+    def _intern(self, items: Iterable[Item], mask: Mask) -> tuple[Item, ...]:
+        """Mask the judgements, and keep one copy of each, however many nodes have it."""
         kept = []
-        for judgement in said:
-            if judgement not in self._said:
-                self._said[judgement] = _masked(judgement, mask)
-            kept.append(self._said[judgement])
+        for judgement in items:
+            if judgement not in self._interned:
+                self._interned[judgement] = _masked(judgement, mask)
+            kept.append(self._interned[judgement])
         return tuple(kept)
 
 
-def _masked(said: Said, mask: Mask) -> Said:
-    values = {field.name: getattr(said, field.name) for field in fields(said)}
+def _masked(item: Item, mask: Mask) -> Item:
+    values = {field.name: getattr(item, field.name) for field in fields(item)}
     changes: dict[str, Any] = {k: mask(v) for k, v in values.items() if type(v) is str}
-    if isinstance(said, Finding):
-        changes["evidence"] = tuple(map(mask, said.evidence))
-    return replace(said, **changes)
+    if isinstance(item, Finding):
+        changes["evidence"] = tuple(map(mask, item.evidence))
+    return replace(item, **changes)
 
 
-def _parted(differences: tuple[Difference, ...], *, outnumbered: bool) -> Unlike:
+def _partition(differences: tuple[Difference, ...], *, outnumbered: bool) -> Deviations:
     names = {difference.name for difference in differences}
     # Between equal numbers of nodes, nothing says whose bits are the right ones.
-    if outnumbered and all(name.startswith("kernels.") for name in names):
+    if outnumbered and all(difference.kernels for difference in differences):
         why = "nothing else differs, so suspect the device itself"
         return tuple(replace(difference, why=why) for difference in differences), ()
     fewer = [

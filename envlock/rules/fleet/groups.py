@@ -1,4 +1,4 @@
-"""Nodes folded into groups."""
+"""Nodes with the same findings fold into one group."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ _FIGURE = re.compile(r"\d[\d.,]*( [KMGT]iB| bytes)?")
 def grouped(nodes: Sequence[Node], answered: Collection[str]) -> tuple[Group, ...]:
     alike = defaultdict(list)
     for node in nodes:
-        alike[_gist(node)].append(node)
+        alike[_group_key(node)].append(node)
     ordinary = [
         members
         for members in alike.values()
         if members[0].name in answered and not (members[0].shortfalls or members[0].differences)
     ]
-    typical = max(ordinary, key=_standing, default=None)
-    common = {_gist_of(finding) for finding in typical[0].findings} if typical else set()
+    typical = max(ordinary, key=_sort_key, default=None)
+    common = {_identity(finding) for finding in typical[0].findings} if typical else set()
     groups = [_group(members, common, members is typical) for members in alike.values()]
     groups.sort(key=lambda group: (group.typical, STATES.index(group.state), -len(group.nodes)))
     return tuple(groups)
 
 
-def _standing(members: list[Node]) -> tuple[int, bool, int]:
+def _sort_key(members: list[Node]) -> tuple[int, bool, int]:
     return len(members), members[0].verdict == "pass", -len(members[0].findings)
 
 
@@ -38,7 +38,7 @@ def _group(members: list[Node], common: set[Hashable], typical: bool) -> Group:
     own = tuple(
         finding
         for finding in first.findings
-        if typical or finding.severity is Severity.ERROR or _gist_of(finding) not in common
+        if typical or finding.severity is Severity.ERROR or _identity(finding) not in common
     )
     warned = not typical and any(finding.severity is Severity.WARNING for finding in own)
     state: State = first.verdict
@@ -47,12 +47,13 @@ def _group(members: list[Node], common: set[Hashable], typical: bool) -> Group:
     return Group(tuple(members), state, own, typical)
 
 
-def _gist(node: Node) -> Hashable:
-    """What is said of a node, without the figures that vary from one node to the next."""
+def _group_key(node: Node) -> Hashable:
+    """Return what a node's group shares, without the figures that vary from node to node."""
+    # A reason may quote ssh or srun. It only sorts nodes that are all undetermined anyway.
     reasons = (f"{gap.summary} {gap.reason}".replace(node.name, "") for gap in node.gaps)
     return (
         node.verdict,
-        tuple(map(_gist_of, node.findings)),
+        tuple(map(_identity, node.findings)),
         tuple(_FIGURE.sub("", reason) for reason in reasons),
         tuple(
             shortfall.subject if shortfall.name in INEXACT else shortfall
@@ -62,5 +63,12 @@ def _gist(node: Node) -> Hashable:
     )
 
 
-def _gist_of(finding: Finding) -> Hashable:
-    return finding.id, finding.severity, finding.about, _FIGURE.sub("", finding.summary)
+def _identity(finding: Finding) -> Hashable:
+    return (
+        finding.id,
+        finding.severity,
+        finding.fault,
+        finding.about,
+        finding.where,
+        finding.variant,
+    )

@@ -1,4 +1,4 @@
-"""Figures that locks leave out, each held against the median of its twins across the fleet."""
+"""Each figure that locks leave out is compared with its median among the node's peers."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ class _Standard(NamedTuple):
     why: str
     show: Callable[[int], str] = str
     floor: float = 1
-    """The share of the median below which a figure falls short."""
+    """A figure below this share of the median falls short."""
 
 
-_SPEED = _Standard("it is far slower than its twins, and a job waits for it", "{:,}".format, 0.7)
+_SPEED = _Standard("it is far slower than its peers, and a job waits for it", "{:,}".format, 0.7)
 _STANDARDS = {
     GPU_GFLOPS.name: _SPEED,
     OPENCL_GFLOPS.name: _SPEED,
@@ -38,13 +38,13 @@ _STANDARDS = {
     SHM_SIZE.name: _Standard("data loaders and NCCL pass their data through it", format_size, 0.5),
 }
 INEXACT = frozenset(name for name, standard in _STANDARDS.items() if standard.floor < 1)
-"""Their figures vary among nodes that have the same trouble."""
+"""These figures vary among nodes that have the same trouble."""
 
 
 class Measure(NamedTuple):
     name: str
     kind: str
-    """Twins share it: the model of a device, or the models of a node's GPUs."""
+    """Peers share a kind: the model of a device, or the models of a node's GPUs."""
     value: int
     device: str = ""
 
@@ -71,13 +71,13 @@ def measures_of(snapshot: Snapshot, opencl: int | None) -> Iterator[Measure]:
 
 
 def medians_of(measures: Iterable[Measure]) -> Medians:
-    """Of two middle values, the better one."""
-    twins = defaultdict(list)
+    """Return each measure's median among peers. Of two middle values, the better one is taken."""
+    peers = defaultdict(list)
     for measure in measures:
-        twins[measure.name, measure.kind].append(measure.value)
+        peers[measure.name, measure.kind].append(measure.value)
     return {
         key: (statistics.median_low if key[0] == _HIDDEN_GPUS else statistics.median_high)(values)
-        for key, values in twins.items()
+        for key, values in peers.items()
     }
 
 

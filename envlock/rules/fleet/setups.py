@@ -1,4 +1,4 @@
-"""What should be the same on every node, and the setup that is most typical of a fleet."""
+"""A setup is what should be the same on every node. The most typical one is the standard."""
 
 from __future__ import annotations
 
@@ -15,15 +15,15 @@ from envlock.model.lock import locked_part
 from envlock.model.snapshot import Snapshot
 from envlock.rules.differences import compare
 
-_TELLING = ("gpu.count", "gpu.name", "driver.version")
-"""Shown first, since they explain the differences that come with them."""
+_SHOWN_FIRST = ("gpu.count", "gpu.name", "driver.version")
+"""These facts are shown first, since they explain the differences that come with them."""
 
 
 @dataclass(frozen=True)
 class Setup:
     locked: Snapshot
     libraries: dict[str, str]
-    """The version of each library that the run would load. Locks hold only a few of them."""
+    """The run would load these versions of its libraries. Locks hold only a few of them."""
 
     @staticmethod
     def of(snapshot: Snapshot, opencl: int | None) -> Setup:
@@ -35,7 +35,7 @@ class Setup:
         return Setup(locked_part(snapshot, opencl), libraries)
 
     def traits(self) -> list[str]:
-        """All that it says, as lines that are equal where two setups agree."""
+        """List all that the setup says, as lines that are equal where two setups agree."""
         locked = self.locked
         parts = enumerate([locked.facts, *locked.gpus, *locked.opencl])
         return [
@@ -49,7 +49,7 @@ class Setup:
     def differences_from(self, usual: Setup) -> list[Difference]:
         found = [*compare(usual.locked, self.locked).differences, *self._libraries(usual)]
         return sorted(
-            found, key=lambda difference: (*_TELLING, difference.name).index(difference.name)
+            found, key=lambda difference: (*_SHOWN_FIRST, difference.name).index(difference.name)
         )
 
     def _libraries(self, usual: Setup) -> Iterator[Difference]:
@@ -59,13 +59,13 @@ class Setup:
 
 
 class Setups:
-    """Each distinct setup once, and compressed, since in the worst case all of them differ."""
+    """Each distinct setup is kept once, and compressed, since in the worst case all differ."""
 
     def __init__(self) -> None:
         self._packed: dict[bytes, bytes] = {}
 
     def add(self, setup: Setup) -> bytes:
-        """The key that equal setups share."""
+        """Store a setup, and return the key that equal setups share."""
         text = "\n".join(sorted(setup.traits()))
         key = hashlib.sha256(text.encode(errors="backslashreplace")).digest()
         if key not in self._packed:
@@ -77,7 +77,7 @@ class Setups:
         return setup
 
     def most_typical(self, nodes: Counter[bytes], merit: Callable[[bytes], int]) -> bytes:
-        """The one that differs least from all the nodes, which is the majority's if there is one.
+        """Return the setup that differs least from all the nodes: the majority's, if there is one.
 
         On a tie, the one with more GPUs wins, and then the one with more `merit`.
         """
@@ -86,9 +86,9 @@ class Setups:
             votes.update(dict.fromkeys(self[key].traits(), count))
         total = nodes.total()
 
-        def standing(key: bytes) -> tuple[int, int, int]:
+        def score(key: bytes) -> tuple[int, int, int]:
             setup = self[key]
             agreement = sum(2 * votes[trait] - total for trait in set(setup.traits()))
             return agreement, len(setup.locked.gpus), merit(key)
 
-        return max(nodes, key=standing)
+        return max(nodes, key=score)
