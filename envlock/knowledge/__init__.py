@@ -1,1 +1,1 @@
-"""Sourced compatibility tables and their look-ups."""
+"""The package holds sourced compatibility tables, and the look-ups in them."""

@@ -1,4 +1,4 @@
-"""Which GPU code runs on which GPU."""
+"""These functions tell which GPU code runs on which GPU."""
 
 from __future__ import annotations
 
@@ -12,13 +12,8 @@ _RENAMED = {(10, 1): (11, 0), (11, 0): (10, 1)}
 """CUDA 13 calls Thor 11.0, where CUDA 12 called it 10.1."""
 
 
-def arch_number(capability: Version) -> str:
-    """`86` for 8.6."""
-    return f"{capability.major}{capability.minor}"
-
-
 def fitting(names: Iterable[str], capability: Version) -> list[str]:
-    """Those of the `sm_` and `compute_` names that run on a GPU, with the closest last."""
+    """Return the `sm_` and `compute_` names that run on a GPU, with the closest last."""
     found = [(arch, name) for name in names if (arch := _parse(name))]
     gpu = (capability.major, capability.minor)
     known_as = {gpu, _RENAMED.get(gpu, gpu)}
@@ -32,13 +27,13 @@ def is_exact(name: str, capability: Version) -> bool:
 
 
 def gfx_fitting(names: Iterable[str], gfx: str) -> list[str]:
-    """Those of AMD's targets that run on a GPU. Features such as `:xnack-` are passed over."""
+    """Return the AMD targets that run on a GPU, ignoring features such as `:xnack-`."""
     gpu = gfx.lower().partition(":")[0]
     return [name for name in names if _covers(name.lower().partition(":")[0], gpu)]
 
 
 def gfx_of_override(text: str) -> str | None:
-    """The target that a value of HSA_OVERRIDE_GFX_VERSION names: 9.0.10 is gfx90a."""
+    """Return the target that a value of HSA_OVERRIDE_GFX_VERSION names: 9.0.10 is gfx90a."""
     found = re.fullmatch(r"(\d{1,2})\.(\d)\.(\d{1,2})", text.strip(), re.ASCII)
     return f"gfx{int(found[1])}{found[2]}{int(found[3]):x}" if found else None
 
@@ -48,7 +43,7 @@ def override_for(gfx: str) -> str:
 
 
 def rocm_targets(rocm: Version) -> list[str] | None:
-    """The targets that AMD lists for a ROCm release. Others may work too."""
+    """Return the targets that AMD lists for a ROCm release. Others may work too."""
     rows = (row for row in read_table("rocm") if Version.parse(row["rocm"]) == rocm.first(2))
     return next((row["gfx"].split() for row in rows), None)
 

@@ -1,4 +1,4 @@
-"""What a card's name tells: its maker and the architectures that it can be."""
+"""A card's name tells its maker, and the architectures that it can be."""
 
 from __future__ import annotations
 
@@ -12,14 +12,13 @@ from envlock.model.values import Version
 Key = tuple[str, ...]
 
 _FILLERS = frozenset({"nvidia", "geforce", "amd", "generation"})
-_NEEDLESS = r"\((?:tm|r)\)|radeon\S* (?=rx|instinct)"
-_LINES = frozenset({"tesla", "quadro", "grid", "gtx", "rtx", "instinct", "rx"})
+_MARKS = r"\((?:tm|r)\)|radeon\S* (?=rx|instinct)"
+_PRODUCT_LINES = frozenset({"tesla", "quadro", "grid", "gtx", "rtx", "instinct", "rx"})
 # Words at the end of a name that tell a board or a slice apart, and never the chip.
-_BOARD = re.compile(
-    r"[ -](?:\d+ ?gb?|pcie?|sxm\d?|hbm\d?e?|nvl|laptop|mobile|gpu|oem|mig .*|\d+[abcq]"
-    r"|(?:with )?max-q(?: design)?)$",
-    re.IGNORECASE,
-)
+_BOARD = r"""(?ix) [ -] (?:
+      \d+[ ]?gb? | hbm\d?e? | pcie? | sxm\d? | nvl | oem  # 80GB, HBM3, PCIe, SXM4
+    | laptop | mobile | gpu | (?:with[ ])?max-q(?:[ ]design)?  # Laptop GPU, with Max-Q Design
+    | mig[ ].* | \d+[abcq] )$  # MIG 1g.10gb, 8Q"""
 _VENDORS = {
     "nvidia": r"nvidia|geforce|tesla|quadro|titan|grid|[gr]tx|nvs|tegra|jetson",
     "amd": r"amd|radeon|instinct|firepro|rx",
@@ -29,20 +28,20 @@ _VENDORS = {
 
 
 def architectures(name: str) -> tuple[str, ...]:
-    """The compute capabilities or gfx targets of all the cards that `name` fits."""
+    """Return the compute capabilities or gfx targets of all the cards that `name` fits."""
     exact, loose = _index()
     # People go on saying GTX, of numbers that only RTX cards have.
     name = re.sub(r"(?i)GTX(?=[ -]?[2-5]0[5-9]0)", "RTX", name)
     while True:
         if found := exact.get(_key(name)) or loose.get(_loose(_key(name))):
             return _in_order(found)
-        name, stripped = _BOARD.subn("", name)
+        name, stripped = re.subn(_BOARD, "", name)
         if not stripped:
             return ()
 
 
 def architectures_of_start(start: str) -> tuple[str, ...]:
-    """The same for a name that nvidia-smi cut off, such as `GeForce GTX 108`."""
+    """Return the architectures of a name that nvidia-smi cut off, such as `GeForce GTX 108`."""
     wanted = _letters(start)
     rows = [row for row in read_table("cards") if _letters(row["name"]).startswith(wanted)]
     if wanted in ("", "geforce"):
@@ -64,13 +63,13 @@ def vendor(name: str) -> str | None:
 
 
 def starts_with(name: str, start: str) -> bool:
-    """Whether `name` could be what was cut down to `start`."""
+    """Tell whether `name` could be what was cut down to `start`."""
     wanted = _letters(start)
     return any(_letters(line + name).startswith(wanted) for line in ("", "GeForce ", "Tesla "))
 
 
 def may_be(name: str, other: str) -> bool:
-    """Whether two names could mean one card, as `V100` and `Tesla V100-SXM2-32GB` do."""
+    """Tell whether two names could mean one card, as `V100` and `Tesla V100-SXM2-32GB` do."""
     short, long = sorted((_loose(_key(name)), _loose(_key(other))), key=len)
     return bool(short) and long[: len(short)] == short
 
@@ -80,12 +79,12 @@ def _letters(name: str) -> str:
 
 
 def _key(name: str) -> Key:
-    words = re.findall(r"titan|rtx|[a-z]+|\d+", re.sub(_NEEDLESS, "", name.lower()))
+    words = re.findall(r"titan|rtx|[a-z]+|\d+", re.sub(_MARKS, "", name.lower()))
     return tuple(word for word in words if word not in _FILLERS)
 
 
 def _loose(key: Key) -> Key:
-    return tuple(word for word in key if word not in _LINES)
+    return tuple(word for word in key if word not in _PRODUCT_LINES)
 
 
 def _in_order(found: set[str]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""CUDA toolkits, drivers and architectures. What is newer than the tables gives None."""
+"""These look-ups relate toolkits, drivers and GPUs. What is newer than the tables gives None."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ FIRST_MINOR_COMPATIBLE = 11
 
 
 def cuda_of_driver(driver: Version) -> Version | None:
-    """The newest CUDA that a driver can support. An unlisted one counts as the next branch."""
+    """Return the newest CUDA that a driver can support. An unlisted one counts as the next."""
     previous = None
     for row in read_table("drivers"):
         cuda = Version.parse(row["max_cuda"])
@@ -23,14 +23,14 @@ def cuda_of_driver(driver: Version) -> Version | None:
 
 
 def runs_on(cuda: Version, driver_cuda: Version) -> bool:
-    """Whether a program built with `cuda` starts on a driver that supports `driver_cuda`."""
+    """Tell whether a program built with `cuda` starts on a driver for `driver_cuda`."""
     if cuda.major >= FIRST_MINOR_COMPATIBLE:
         return driver_cuda.major >= cuda.major
     return driver_cuda.first(2) >= cuda.first(2)
 
 
 def paired_driver(cuda: Version, *, windows: bool) -> Version | None:
-    """The oldest driver that supports all of this CUDA, its PTX included."""
+    """Return the oldest driver that supports all of this CUDA, its PTX included."""
     row = _toolkit(cuda)
     paired = version_in(row, "min_driver_linux")
     if windows and paired:
@@ -39,25 +39,25 @@ def paired_driver(cuda: Version, *, windows: bool) -> Version | None:
 
 
 def lowest_driver(cuda: Version, *, windows: bool) -> Version | None:
-    """The oldest driver that starts programs built with this CUDA."""
+    """Return the oldest driver that starts programs built with this CUDA."""
     row = _toolkit(cuda) or _toolkit(cuda.first(1))
     floor = version_in(row, "minor_compat_windows" if windows else "minor_compat_linux")
     return floor or paired_driver(cuda, windows=windows)
 
 
 def ptx_of(cuda: Version) -> Version | None:
-    """The PTX version that a toolkit writes."""
+    """Return the PTX version that a toolkit writes."""
     return version_in(_toolkit(cuda), "ptx_isa")
 
 
 def cuda_for_ptx(isa: Version) -> Version | None:
-    """The oldest CUDA whose driver compiles this PTX version."""
+    """Return the oldest CUDA whose driver compiles this PTX version."""
     rows = (row for row in read_table("toolkits") if Version.parse(row["ptx_isa"]) >= isa)
     return version_in(next(rows, None), "toolkit")
 
 
 def newest_gcc(cuda: Version) -> Version | None:
-    """The newest gcc that nvcc takes, as a prefix: 4.9, or 12."""
+    """Return the newest gcc that nvcc takes, as a prefix such as 4.9 or 12."""
     return version_in(_toolkit(cuda), "max_gcc")
 
 
@@ -67,12 +67,12 @@ def first_toolkit_for_gcc(gcc: Version) -> Version | None:
 
 
 def within(version: Version, prefix: Version) -> bool:
-    """Whether a version is no newer than all that start with `prefix`."""
+    """Tell whether a version is no newer than all that start with `prefix`."""
     return version.first(len(prefix.parts)) <= prefix
 
 
 def has_dropped(cuda: Version, capability: Version) -> bool:
-    """Whether a GPU is too old for this CUDA to compile anything for it."""
+    """Tell whether a GPU is too old for this CUDA to compile anything for it."""
     if last := last_toolkit(capability):
         return cuda.first(2) > last
     oldest = version_in(_toolkit(cuda), "min_cc")
@@ -80,7 +80,7 @@ def has_dropped(cuda: Version, capability: Version) -> bool:
 
 
 def predates(cuda: Version, capability: Version) -> bool:
-    """Whether a GPU is too new for this CUDA to write machine code for it."""
+    """Tell whether a GPU is too new for this CUDA to write machine code for it."""
     first = first_toolkit(capability)
     return first is not None and not within(first, cuda.first(2))
 
@@ -94,7 +94,7 @@ def last_toolkit(capability: Version) -> Version | None:
 
 
 def last_driver(capability: Version) -> Version | None:
-    """The last driver branch for a GPU that newer ones have dropped."""
+    """Return the last driver branch for a GPU that newer ones have dropped."""
     return version_in(_architecture(capability), "last_driver")
 
 

@@ -1,4 +1,4 @@
-"""The numbered errors of CUDA's runtime and driver, of NVML and of OpenCL."""
+"""CUDA's runtime and driver, NVML and OpenCL each number their errors."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ class ApiError:
 
 
 def numbered(code: int) -> list[ApiError]:
-    """Numbers collide between the APIs, so there may be several."""
+    """Return the errors with this number, which several APIs may share."""
     return [_error(row) for row in read_table("errors") if int(row["code"]) == code]
 
 
 def named(words: str) -> list[ApiError]:
-    """The errors with this symbol or exactly this message, in any letter case."""
+    """Return the errors with this symbol or exactly this message, in any letter case."""
     wanted = words.strip(" .").lower()
     columns = ("symbol", "message", "other_messages")
     rows = read_table("errors") if wanted else ()
@@ -38,16 +38,13 @@ def named(words: str) -> list[ApiError]:
 
 
 def mentioned(text: str) -> list[ApiError]:
-    """The errors whose symbol is in a text, or whose message ends it."""
+    """Return the errors whose symbol is in a text, or whose message ends it."""
     words, lower = set(re.findall(r"\w+", text)), text.rstrip(". ").lower()
+    failures = (_error(row) for row in read_table("errors") if row["code"] != "0")
     return [
-        _error(row)
-        for row in read_table("errors")
-        if row["code"] != "0"
-        and (
-            row["symbol"] in words
-            or (" " in row["message"] and lower.endswith(row["message"].lower()))
-        )
+        error
+        for error in failures
+        if error.symbol in words or (" " in error.message and lower.endswith(error.message.lower()))
     ]
 
 

@@ -1,4 +1,4 @@
-"""The CUDA that each MATLAB release bundles, and the GPUs that it supports."""
+"""Each MATLAB release bundles one CUDA, and supports a range of GPUs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Matlab:
     oldest_gpu: Version
     oldest_gpu_verified: bool
     newest_gpu: Version | None
-    """A prefix: 8 takes all of 8.x. Newer GPUs run through PTX."""
+    """The limit is a prefix: 8 takes all of 8.x. Newer GPUs run through PTX."""
     ptx_is_opt_in: bool
 
     def is_newer(self, capability: Version) -> bool:
@@ -27,7 +27,7 @@ class Matlab:
 
 @cache
 def matlabs() -> tuple[Matlab, ...]:
-    """From the oldest."""
+    """Return the releases in the table, from the oldest."""
     return tuple(map(_matlab, read_table("matlab")))
 
 
@@ -36,7 +36,7 @@ def matlab_of(release: Release) -> Matlab | None:
 
 
 def releases_for(capability: Version) -> list[Release]:
-    """The releases with machine code for a GPU."""
+    """Return the releases that have machine code for a GPU."""
     fit = (matlab for matlab in matlabs() if matlab.oldest_gpu <= capability and matlab.newest_gpu)
     return [matlab.release for matlab in fit if not matlab.is_newer(capability)]
 

@@ -1,4 +1,4 @@
-"""The CSV files of this package. Each is read when it is first asked for."""
+"""Each CSV file of this package is read when it is first asked for."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ Row = dict[str, str]
 
 @cache
 def read_table(name: str) -> tuple[Row, ...]:
-    """The rows of `NAME.csv`. An empty cell is unknown, and lists are separated by spaces."""
+    """Return the rows of `NAME.csv`. An empty cell is unknown, and spaces separate a list."""
     with Path(__file__).with_name(f"{name}.csv").open(encoding="utf-8", newline="") as file:
         return tuple(csv.DictReader(file))
 
 
 def is_verified(row: Row, column: str) -> bool:
-    """Whether a source gives this cell. One that none gives may warn, but never reject."""
+    """Tell whether a source gives this cell. One that none gives may warn, but never reject."""
     return not {"unverified", f"unverified:{column}"} & set(row["source"].split())
 
 
 def version_in(row: Row | None, column: str) -> Version | None:
-    """None without a row, and for an empty cell."""
+    """Return a cell's version, or None without a row and for an empty cell."""
     return Version.parse(row[column]) if row and row[column] else None

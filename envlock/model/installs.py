@@ -1,21 +1,40 @@
-"""Software that is installed on the machine."""
+"""These records say what software is installed, which build it is and where it came from."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from envlock.model.values import Version
 
-_PYTORCH_INDEX = ("torch", "torchvision", "torchaudio", "torchtext", "torchao", "xformers")
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+_ON_PYTORCH_INDEX = ("torch", "torchvision", "torchaudio", "torchtext", "torchao", "xformers")
+_TAG = r"""(?x)
+      [+.]cu (?P<cu>\d{2,3})(?!\d)                              # +cu92, +pt20.cu121
+    | \+cuda (?P<cuda>1\d)\d?(?!\d) (\.cudnn(?P<cudnn>\d\d))?  # +cuda111, +cuda11.cudnn86
+    | \+rocm (?P<hip>\d{1,3}(\.\d{1,3})?) (\.\d+)*              # +rocm6.2, +rocm5.4.2
+    | \+ (?P<device>cpu|xpu)                                    # +cpu"""
+
+
+class BuildTag(NamedTuple):
+    """A version's local tag says what the package was built for."""
+
+    cuda: Version | None = None
+    cudnn: Version | None = None
+    hip: Version | None = None
+    device: str = ""
+    """The device of a build without CUDA or ROCm is `cpu` or `xpu`."""
+    variant: str = ""
+    """A tag that holds nothing else, such as `cu121`, names a folder of the makers' index."""
 
 
 @dataclass(frozen=True)
 class Install:
-    """One of possibly several installations of a toolkit or of MATLAB."""
+    """A machine may have several installations of a toolkit or of MATLAB."""
 
     product: str
-    """`cuda`, `rocm` or `matlab`."""
+    """The product is `cuda`, `rocm` or `matlab`."""
     version: str
     path: str
     active: bool = False
@@ -23,49 +42,68 @@ class Install:
 
 @dataclass(frozen=True)
 class PackageSource:
-    """Where a package came from, without credentials. One from an index has none."""
+    """A source says where a package came from, without credentials. One from an index has none."""
 
     package: str
     kind: str
-    """`conda`, `git`, `url`, `path` or `editable`."""
+    """The kind is `conda`, `git`, `url`, `path` or `editable`."""
     location: str = ""
-    """The channel, repository, address or path."""
+    """The location is a channel, a repository, an address or a path."""
     revision: str = ""
-    """A git commit, or a conda build string."""
+    """The revision is a git commit or a conda build string."""
     name: str = ""
-    """What conda calls it, where that differs: its `pytorch` provides `torch`."""
+    """conda may call the package by another name: its `pytorch` provides `torch`."""
     subdirectory: str = ""
 
 
-def pip_pin(package: str, version: Version, origin: PackageSource | None) -> list[str]:
-    """pip's arguments for exactly this package."""
-    if origin is None or origin.kind == "conda":
+def pip_pin(package: str, version: Version, source: PackageSource | None) -> list[str]:
+    """Return pip's arguments for exactly this package."""
+    if source is None or source.kind == "conda":
         return [f"{package}=={version}"]
-    if origin.kind in ("path", "editable"):
-        local = (
-            origin.location if re.match(r"[./~$]|\w:", origin.location) else f"./{origin.location}"
-        )
-        return ["-e", local] if origin.kind == "editable" else [local]
-    address = (
-        f"git+{origin.location}@{origin.revision}" if origin.kind == "git" else origin.location
-    )
-    inside = [f"subdirectory={origin.subdirectory}"] * bool(origin.subdirectory)
+    location = source.location
+    if source.kind in ("path", "editable"):
+        local = location if re.match(r"[./~$]|\w:", location) else f"./{location}"
+        return ["-e", local] if source.kind == "editable" else [local]
+    address = f"git+{location}@{source.revision}" if source.kind == "git" else location
+    inside = [f"subdirectory={source.subdirectory}"] if source.subdirectory else []
     if address.startswith("git+file:"):
         # After `NAME @`, pip before 24.1 refuses an address that has no host.
         return [f"{address}#{'&'.join([f'egg={package}', *inside])}"]
     return ["#".join([f"{package} @ {address}", *inside])]
 
 
-def conda_pin(version: Version, origin: PackageSource) -> str:
-    channel = f"{origin.location}::" if origin.location else ""
-    build = f"={origin.revision}" if origin.revision else ""
-    return f"{channel}{origin.name or origin.package}={version}{build}"
+def conda_pin(version: Version, source: PackageSource) -> str:
+    channel = f"{source.location}::" if source.location else ""
+    build = f"={source.revision}" if source.revision else ""
+    return f"{channel}{source.name or source.package}={version}{build}"
+
+
+def build_tag(version: Version) -> BuildTag:
+    found = re.search(_TAG, version.suffix)
+    if found is None:
+        return BuildTag()
+    # The last digit is the minor version: `121` is 12.1.
+    cu, cudnn = (digits and f"{digits[:-1]}.{digits[-1]}" for digits in found.group("cu", "cudnn"))
+    texts = (cu or found["cuda"], cudnn, found["hip"])
+    cuda, cudnn, hip = (Version.parse(text) if text else None for text in texts)
+    is_whole = found[0].startswith("+") and found.end() == len(version.suffix) and not found["cuda"]
+    return BuildTag(cuda, cudnn, hip, found["device"] or "", found[0][1:] if is_whole else "")
+
+
+def release_stage(version: Version) -> str:
+    """Return `dev` for a nightly, the marker of a pre-release such as `a0`, or nothing."""
+    from packaging.version import InvalidVersion, parse
+
+    try:
+        parsed = parse(version.text)
+    except InvalidVersion:
+        return ""
+    return "dev" if parsed.is_devrelease else "".join(map(str, parsed.pre or ()))
 
 
 def own_index(package: str, version: Version) -> str | None:
-    """PyPI takes no version with a local tag; PyTorch's builds that have one are on its index."""
-    tag = re.search(r"\+(cpu|cu\d+|rocm[\d.]+|xpu)$", version.suffix)
-    if not (tag and package in _PYTORCH_INDEX):
+    """Return the index of a PyTorch build with a local tag, since PyPI takes no such version."""
+    variant = build_tag(version).variant
+    if not (variant and package in _ON_PYTORCH_INDEX):
         return None
-    nightly = "nightly/" if ".dev" in version.suffix else ""
-    return f"https://download.pytorch.org/whl/{nightly}{tag[1]}"
+    return f"{PYTORCH_INDEX}/{'nightly/' if release_stage(version) == 'dev' else ''}{variant}"

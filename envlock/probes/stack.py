@@ -1,15 +1,13 @@
-"""`--depth full`: each framework's own kernels, run in the target Python."""
+"""At `--depth full`, each framework runs its own kernels in the target Python."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from envlock.model.facts.frameworks import CUPY, FRAMEWORKS, TENSORFLOW, TORCH, Framework
+from envlock.model.facts.frameworks import FRAMEWORKS, Framework
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_SELECTOR, GPU_VENDOR
 from envlock.model.runs import TIMED_OUT, Cause, DevicePlan, KernelRun, Place, ProbeFailure, Skip
 from envlock.model.snapshot import Snapshot
@@ -18,22 +16,18 @@ from envlock.probes import stack_script
 from envlock.probes.children import Child, crash
 from envlock.probes.context import SEARCH_PATHS, ProbeContext, Progress
 from envlock.probes.planner import off_limits
-from envlock.probes.stack_script import ALL_REDUCE, IMPORT, MARK, START, TOLERANCES
+from envlock.probes.stack_script import ADAPTERS, IMPORT, MARK, START, Adapter
 from envlock.probes.target import find_target
 
-_OPERATIONS = ("matmul", "convolution", "backward")
 _FIRST_WITH_BFLOAT16 = 8
-
 _NO_BFLOAT16 = Skip(Cause.UNSUPPORTED, "the GPU has no bfloat16")
-_TOO_OLD = Skip(Cause.UNSUPPORTED, "envlock needs TensorFlow 2 for this")
 
 Position = int | None
-"""A position among the snapshot's GPUs; None is the CPU."""
+"""A position counts among the snapshot's GPUs, and None is the CPU."""
 Plan = dict[Position, list[str]]
 
 
-@dataclass
-class _Step:
+class _ScriptStep(NamedTuple):
     name: str
     places: list[Position]
 
@@ -46,27 +40,33 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     plans = [(framework, _plan(context, snapshot, framework)) for framework in installed]
     # One at a time, since each takes memory on every GPU.
     for number, (framework, plan) in enumerate(plans):
-        version = snapshot.get(framework.version)
-        if framework is TENSORFLOW and version and version.major < 2:
-            _skip_unreported(snapshot, framework, _TOO_OLD)
-            continue
-        limit = context.seconds_left / (len(installed) - number)
-        _run(context, snapshot, target.python, framework, plan, limit)
+        if reason := _why_unsupported(snapshot, framework):
+            _skip_unreported(snapshot, framework, Skip(Cause.UNSUPPORTED, reason))
+        else:
+            limit = context.seconds_left / (len(installed) - number)
+            _run(context, snapshot, target.python, framework, plan, limit)
+
+
+def _why_unsupported(snapshot: Snapshot, framework: Framework) -> str:
+    adapter, version = ADAPTERS.get(framework.name), snapshot.get(framework.version)
+    if adapter is None:
+        return f"envlock has no kernels for {framework.title}"
+    is_old = version and version.major < adapter.min_major
+    return f"envlock needs {framework.title} {adapter.min_major} for this" if is_old else ""
 
 
 def _plan(context: ProbeContext, snapshot: Snapshot, framework: Framework) -> Plan:
     """Record the kernels to run on each device, and those that are left out."""
-    names = [f"{operation} {dtype}" for operation in _OPERATIONS for dtype in TOLERANCES]
-    names = ["matmul float32", "matmul float16"] if framework is CUPY else [*names, ALL_REDUCE]
-    plan: Plan = {} if framework is CUPY else {None: names}
+    adapter = ADAPTERS.get(framework.name, Adapter)
+    plan: Plan = {None: list(adapter.kernels)} if adapter.on_cpu else {}
     for position, gpu in enumerate(snapshot.gpus):
-        if gpu.get(GPU_VENDOR) not in _vendors(snapshot, framework):
+        if gpu.get(GPU_VENDOR) not in _vendors(snapshot, framework, adapter):
             continue
         place, capability = Place(framework.name, position), gpu.get(GPU_COMPUTE_CAPABILITY)
         lacks_bfloat16 = capability is not None and capability.major < _FIRST_WITH_BFLOAT16
-        barred = off_limits(context, snapshot, place.ref)
-        for name in names:
-            if skip := barred or (_NO_BFLOAT16 if lacks_bfloat16 and "bfloat16" in name else None):
+        blocked = off_limits(context, snapshot, place.ref)
+        for name in adapter.kernels:
+            if skip := blocked or (_NO_BFLOAT16 if lacks_bfloat16 and "bfloat16" in name else None):
                 snapshot.kernels.append(place.skipped(name, skip))
             else:
                 plan.setdefault(position, []).append(name)
@@ -74,15 +74,15 @@ def _plan(context: ProbeContext, snapshot: Snapshot, framework: Framework) -> Pl
     return plan
 
 
-def _vendors(snapshot: Snapshot, framework: Framework) -> tuple[str, ...]:
-    """Whose GPUs a build is made for. A CPU build beside one is a finding of its own."""
+def _vendors(snapshot: Snapshot, framework: Framework, adapter: type[Adapter]) -> tuple[str, ...]:
+    """Return the vendors that a build is made for. A CPU build beside a GPU has its own rule."""
     if snapshot.get(framework.hip):
         return ("amd",)
     if snapshot[framework.cuda] is not None:
         return ("nvidia",)
     if isinstance(snapshot[framework.hip], Unknown):
         return ("amd",)
-    return ("apple",) if framework is TORCH else ()
+    return ("apple",) if adapter.on_apple else ()
 
 
 def _environment(
@@ -118,8 +118,8 @@ def _run(
     limit: float,
 ) -> None:
     gpus = [place for place in plan if place is not None]
-    order = json.dumps({"framework": framework.name, "devices": list(plan.items())})
-    argv = [str(python), "-B", os.path.realpath(stack_script.__file__), order]
+    request = json.dumps({"framework": framework.name, "devices": list(plan.items())})
+    argv = [str(python), "-B", os.path.realpath(stack_script.__file__), request]
     child = context.start(argv, env=_environment(context, snapshot, gpus), limit=limit)
     child.write(b"", close=True)
     runs, step = _follow(context, framework, child)
@@ -148,15 +148,19 @@ def _run(
 
 def _follow(
     context: ProbeContext, framework: Framework, child: Child
-) -> tuple[list[KernelRun], _Step | None]:
-    """The script's results, and the step that it stopped in if it did not end by itself."""
+) -> tuple[list[KernelRun], _ScriptStep | None]:
+    """Return the script's results, and the step that it stopped in if it did not finish."""
     runs: list[KernelRun] = []
-    step = _Step(IMPORT, [None])
-    for name, places, status, detail in _records(child):
+    step = _ScriptStep(IMPORT, [None])
+    mark = MARK.encode()
+    for line in child.lines():
+        if not (line.startswith(mark) and line.endswith(b"\n")):
+            continue
+        name, places, status, detail = json.loads(line[len(mark) :])
         if status == "ended":
             return runs, None
         if status == "starting":
-            step = _Step(name, places)
+            step = _ScriptStep(name, places)
             context.progress(Progress(f"{framework.name}: {name}"))
         else:
             # The script skips only what the framework lacks.
@@ -165,13 +169,6 @@ def _follow(
                 KernelRun(framework.name, n, name, status, None, detail, cause) for n in places
             ]
     return runs, step
-
-
-def _records(child: Child) -> Iterator[list[Any]]:
-    mark = MARK.encode()
-    for line in child.lines():
-        if line.startswith(mark) and line.endswith(b"\n"):
-            yield json.loads(line[len(mark) :])
 
 
 def _skip_unreported(snapshot: Snapshot, framework: Framework, skip: Skip) -> None:

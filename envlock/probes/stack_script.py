@@ -1,7 +1,7 @@
-"""Run one framework's own kernels, and compare them with exact sums made on the CPU.
+"""The script runs one framework's own kernels, and compares them with exact sums from the CPU.
 
-This file runs in the user's Python, which may be 3.8 and has no envlock. It takes a plan as JSON
-and prints marked lines of JSON. It is imported only for its constants.
+It runs in the user's Python, which may be 3.8 and has no envlock. It takes a plan as JSON and
+prints marked lines of JSON. envlock imports it only to learn what it can run.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ if __name__ == "__main__":
     sys.path[:] = [folder for folder in sys.path if folder != _HERE]
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -42,12 +43,13 @@ _INPUTS = {
     "convolution": ("images", "filters"),
     "backward": ("images", "filters", "upstream"),
 }
-_SHARED = 1024
+KERNELS = (*(f"{name} {dtype}" for name in _INPUTS for dtype in TOLERANCES), ALL_REDUCE)
+_REDUCED_VALUES = 1024
 _UNSUPPORTED = r"not implemented|unimplemented|not support|unsupported|no opkernel|allowed values"
 
 
 def numbers(count: int, seed: int) -> list[float]:
-    """Eighths from -1 to 1, which each of the three types holds exactly."""
+    """Return eighths from -1 to 1, which each of the three types holds exactly."""
     state, made = seed, []
     for _ in range(count):
         state = (state * 1103515245 + 12345) % 2**31
@@ -57,15 +59,12 @@ def numbers(count: int, seed: int) -> list[float]:
 
 @lru_cache(maxsize=None)  # noqa: UP033
 def values(name: str) -> list[float]:
-    count = 1
-    for size in _SHAPES[name]:
-        count *= size
-    return numbers(count, list(_SHAPES).index(name) + 1)
+    return numbers(math.prod(_SHAPES[name]), list(_SHAPES).index(name) + 1)
 
 
 @lru_cache(maxsize=None)  # noqa: UP033
 def expected(operation: str) -> list[float]:
-    """For `backward`: the gradients of sum(convolution * upstream), by images and by filters."""
+    """Return the exact result; for `backward`, the gradients of sum(convolution * upstream)."""
     if operation == "matmul":
         a, b, side = values("a"), values("b"), range(_SIDE)
         return [sum(a[i * _SIDE + k] * b[k * _SIDE + j] for k in side) for i in side for j in side]
@@ -86,25 +85,36 @@ def _taps() -> Iterator[tuple[int, int, int]]:
         yield out, pixel, ((f * _CHANNELS + c) * _WINDOW + dy) * _WINDOW + dx
 
 
-def fault(got: list[float], wanted: list[float], tolerance: float) -> str:
-    """Empty when the answer is right."""
-    if len(got) != len(wanted):
-        return f"{len(got)} values came back in place of {len(wanted)}"
+def fault(actual: list[float], wanted: list[float], tolerance: float) -> str:
+    """Describe how an answer is wrong, or return nothing if it is right."""
+    if len(actual) != len(wanted):
+        return f"{len(actual)} values came back in place of {len(wanted)}"
     allowed = tolerance * max(map(abs, wanted))
-    wrong = [n for n, value in enumerate(got) if not abs(value - wanted[n]) <= allowed]
+    wrong = [n for n, value in enumerate(actual) if not abs(value - wanted[n]) <= allowed]
     if not wrong:
         return ""
-    example = f"{got[wrong[0]]:.6g} in place of {wanted[wrong[0]]:.6g}"
-    return f"{len(wrong)} of {len(got)} values differ from the CPU's, such as {example}"
+    example = f"{actual[wrong[0]]:.6g} in place of {wanted[wrong[0]]:.6g}"
+    return f"{len(wrong)} of {len(actual)} values differ from the CPU's, such as {example}"
 
 
-class Torch:
+class Adapter:
+    """An adapter drives one framework. For the CPU, `devices` gives two ranks to reduce over."""
+
+    kernels: tuple[str, ...] = KERNELS
+    on_cpu = True
+    on_apple = False
+    min_major = 0
+
+
+class Torch(Adapter):
+    on_apple = True
+
     def __init__(self) -> None:
         self.torch = import_module("torch")
 
     def devices(self, on_gpu: bool) -> list[Any]:
         if not on_gpu:
-            return ["cpu"]
+            return ["cpu", "cpu"]
         if getattr(self.torch.backends, "mps", None) and self.torch.backends.mps.is_available():
             return ["mps"]
         self.torch.cuda.init()
@@ -145,16 +155,13 @@ class Torch:
             list(pool.map(join, range(len(tensors))))
         return tensors
 
-    def cpu_pair(self) -> list[Any]:
-        return ["cpu", "cpu"]
 
-
-class Jax:
+class Jax(Adapter):
     def __init__(self) -> None:
         self.jax = import_module("jax")
 
     def devices(self, on_gpu: bool) -> list[Any]:
-        return list(self.jax.devices("gpu") if on_gpu else self.jax.devices("cpu")[:1])
+        return list(self.jax.devices("gpu") if on_gpu else self.jax.devices("cpu")[:2])
 
     def tensor(self, flat: list[float], shape: tuple[int, ...], dtype: str, device: Any) -> Any:
         array = import_module("numpy").array(flat).reshape(shape)
@@ -178,11 +185,10 @@ class Jax:
         numpy = import_module("numpy")
         return list(numpy.asarray(add(numpy.array(shares, "float32"))))
 
-    def cpu_pair(self) -> list[Any]:
-        return list(self.jax.devices("cpu")[:2])
 
+class TensorFlow(Adapter):
+    min_major = 2
 
-class TensorFlow:
     def __init__(self) -> None:
         self.tf = import_module("tensorflow")
         config = self.tf.config
@@ -193,7 +199,7 @@ class TensorFlow:
 
     def devices(self, on_gpu: bool) -> list[Any]:
         if not on_gpu:
-            return ["/CPU:0"]
+            return ["/CPU:0", "/CPU:1"]
         return [device.name for device in self.tf.config.list_logical_devices("GPU")]
 
     def tensor(self, flat: list[float], shape: tuple[int, ...], dtype: str, device: Any) -> Any:
@@ -235,12 +241,10 @@ class TensorFlow:
         self.tf.config.set_soft_device_placement(False)
         return list(strategy.experimental_local_results(summed))
 
-    def cpu_pair(self) -> list[Any]:
-        return ["/CPU:0", "/CPU:1"]
 
-
-class CuPy:
-    """It has no CPU device, no gradients and no bfloat16, so a plan asks only for matmul."""
+class CuPy(Adapter):
+    kernels = ("matmul float32", "matmul float16")  # It has no gradients and no bfloat16.
+    on_cpu = False
 
     def __init__(self) -> None:
         self.cupy = import_module("cupy")
@@ -260,85 +264,83 @@ class CuPy:
             return [inputs[0] @ inputs[1]]
 
 
-FRAMEWORKS = {"torch": Torch, "jax": Jax, "tensorflow": TensorFlow, "cupy": CuPy}
+ADAPTERS = {"torch": Torch, "jax": Jax, "tensorflow": TensorFlow, "cupy": CuPy}
 
 
 def _kernel(framework: Any, name: str, device: Any) -> list[str]:
     operation, dtype = name.split()
     inputs = [framework.tensor(values(n), _SHAPES[n], dtype, device) for n in _INPUTS[operation]]
     outputs = framework.run(operation, device, inputs)
-    got = [value for output in outputs for value in framework.flat(output)]
-    return [fault(got, expected(operation), TOLERANCES[dtype])]
+    actual = [value for output in outputs for value in framework.flat(output)]
+    return [fault(actual, expected(operation), TOLERANCES[dtype])]
 
 
 def _all_reduce(framework: Any, devices: list[Any]) -> list[str]:
-    shares = [numbers(_SHARED, seed) for seed in range(len(devices))]
-    total = [sum(share[n] for share in shares) for n in range(_SHARED)]
-    return [
-        fault(framework.flat(summed), total, 0) for summed in framework.all_reduce(devices, shares)
-    ]
+    shares = [numbers(_REDUCED_VALUES, seed) for seed in range(len(devices))]
+    total = [sum(share[n] for share in shares) for n in range(_REDUCED_VALUES)]
+    sums = framework.all_reduce(devices, shares)
+    return [fault(framework.flat(summed), total, 0) for summed in sums]
 
 
-class Session:
-    """Each step is announced first, so that a crash can be laid at its door."""
+class Reporter:
+    """The reporter announces each step first, so that a crash can be attributed to it."""
 
     def __init__(self) -> None:
         self._channel = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
 
-    def say(self, name: str, places: list[Any], status: str, detail: str = "") -> None:
+    def send(self, name: str, places: list[Any], status: str, detail: str = "") -> None:
         record = json.dumps([name, places, status, detail])
         print(f"\n{MARK}{record}", file=self._channel, flush=True)
 
-    def attempt(self, name: str, places: list[Any], job: Callable[..., Any], *given: Any) -> Any:
-        """What the job returns; None, once that has been reported, if it raises."""
-        self.say(name, places, "starting")
+    def attempt(self, name: str, places: list[Any], job: Callable[..., Any], *args: Any) -> Any:
+        """Return what the job returns. If it raises, report that and return None."""
+        self.send(name, places, "starting")
         try:
-            return job(*given)
+            return job(*args)
         except Exception as error:
             message = " ".join(f"{type(error).__name__}: {error}".split())
             optional = name.endswith("16") and re.search(_UNSUPPORTED, message, re.IGNORECASE)
-            lacking = optional or (name == ALL_REDUCE and isinstance(error, NotImplementedError))
-            if lacking:
-                self.say(name, places, "skipped", "the framework lacks it on this device")
+            if optional or (name == ALL_REDUCE and isinstance(error, NotImplementedError)):
+                self.send(name, places, "skipped", "the framework lacks it on this device")
             else:
-                self.say(name, places, "failed", message[:300])
+                self.send(name, places, "failed", message[:300])
             return None
 
-    def check(self, name: str, places: list[Any], job: Callable[..., Any], *given: Any) -> None:
-        faults = self.attempt(name, places, job, *given)
+    def check(self, name: str, places: list[Any], job: Callable[..., Any], *args: Any) -> None:
+        faults = self.attempt(name, places, job, *args)
         for n, place in enumerate(places if faults else ()):
             found = faults[n] if len(places) > 1 else max(faults)
-            self.say(name, [place], "wrong" if found else "ok", found)
+            self.send(name, [place], "wrong" if found else "ok", found)
 
 
-def _exercise(session: Session, framework: Any, wanted: list[Any], on_gpu: bool) -> None:
-    """`wanted` pairs each device's place in the snapshot with the names of its kernels."""
+def _exercise(reporter: Reporter, framework: Any, wanted: list[Any], on_gpu: bool) -> None:
+    """Run `wanted`, which pairs each device's position in the snapshot with its kernels."""
     places = [place for place, _ in wanted]
-    devices = session.attempt(START, places, framework.devices, on_gpu)
+    devices = reporter.attempt(START, places, framework.devices, on_gpu)
     if devices is None:
         return
     if len(devices) < len(wanted):
         found = f"it finds {len(devices)} of the {len(wanted)} GPUs"
-        session.say(START, places, "failed", found)
+        reporter.send(START, places, "failed", found)
         return
     for n, (place, names) in enumerate(wanted):
         for name in names:
             if name != ALL_REDUCE:
-                session.check(name, [place], _kernel, framework, name, devices[n])
+                reporter.check(name, [place], _kernel, framework, name, devices[n])
     if ALL_REDUCE in wanted[0][1]:
-        ranks = devices[: len(wanted)] if on_gpu else framework.cpu_pair()
-        session.check(ALL_REDUCE, places, _all_reduce, framework, ranks)
+        ranks = devices[: len(wanted)] if on_gpu else devices
+        reporter.check(ALL_REDUCE, places, _all_reduce, framework, ranks)
 
 
 def main(plan: dict[str, Any]) -> None:
-    session = Session()
-    framework = session.attempt(IMPORT, [None], FRAMEWORKS[plan["framework"]])
+    reporter = Reporter()
+    framework = reporter.attempt(IMPORT, [None], ADAPTERS[plan["framework"]])
     for on_gpu in (False, True):
         wanted = [device for device in plan["devices"] if (device[0] is not None) == on_gpu]
         if framework and wanted:
-            _exercise(session, framework, wanted, on_gpu)
-    session.say("", [], "ended")
+            _exercise(reporter, framework, wanted, on_gpu)
+    reporter.send("", [], "ended")
     # A framework's exit handlers can hang or crash, and the system frees all that it holds.
     os._exit(0)
 

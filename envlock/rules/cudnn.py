@@ -1,13 +1,12 @@
-"""The cuDNN that a framework would load, against the one that it was built for and the GPUs."""
+"""The cuDNN that a framework would load must suit its build and the GPUs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from envlock.knowledge import cuda
-from envlock.knowledge import frameworks as wheels
 from envlock.model.binaries import Library
-from envlock.model.facts.frameworks import CUDNN_VERSION, JAX, TENSORFLOW, TORCH
+from envlock.model.facts.frameworks import CUDNN_VERSION
 from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.python import package
 from envlock.model.finding_kinds import CUDNN_MISMATCH
@@ -15,8 +14,8 @@ from envlock.model.findings import Finding, Severity, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.rules.builds.build import Build, framework_builds
-from envlock.rules.builds.hardware import nvidia_groups
+from envlock.rules.analysis.builds import Build, framework_builds
+from envlock.rules.analysis.hardware import nvidia_groups
 from envlock.rules.topics import GPUS
 
 _FIRST_WITH_COMPATIBLE_MINORS = 7
@@ -30,7 +29,8 @@ def cudnn_fits(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         loaded = _loaded(snapshot, build)
         if loaded and not (build.cpu_only or build.hip or _has_convolved(snapshot, build)):
             found = _other_version(snapshot, build, loaded) or _dropped(snapshot, build, loaded)
-            yield from [found] if found else []
+            if found:
+                yield found
 
 
 def _has_convolved(snapshot: Snapshot, build: Build) -> bool:
@@ -51,8 +51,8 @@ def _loaded(snapshot: Snapshot, build: Build) -> Version | None:
     if build.files:
         copy = _copy(snapshot, build)
         return copy.version if copy else None
-    if not _is_probed(snapshot) and build.framework is TORCH and not snapshot.get(TORCH.cudnn):
-        # collect_env lists the system's cuDNN, which PyTorch's wheels do not use.
+    if build.spec.pins_cudnn and not (_is_probed(snapshot) or _stated(snapshot, build)):
+        # collect_env lists the system's cuDNN, which wheels with their own do not use.
         return snapshot.get(package(f"nvidia-cudnn-cu{build.cuda.major}")) if build.cuda else None
     return snapshot.get(CUDNN_VERSION)
 
@@ -61,25 +61,17 @@ def _is_probed(snapshot: Snapshot) -> bool:
     return snapshot.origin(CUDNN_VERSION) == "probed"
 
 
-def _published(build: Build) -> Version | None:
-    version, toolkit = build.version, build.cuda
-    if version is None or toolkit is None:
-        return None
-    if build.framework is JAX:
-        fit = [wheel for wheel in wheels.jax_wheels(version) if wheel.cuda.major == toolkit.major]
-        return fit[0].cudnn if fit else None
-    wheel = wheels.torch_wheel(version, toolkit) if build.framework is TORCH else None
-    wheel = wheels.tensorflow_wheel(version) if build.framework is TENSORFLOW else wheel
-    return wheel.cudnn if wheel else None
+def _stated(snapshot: Snapshot, build: Build) -> Version | None:
+    return snapshot.get(build.framework.cudnn) if build.framework else None
 
 
 def _other_version(snapshot: Snapshot, build: Build, loaded: Version) -> Finding | None:
-    stated = snapshot.get(build.framework.cudnn) if build.framework else None
-    built = stated or _published(build)
+    stated = _stated(snapshot, build)
+    wheel = build.spec.wheel_of(build.version, build.cuda) if build.version and build.cuda else None
+    built = stated or (wheel.cudnn if wheel else None)
     if built is None or _serves(loaded, built, build):
         return None
-    # TensorFlow and JAX record only the oldest cuDNN that they ask pip for.
-    exact = build.framework is TORCH or loaded.major != built.major
+    exact = build.spec.pins_cudnn or loaded.major != built.major
     verb = "is built for" if stated else "is usually built for"
     copy = _copy(snapshot, build)
     return CUDNN_MISMATCH.finding(
@@ -98,21 +90,21 @@ def _other_version(snapshot: Snapshot, build: Build, loaded: Version) -> Finding
 def _serves(loaded: Version, built: Version, build: Build) -> bool:
     if loaded.major != built.major or 1 in (len(loaded.parts), len(built.parts)):
         return loaded.major == built.major
-    if build.framework is TORCH and built.major < _FIRST_WITH_COMPATIBLE_MINORS:
+    if build.spec.pins_cudnn and built.major < _FIRST_WITH_COMPATIBLE_MINORS:
         return loaded.minor == built.minor
     return loaded.minor >= built.minor
 
 
 def _dropped(snapshot: Snapshot, build: Build, loaded: Version) -> Finding | None:
     oldest = cuda.oldest_gpu_for_cudnn(loaded)
-    for cards in nvidia_groups(snapshot):
-        newest = cards.capabilities[-1]
+    for group in nvidia_groups(snapshot):
+        newest = group.capabilities[-1]
         # A CUDA that has dropped the GPU too is the cause, and is reported as such.
         if oldest and newest < oldest and not (build.cuda and cuda.has_dropped(build.cuda, newest)):
             limit = cuda.first_cudnn_without(newest) or loaded
             return CUDNN_MISMATCH.finding(
                 Severity.WARNING,
-                f"cuDNN {loaded.first(3)}, which {build.name} would load, has dropped {cards}",
+                f"cuDNN {loaded.first(3)}, which {build.name} would load, has dropped {group}",
                 about=build.topic,
                 evidence=[f"it supports compute capability {oldest} or more"],
                 fix=_install(build, f"<{limit}", limit),

@@ -1,4 +1,4 @@
-"""Error lines in a pasted text. One that stopped the run is proof; the facts sharpen its fix."""
+"""A pasted error line that stopped the run is proof, and the facts sharpen its fix."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from envlock.knowledge import cuda
+from envlock.knowledge.frameworks import spec_of
 from envlock.knowledge.signatures import Signature, signatures
 from envlock.model import finding_kinds as kinds
-from envlock.model.facts.frameworks import TORCH
+from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_INDEX, GPU_VENDOR
 from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.facts.tools import TOOLKIT_VERSION
@@ -17,9 +18,8 @@ from envlock.model.needs import Needs
 from envlock.model.result import QUOTED_VERDICT
 from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.model.values import Version
-from envlock.rules.builds import fixes
-from envlock.rules.builds.hardware import all_capabilities, driver_of, driver_update, nvidia_groups
-from envlock.rules.builds.rocm import amd_groups
+from envlock.rules.analysis import fixes
+from envlock.rules.analysis.hardware import all_capabilities, amd_groups, driver_of, nvidia_groups
 from envlock.rules.topics import framework_found_gpu
 
 _NO_GPU_AT_ALL = (kinds.DRIVER_MISSING.id, kinds.NO_GPU.id)
@@ -43,7 +43,7 @@ def error_lines(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | StatusLi
 
 
 def quoted_verdict(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
-    """The terminal's text lacks the facts behind its verdict, so they cannot be judged again."""
+    """Report a quoted verdict, which lacks its facts and so cannot be judged again."""
     for line in snapshot.error_lines:
         if line.signature == QUOTED_VERDICT:
             yield Undetermined(
@@ -89,11 +89,8 @@ def _finding(
     )
     if finding.id == kinds.NO_GPU.id:
         return _without_device(snapshot, finding)
-    if (
-        finding.id == kinds.ARCH_NOT_BUILT.id
-        and amd_groups(snapshot)
-        and not nvidia_groups(snapshot)
-    ):
+    only_amd = amd_groups(snapshot) and not nvidia_groups(snapshot)
+    if finding.id == kinds.ARCH_NOT_BUILT.id and only_amd:
         finding = replace(finding, id=kinds.ROCM_ARCH_NOT_BUILT.id)
     facts, fix = _from_facts(snapshot, finding.id, line)
     keeps_own = signature.fix and finding.id == signature.finding
@@ -117,17 +114,18 @@ def _without_device(snapshot: Snapshot, finding: Finding) -> Finding:
 
 
 def _from_facts(snapshot: Snapshot, id: str, line: ErrorLine) -> tuple[list[str], str]:
-    """What the rest of the text adds: evidence, and a fix."""
-    cards, chips, driver = nvidia_groups(snapshot), amd_groups(snapshot), driver_of(snapshot)
-    if id == kinds.ARCH_NOT_BUILT.id and cards:
-        return [f"the GPU is {card}" for card in cards], _rebuild(snapshot)
-    if id == kinds.ROCM_ARCH_NOT_BUILT.id and chips:
-        gfx = chips[0].gfx
+    """Return the evidence and the fix that the rest of the text adds."""
+    nvidia, amd, driver = nvidia_groups(snapshot), amd_groups(snapshot), driver_of(snapshot)
+    if id == kinds.ARCH_NOT_BUILT.id and nvidia:
+        return [f"the GPU is {group}" for group in nvidia], _rebuild(snapshot)
+    if id == kinds.ROCM_ARCH_NOT_BUILT.id and amd:
+        gfx = amd[0].gfx
         return [], f"install a build that holds {gfx}, or rebuild with `--offload-arch={gfx}`"
     if id in (kinds.DRIVER_TOO_OLD.id, kinds.PTX_TOO_NEW.id) and driver:
-        built = snapshot.get(TORCH.cuda) or snapshot.get(TOOLKIT_VERSION)
+        cudas = [snapshot.get(framework.cuda) for framework in FRAMEWORKS]
+        built = next(filter(None, cudas), snapshot.get(TOOLKIT_VERSION))
         is_newer = built and built.first(2) > driver.cuda
-        update = driver_update(snapshot, built, for_ptx=True) if built and is_newer else ""
+        update = fixes.driver_update(snapshot, built, for_ptx=True) if built and is_newer else ""
         older = f"use a build for CUDA {driver.cuda} or older"
         return [str(driver)], fixes.either(update or "update the driver", older)
     if id == kinds.ARCH_UNKNOWN_TO_TOOLKIT.id:
@@ -137,9 +135,11 @@ def _from_facts(snapshot: Snapshot, id: str, line: ErrorLine) -> tuple[list[str]
 
 def _rebuild(snapshot: Snapshot) -> str:
     capabilities = all_capabilities(snapshot)
-    if snapshot.get(TORCH.version) or snapshot.get(TORCH.cuda):
-        listed = ";".join(map(str, capabilities))
-        return f"rebuild the part that failed with `TORCH_CUDA_ARCH_LIST='{listed}'`"
+    for framework in FRAMEWORKS:
+        variable = spec_of(framework.name).arch_variable
+        if (snapshot.get(framework.version) or snapshot.get(framework.cuda)) and variable:
+            listed = ";".join(map(str, capabilities))
+            return f"rebuild the part that failed with `{variable}='{listed}'`"
     return f"rebuild with `{fixes.gencode(capabilities)}`"
 
 
@@ -148,13 +148,11 @@ def _other_toolkit(arch: str) -> str:
     if not (2 <= len(digits) <= 3 and digits.isascii()):
         return ""
     capability = Version.parse(f"{digits[:-1]}.{digits[-1]}")
+    remove = f"take {arch} out of the build's list of architectures"
     # Compute capability 2.1 has machine code, and no `compute_` name in any toolkit.
     if not cuda.is_listed(capability) or arch == "compute_21":
-        return f"take {arch} out of the build's list of architectures"
-    return (
-        f"take {arch} out of the build's list of architectures, "
-        f"or if the GPU needs it, compile with {fixes.toolkits_for(capability)}"
-    )
+        return remove
+    return f"{remove}, or if the GPU needs it, compile with {fixes.toolkits_for(capability)}"
 
 
 RULES = (error_lines, quoted_verdict)

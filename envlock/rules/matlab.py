@@ -1,4 +1,4 @@
-"""A MATLAB release, against the GPUs, the driver, and the CUDA of its MEX files."""
+"""A MATLAB release must suit the GPUs, the driver, and the CUDA of its MEX files."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from envlock.model.findings import Finding, Judgement, Severity, StatusLine, err
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.rules.builds import fixes
-from envlock.rules.builds.build import Build, builds_of, found_on_disk, is_named
-from envlock.rules.builds.hardware import NvidiaGroup, driver_of, driver_update, nvidia_groups
+from envlock.rules.analysis import fixes
+from envlock.rules.analysis.builds import Build, builds_of, found_on_disk, is_named
+from envlock.rules.analysis.hardware import NvidiaGroup, driver_of, nvidia_groups
 
 _TOPIC = "matlab"
 
@@ -26,19 +26,18 @@ def matlab_fits(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     if matlab is None:
         return
     mex = [build for build in builds_of(snapshot, needs) if _is_mex(build)]
-    used = (
-        bool(mex) or is_named(needs, MATLAB_RELEASE.name) or not found_on_disk(snapshot, "matlab")
-    )
-    every = nvidia_groups(snapshot)
+    named = is_named(needs, MATLAB_RELEASE.name)
+    used = bool(mex) or named or not found_on_disk(snapshot, "matlab")
+    groups = nvidia_groups(snapshot)
     findings = [
-        *(finding for cards in every for finding in _gpu(matlab, cards, used)),
+        *(finding for group in groups for finding in _gpu(matlab, group, used)),
         *_driver(snapshot, matlab, used),
         *(finding for build in mex for finding in _mex(matlab, build)),
         *(_toolkit(snapshot, needs, matlab) if used and not mex else ()),
     ]
     yield from findings
-    if every and matlab.newest_gpu and not findings:
-        capabilities = " and ".join(cards.capability for cards in every)
+    if groups and matlab.newest_gpu and not findings:
+        capabilities = " and ".join(group.capability for group in groups)
         yield StatusLine("MATLAB", f"{release} supports compute capability {capabilities}")
 
 
@@ -46,22 +45,22 @@ def _is_mex(build: Build) -> bool:
     return any(re.search(r"\.mex(a64|w64|maci64|glx|w32)$", f.path.lower()) for f in build.files)
 
 
-def _gpu(matlab: Matlab, cards: NvidiaGroup, used: bool) -> Iterator[Finding]:
-    releases = releases_for(cards.capabilities[0])
-    if all(capability < matlab.oldest_gpu for capability in cards.capabilities):
+def _gpu(matlab: Matlab, group: NvidiaGroup, used: bool) -> Iterator[Finding]:
+    releases = releases_for(group.capabilities[0])
+    if all(capability < matlab.oldest_gpu for capability in group.capabilities):
         yield MATLAB_UNSUPPORTED.finding(
             error_if(used and matlab.oldest_gpu_verified),
-            f"MATLAB {matlab.release} does not support {cards}",
+            f"MATLAB {matlab.release} does not support {group}",
             about=_TOPIC,
             evidence=[f"it needs compute capability {matlab.oldest_gpu} or more"],
             fix=fixes.either(f"use MATLAB {releases[-1]}" if releases else "", "use a newer GPU"),
         )
-    elif all(map(matlab.is_newer, cards.capabilities)):
+    elif all(map(matlab.is_newer, group.capabilities)):
         opt_in = "call `parallel.gpu.enableCUDAForwardCompatibility(true)`"
         cache = "`export CUDA_CACHE_MAXSIZE=4294967296` to keep what it compiles"
         yield MATLAB_UNSUPPORTED.finding(
             Severity.WARNING if used else Severity.NOTE,
-            f"MATLAB {matlab.release} has no machine code for {cards}",
+            f"MATLAB {matlab.release} has no machine code for {group}",
             about=_TOPIC,
             evidence=["it must compile its libraries from PTX, which is slow and may fail"],
             fix=fixes.either(
@@ -85,7 +84,7 @@ def _driver(snapshot: Snapshot, matlab: Matlab, used: bool) -> Iterator[Finding]
         about=_TOPIC,
         evidence=[str(driver)],
         fix=fixes.either(
-            driver_update(snapshot, matlab.cuda, for_ptx=True),
+            fixes.driver_update(snapshot, matlab.cuda, for_ptx=True),
             f"use MATLAB {older[-1]}" if older else "",
         ),
     )

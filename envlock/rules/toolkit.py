@@ -1,11 +1,11 @@
-"""The CUDA toolkit, against the GPUs, the driver, gcc and PyTorch. It matters only to compile."""
+"""The CUDA toolkit must suit the GPUs, the driver, gcc and PyTorch, but only to compile."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from envlock.knowledge import cuda
-from envlock.knowledge.frameworks import tensorflow_wheel
+from envlock.knowledge.frameworks import tensorflow
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.frameworks import TENSORFLOW, TORCH
 from envlock.model.facts.host import OS_SYSTEM
@@ -15,16 +15,20 @@ from envlock.model.findings import Finding, Judgement, Severity, StatusLine, err
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.rules.builds import fixes
-from envlock.rules.builds.build import builds_of, found_on_disk, framework_builds, is_named
-from envlock.rules.builds.driver import has_started, older_cuda
-from envlock.rules.builds.hardware import driver_of, driver_update, nvidia_groups
+from envlock.rules.analysis import fixes
+from envlock.rules.analysis.builds import (
+    builds_of,
+    found_on_disk,
+    framework_builds,
+    has_started,
+    is_named,
+)
+from envlock.rules.analysis.hardware import driver_of, nvidia_groups
 from envlock.rules.topics import file_topic
 
 _TOPIC = "toolkit"
-_BRINGS_CUDA = Version.parse("2.14")
 _COMPILING_PACKAGES = ("deepspeed", "flashinfer-python", "nvdiffrast")
-"""They call nvcc to build PyTorch extensions as they run."""
+"""These packages call nvcc to build PyTorch extensions as they run."""
 
 
 def toolkit_fits(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
@@ -40,16 +44,17 @@ def toolkit_fits(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
 
 
 def tensorflow_lacks_its_cuda(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    """Before it had wheels of CUDA, TensorFlow loaded the toolkit's libraries by their version."""
+    """Judge a TensorFlow from before CUDA's wheels, which loads the toolkit's own libraries."""
     version, toolkit = snapshot.get(TENSORFLOW.version), snapshot.get(TOOLKIT_VERSION)
     is_served = snapshot.get(TENSORFLOW.cuda_available) or snapshot.get(package("cudatoolkit"))
     # Of a probed TensorFlow, the loader's own search tells.
     is_probed = snapshot.origin(TENSORFLOW.version) == "probed"
-    if is_probed or not (version and toolkit) or is_served or version >= _BRINGS_CUDA:
+    if is_probed or is_served or not (version and toolkit):
         return
-    wheel = tensorflow_wheel(version)
+    wheel = tensorflow.SPEC.wheel_of(version, None)
     places = 1 if toolkit.major >= cuda.FIRST_MINOR_COMPATIBLE else 2
-    if wheel and wheel.cuda.first(places) != toolkit.first(places):
+    is_old = version < tensorflow.FIRST_WITH_CUDA_WHEELS
+    if is_old and wheel and wheel.cuda.first(places) != toolkit.first(places):
         yield kinds.LIBRARY_MISSING.finding(
             Severity.WARNING,
             f"the published tensorflow {version} loads CUDA {wheel.cuda}'s libraries, "
@@ -60,7 +65,7 @@ def tensorflow_lacks_its_cuda(snapshot: Snapshot, needs: Needs) -> Iterator[Find
 
 
 def _is_required(needs: Needs) -> bool:
-    """A project that cannot do without a toolkit compiles something."""
+    """Tell whether the project cannot do without a toolkit, and so compiles something."""
     return any(e.fact is TOOLKIT_VERSION and not e.holds(None) for e in needs.matrix.require)
 
 
@@ -68,8 +73,8 @@ def _compiling_packages(snapshot: Snapshot) -> list[str]:
     return [name for name in _COMPILING_PACKAGES if snapshot.get(package(name))]
 
 
-def _suspicion(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Severity:
-    """A toolkit that nothing compiles with is only a leftover. Frameworks bring their own CUDA."""
+def _severity(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Severity:
+    """Return an unproven fault's severity. A toolkit that nothing compiles with is a leftover."""
     if is_named(needs, TOOLKIT_VERSION.name) or _compiling_packages(snapshot):
         return Severity.WARNING
     builds = framework_builds(snapshot)
@@ -79,20 +84,18 @@ def _suspicion(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Severity:
 
 
 def _unknown_architectures(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Iterator[Finding]:
-    for cards in nvidia_groups(snapshot):
-        dropped = all(cuda.has_dropped(toolkit, capability) for capability in cards.capabilities)
-        if not (
-            dropped or all(cuda.predates(toolkit, capability) for capability in cards.capabilities)
-        ):
+    for group in nvidia_groups(snapshot):
+        dropped = all(cuda.has_dropped(toolkit, gpu) for gpu in group.capabilities)
+        if not (dropped or all(cuda.predates(toolkit, gpu) for gpu in group.capabilities)):
             continue
         proven = dropped and _is_required(needs)
         older = "nvcc refuses its architecture, though code or PTX for older GPUs may run on it"
         yield kinds.ARCH_UNKNOWN_TO_TOOLKIT.finding(
-            Severity.ERROR if proven else _suspicion(snapshot, needs, toolkit),
-            f"CUDA {toolkit.first(2)} cannot compile for {cards}",
+            Severity.ERROR if proven else _severity(snapshot, needs, toolkit),
+            f"CUDA {toolkit.first(2)} cannot compile for {group}",
             about=_TOPIC,
             evidence=["the toolkit has dropped this GPU" if dropped else older],
-            fix=f"compile with {fixes.toolkits_for(cards.capabilities[-1]) or 'an older CUDA'}",
+            fix=f"compile with {fixes.toolkits_for(group.capabilities[-1]) or 'an older CUDA'}",
         )
 
 
@@ -103,18 +106,19 @@ def _newer_than_driver(snapshot: Snapshot, needs: Needs, toolkit: Version) -> It
     built = [build.cuda for build in builds_of(snapshot, needs) if build.cuda]
     if any(not cuda.runs_on(version, driver.cuda) for version in built):
         return
+    update = fixes.driver_update(snapshot, toolkit)
     proven = driver.proven and _is_required(needs)
     yield kinds.DRIVER_TOO_OLD.finding(
-        Severity.ERROR if proven else _suspicion(snapshot, needs, toolkit),
+        Severity.ERROR if proven else _severity(snapshot, needs, toolkit),
         f"the driver is too old for programs that are compiled with CUDA {toolkit.first(2)}",
         about=_TOPIC,
         evidence=[str(driver)],
-        fix=fixes.either(driver_update(snapshot, toolkit), f"compile with {older_cuda(driver)}"),
+        fix=fixes.either(update, f"compile with {fixes.older_cuda(driver)}"),
     )
 
 
 def _uses_gcc(snapshot: Snapshot) -> bool:
-    """Debian's and Ubuntu's own nvcc, in /usr, picks a gcc that it supports."""
+    """Tell whether nvcc takes the gcc on PATH. Debian's and Ubuntu's own nvcc picks another."""
     packaged = any(
         install.product == "cuda" and install.active and install.path in ("/usr", "/usr/lib/cuda")
         for install in snapshot.installs
@@ -129,7 +133,7 @@ def _newer_gcc(snapshot: Snapshot, needs: Needs, toolkit: Version) -> Iterator[F
     later = cuda.first_toolkit_for_gcc(gcc)
     # Never an error: a build can name another compiler than the one on PATH.
     yield kinds.HOST_COMPILER_UNSUPPORTED.finding(
-        _suspicion(snapshot, needs, toolkit),
+        _severity(snapshot, needs, toolkit),
         f"nvcc {toolkit.first(2)} refuses gcc {gcc}",
         about=_TOPIC,
         evidence=[f"it takes gcc up to {newest}"],

@@ -40,7 +40,7 @@ def test_rows_are_in_order(table):
 
 
 def test_no_column_is_unused():
-    code = "".join(path.read_text() for path in Path(knowledge.__file__).parent.glob("*.py"))
+    code = "".join(path.read_text() for path in Path(knowledge.__file__).parent.rglob("*.py"))
     assert [c for table in TABLES for c in read_table(table)[0] if f'"{c}"' not in code] == []
 
 
@@ -55,7 +55,7 @@ def test_each_toolkit_runs_on_the_drivers_that_the_tables_name_for_it():
 
 
 def test_no_published_torch_holds_code_that_its_cuda_cannot_write():
-    for wheel in frameworks.torch_wheels():
+    for wheel in frameworks.spec_of("torch").wheels(None):
         for name in wheel.archs:
             number = name.partition("_")[2]
             capability = V(f"{number[:-1]}.{number[-1]}")

@@ -16,10 +16,11 @@ NCCL_VERSION = declare("nccl.version", VERSION, "The NCCL that the run would loa
 
 @dataclass(frozen=True)
 class Framework:
-    """The facts that each framework has. With `cuda` and `hip` both absent, it is a CPU build."""
+    """Each framework has these facts. With `cuda` and `hip` both absent, it is a CPU build."""
 
     name: str
-    """As it is imported. It is also the `package` of its `Binary` records."""
+    """The name is its import's, its `Binary` records' package and its file's in `knowledge`."""
+    title: str
     version: Fact[Version]
     cuda: Fact[Version]
     hip: Fact[Version]
@@ -30,30 +31,24 @@ class Framework:
 
     @property
     def facts(self) -> tuple[Fact[Any], ...]:
-        """Those that are read from disk."""
+        """Return the facts that are read from disk."""
         return self.version, self.cuda, self.hip, self.archs, self.cudnn, self.nccl
 
 
 def _framework(name: str, title: str) -> Framework:
     built = f"that {title} was built for"
+    archs = f"Architectures in {title}: sm_90, compute_90, gfx90a"
+    found = f"Whether {title} itself found a GPU; from a paste, or at full depth"
     return Framework(
         name,
+        title,
         declare(f"{name}.version", VERSION, f"{title}, with its local tag", **_NUMERIC),
         declare(f"{name}.cuda", VERSION, f"CUDA {built}; absent in other builds", **_NUMERIC),
         declare(f"{name}.hip", VERSION, f"HIP {built}; absent in other builds", **_NUMERIC),
-        declare(
-            f"{name}.archs",
-            NAMES,
-            f"Architectures in {title}: sm_90, compute_90, gfx90a",
-            lock=Level.EXACT,
-        ),
+        declare(f"{name}.archs", NAMES, archs, lock=Level.EXACT),
         declare(f"{name}.cudnn", VERSION, f"cuDNN {built}"),
         declare(f"{name}.nccl", VERSION, f"NCCL {built}"),
-        declare(
-            f"{name}.cuda_available",
-            FLAG,
-            f"Whether {title} itself found a GPU; from a paste, or at full depth",
-        ),
+        declare(f"{name}.cuda_available", FLAG, found),
     )
 
 

@@ -1,36 +1,34 @@
-"""`pip list`, `pip freeze`, `conda list`, and what a version's local tag says of the build."""
+"""Packages are read from `pip list`, `pip freeze`, `conda list` and their like."""
 
 from __future__ import annotations
 
 import re
 from itertools import islice
 
-from envlock.model.facts.frameworks import JAX, NCCL_VERSION, TENSORFLOW, TORCH
+from envlock.knowledge.frameworks import spec_of
+from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH
 from envlock.model.facts.python import PYTHON_VERSION, in_stack, package, package_name
+from envlock.model.installs import build_tag
 from envlock.pastes.paste import DOTTED, TAGGED, Paste, Rank
 from envlock.pastes.text import Hit
 
 _NAME = r"[A-Za-z0-9_][\w.-]{0,80}"
-_ROW = rf"({_NAME}) (\d[\w.+!]{{0,60}})(?: (\S{{1,200}}))?(?: \S{{1,200}}){{0,2}}"
+_VERSION = r"\d[\w.+!]{0,60}"
+# A row has a name, a version, and perhaps a build and a channel: `pytorch 2.1.0 py3.9_cpu_0 conda`.
+_ROW = rf"({_NAME}) ({_VERSION})(?: (\S{{1,200}}))?(?: \S{{1,200}}){{0,2}}"
 _STACK_CUES = (
     "torch|nvidia|numpy|jax|tensorflow|cud|cupy|triton|keras|nccl|flash|former|bitsand|mmcv"
 )
-_FRAMEWORKS = {
-    TORCH: "torch|pytorch",
-    TENSORFLOW: "tensorflow(-gpu|-cpu|-rocm|-macos)?|tf-nightly",
-    JAX: "jax",
-}
 _MAX_PACKAGES = 3000
 
 
 def read(paste: Paste) -> None:
-    for header in paste.find(
-        "package version|name version build", r"^(?:Package Version|Name Version Build)\b.*"
-    )[:8]:
+    headers = r"^(?:Package Version|Name Version Build)\b.*"
+    for header in paste.find("package version|name version build", headers)[:8]:
         _table(paste, header)
-    for hit in paste.text.find("==", rf"^(?:\[pip3?\] )?({_NAME})==(\d[\w.+!]{{0,60}})$"):
+    for hit in paste.text.find("==", rf"^(?:\[pip3?\] )?({_NAME})==({_VERSION})$"):
         _add(paste, hit, hit[1], hit[2])
-    exported = rf"^({_NAME})=(\d[\w.+!]{{0,60}})=([\w.]{{1,80}})$"
+    exported = rf"^({_NAME})=({_VERSION})=([\w.]{{1,80}})$"
     for hit in paste.text.find("=h|=py|=cu|=cpu", exported):
         _add(paste, hit, hit[1], hit[2], hit[3])
     for hit in paste.text.find("[conda] ", rf"^\[conda\] {_ROW}$"):
@@ -51,12 +49,13 @@ def read(paste: Paste) -> None:
 
 
 def read_build_tag(paste: Paste) -> None:
-    """`+cu118` and `+cpu` name the build, where nothing else has."""
+    """State PyTorch's build from a tag such as `+cu118` or `+cpu`, where nothing else has."""
     if (torch := paste.host.best(TORCH.version)) is None:
         return
-    if tag := re.search(r"\+(?:cu(\d{1,2})(\d)\b|rocm(\d+\.\d+)|cpu)", torch.value.suffix):
-        paste.host.add(TORCH.cuda, f"{tag[1]}.{tag[2]}" if tag[1] else None, torch.hit, Rank.HINT)
-        paste.host.add(TORCH.hip, tag[3], torch.hit, Rank.HINT)
+    tag = build_tag(torch.value)
+    if tag.cuda or tag.hip or tag.device == "cpu":
+        for fact, value in ((TORCH.cuda, tag.cuda), (TORCH.hip, tag.hip)):
+            paste.host.add(fact, str(value) if value else None, torch.hit, Rank.HINT)
 
 
 def _table(paste: Paste, header: Hit) -> None:
@@ -76,8 +75,8 @@ def _add(
         paste.host.add(PYTHON_VERSION, version, hit, rank)
         return
     paste.host.add(package("torch" if name == "pytorch" else name), version, hit, rank)
-    for framework, names in _FRAMEWORKS.items():
-        if re.fullmatch(names, name):
+    for framework in FRAMEWORKS:
+        if re.fullmatch(spec_of(framework.name).listed_as, name):
             paste.host.add(framework.version, version, hit, rank)
     if name == "pytorch" and (built := re.search(r"cuda(\d+)\.?(\d)(?!\d)|cpu", build)):
         paste.host.add(TORCH.cuda, f"{built[1]}.{built[2]}" if built[1] else None, hit, rank)

@@ -1,20 +1,83 @@
-"""Frameworks, their extensions and the project's compiled files, against the GPUs and driver."""
+"""These rules judge frameworks, extensions and compiled files, and say what was fine in them."""
 
-from envlock.rules.builds.archs import missing_architectures, missing_machine_code
-from envlock.rules.builds.cpu import cpu_only_files, cpu_only_frameworks
-from envlock.rules.builds.driver import driver_too_old, framework_found_none
-from envlock.rules.builds.extensions import mismatched_extensions
-from envlock.rules.builds.rocm import missing_gfx_targets
-from envlock.rules.builds.summary import checked_builds
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from envlock.knowledge.archs import fitting, gfx_fitting
+from envlock.model import finding_kinds as kinds
+from envlock.model.findings import StatusLine
+from envlock.model.needs import Needs
+from envlock.model.snapshot import Snapshot
+from envlock.model.values import count_of
+from envlock.rules.analysis.builds import Build, builds_of, uses_gpu
+from envlock.rules.analysis.hardware import all_capabilities, amd_groups
+from envlock.rules.builds import archs, cpu, versions
+
+_FAULTS = (
+    kinds.ARCH_NOT_BUILT,
+    kinds.ROCM_ARCH_NOT_BUILT,
+    kinds.PTX_TOO_NEW,
+    kinds.DRIVER_TOO_OLD,
+    kinds.CPU_ONLY_BUILD,
+)
+_MAX_NAMED = 4
+
+
+def checked_builds(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
+    builds = builds_of(snapshot, needs)
+    for build in builds:
+        if build.framework and (text := _describe(snapshot, build)):
+            yield StatusLine(build.package, text, unless=_FAULTS)
+    for role, subject in (("extension", "extensions"), ("project", "binaries")):
+        chosen = [b for b in builds if b.role == role and any(map(uses_gpu, b.files))]
+        if chosen:
+            texts = [f"{build.name} {_code(snapshot, build) or 'uses the GPU'}" for build in chosen]
+            rest = [f"and {len(texts) - _MAX_NAMED} more"] if len(texts) > _MAX_NAMED else []
+            text = "; ".join(texts[:_MAX_NAMED] + rest)
+            yield StatusLine(subject, text, unless=(*_FAULTS, kinds.TOOLKIT_MISMATCH))
+    recorded = {file.pattern for file in snapshot.binaries}
+    unread = [need.path for need in needs.matrix.binaries if need.path not in recorded]
+    if unread and not snapshot.live:
+        text = f"{count_of(len(unread), 'compiled file')} of the matrix: {', '.join(unread)}"
+        yield StatusLine("binaries", text, ran=False)
+
+
+def _describe(snapshot: Snapshot, build: Build) -> str:
+    if build.cpu_only:
+        kind = "a CPU build"
+    elif build.hip:
+        kind = f"for ROCm {build.hip.first(2)}"
+    elif build.cuda and not build.cuda_guessed:
+        kind = f"for CUDA {build.cuda.first(2)}"
+    else:
+        return ""
+    code = "" if build.archs_guessed else _code(snapshot, build)
+    return ", ".join(filter(None, [str(build.version or ""), kind, code]))
+
+
+def _code(snapshot: Snapshot, build: Build) -> str:
+    """Name the code that the job's GPUs would run or, with no GPU to go by, all of it."""
+    used = []
+    for capability in all_capabilities(snapshot):
+        if sass := fitting(build.sass, capability):
+            used.append(sass[-1])
+        elif ptx := fitting(build.ptx, capability):
+            used.append(f"PTX {ptx[-1]}, which the driver compiles at the first launch")
+    for group in amd_groups(snapshot):
+        used += gfx_fitting(build.gfx, group.acts_as)[:1]
+    listed = ", ".join(dict.fromkeys(used or build.archs))
+    return f"holds {listed}" if listed else ""
+
 
 RULES = (
-    missing_architectures,
-    missing_machine_code,
-    missing_gfx_targets,
-    driver_too_old,
-    framework_found_none,
-    cpu_only_frameworks,
-    cpu_only_files,
-    mismatched_extensions,
+    archs.missing_architectures,
+    archs.missing_machine_code,
+    archs.missing_gfx_targets,
+    versions.driver_too_old,
+    versions.framework_found_none,
+    cpu.cpu_only_frameworks,
+    cpu.cpu_only_files,
+    versions.mismatched_extensions,
     checked_builds,
 )

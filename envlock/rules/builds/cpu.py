@@ -1,33 +1,25 @@
-"""Builds that would run on the CPU, although there is a GPU or the project needs one."""
+"""These rules find builds that would run on the CPU, although a GPU is there or is needed."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from envlock.knowledge import archs
-from envlock.model.binaries import Binary
-from envlock.model.facts.frameworks import JAX, TENSORFLOW, TORCH
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_GFX, GPU_VENDOR
 from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.facts.python import package
 from envlock.model.facts.tools import ROCM_VERSION
 from envlock.model.finding_kinds import CPU_ONLY_BUILD
 from envlock.model.findings import Finding, Judgement, Severity, Undetermined, error_if
+from envlock.model.installs import build_tag
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
-from envlock.rules.builds import fixes
-from envlock.rules.builds.build import Build, framework_builds, is_named
-from envlock.rules.builds.hardware import all_capabilities, is_windows, names_at
-from envlock.rules.builds.rocm import amd_groups
+from envlock.rules.analysis import fixes
+from envlock.rules.analysis.builds import Build, framework_builds, is_named, uses_gpu
+from envlock.rules.analysis.hardware import all_capabilities, amd_groups, is_windows, names_at
 from envlock.rules.topics import file_topic
-
-_OTHER_ACCELERATORS = {
-    TORCH.name: ("torch-xla", "torch-directml", "torch-npu", "intel-extension-for-pytorch"),
-    TENSORFLOW.name: ("tensorflow-directml-plugin", "intel-extension-for-tensorflow"),
-    JAX.name: ("libtpu", "libtpu-nightly", "intel-extension-for-openxla"),
-}
 
 
 def cpu_only_frameworks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -38,6 +30,7 @@ def cpu_only_frameworks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         return
     builds = framework_builds(snapshot)
     idle = [build for build in builds if _stays_on_cpu(snapshot, build, vendors)]
+    gpu_build = _rocm_build if vendors == {"amd"} else _cuda_build
     for build in idle:
         kind = "CUDA" if build.cuda else "ROCm" if build.hip else "CPU-only"
         cannot = f"cannot use {names_at(snapshot, usable)}" if usable else "cannot use a GPU"
@@ -46,9 +39,7 @@ def cpu_only_frameworks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             f"{build.name} is a {kind} build, and {cannot}",
             about=build.topic,
             evidence=[f"the project needs {count_of(needs.gpus, 'GPU')}"] if needs.gpus else [],
-            fix=_rocm_build(snapshot, build)
-            if vendors == {"amd"}
-            else _cuda_build(snapshot, build),
+            fix=gpu_build(snapshot, build),
         )
 
 
@@ -78,14 +69,8 @@ def cpu_only_files(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
                 where=need.where,
             )
         elif snapshot.live:
-            reason = "it lists no GPU code, but may load some"
-            yield Undetermined(
-                f"cannot tell whether {need.path} was built with GPU support", reason
-            )
-
-
-def uses_gpu(file: Binary) -> bool:
-    return bool(file.uses_gpu or file.sass or file.ptx or file.relocatable_ptx or file.gfx)
+            summary = f"cannot tell whether {need.path} was built with GPU support"
+            yield Undetermined(summary, "it lists no GPU code, but may load some")
 
 
 def _vendor(gpu: Readings) -> str | None:
@@ -94,19 +79,17 @@ def _vendor(gpu: Readings) -> str | None:
 
 
 def _stays_on_cpu(snapshot: Snapshot, build: Build, vendors: set[str | None]) -> bool:
-    plugins = _OTHER_ACCELERATORS.get(build.package, ())
-    if any(snapshot.get(package(name)) for name in plugins) or "+xpu" in str(build.version):
+    has_plugin = any(snapshot.get(package(name)) for name in build.spec.other_accelerators)
+    for_intel = build.version and build_tag(build.version).device == "xpu"
+    if build.found_gpu or has_plugin or for_intel:
         return False
-    if build.framework and snapshot.get(build.framework.cuda_available):
-        return False
-    for_nvidia = build.cuda is not None and not build.cuda_guessed
-    return build.cpu_only or vendors == (
-        {"amd"} if for_nvidia else {"nvidia"} if build.hip else None
-    )
+    if build.cuda and not build.cuda_guessed:
+        return vendors == {"amd"}
+    return build.cpu_only or (build.hip is not None and vendors == {"nvidia"})
 
 
 def _severity(needs: Needs, build: Build, *, alone: bool) -> Severity:
-    """A framework that merely lies beside the one that trains is no fault."""
+    """Return the severity. A framework that merely lies beside the one that trains is no fault."""
     if is_named(needs, f"{build.package}.", package(build.package).name):
         return error_if(needs.gpus)
     compiled = any(need.gpu for need in needs.matrix.binaries)
@@ -117,19 +100,18 @@ def _severity(needs: Needs, build: Build, *, alone: bool) -> Severity:
 
 def _cuda_build(snapshot: Snapshot, build: Build) -> str:
     published = fixes.other_framework_build(snapshot, build)
-    if is_windows(snapshot) and build.framework in (TENSORFLOW, JAX):
-        return fixes.either(
-            f"use WSL 2, as {build.package} has no GPU build for Windows", published
-        )
+    if is_windows(snapshot) and build.spec.last_for_windows:
+        wsl = f"use WSL 2, as {build.package} has no GPU build for Windows"
+        return fixes.either(wsl, published)
     return published or f"install a build of {build.package} for CUDA"
 
 
 def _rocm_build(snapshot: Snapshot, build: Build) -> str:
-    chips, rocm = amd_groups(snapshot), snapshot.get(ROCM_VERSION)
-    releases = archs.rocm_releases_for(chips[0].acts_as) if chips else []
+    groups, rocm = amd_groups(snapshot), snapshot.get(ROCM_VERSION)
+    releases = archs.rocm_releases_for(groups[0].acts_as) if groups else []
     release = str(rocm.first(2)) if rocm else next(reversed(releases), "")
-    if build.framework is TORCH and release and not is_windows(snapshot):
-        return f"run `{fixes.torch_command(snapshot, 'torch', f'rocm{release}')}`"
+    if build.spec.index_url and release and not is_windows(snapshot):
+        return f"run `{fixes.index_command(snapshot, build, build.package, f'rocm{release}')}`"
     return f"install a build of {build.package} for ROCm"
 
 

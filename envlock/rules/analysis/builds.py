@@ -1,4 +1,4 @@
-"""One view of anything that holds GPU code, from its files, its facts or the tables."""
+"""A build is one view of anything that holds GPU code, from its files, facts or the tables."""
 
 from __future__ import annotations
 
@@ -6,22 +6,18 @@ import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from envlock.knowledge import frameworks as wheels
+from envlock.knowledge.cuda import runs_on
+from envlock.knowledge.frameworks import FrameworkSpec, spec_of
 from envlock.model.binaries import Binary, Role
-from envlock.model.facts.frameworks import CUPY, FRAMEWORKS, JAX, TENSORFLOW, TORCH, Framework
-from envlock.model.facts.host import CPU_ARCH, OS_SYSTEM
+from envlock.model.facts.frameworks import FRAMEWORKS, TORCH, Framework
+from envlock.model.facts.host import CPU_ARCH
 from envlock.model.facts.python import package
+from envlock.model.installs import build_tag, release_stage
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, count_of
+from envlock.rules.analysis.hardware import has_run, is_windows
 from envlock.rules.topics import file_topic
-
-_CUDA_PACKAGES = {
-    TORCH: r"nvidia-cuda-runtime(?:-cu\d+)?|pytorch-cuda",
-    JAX: r"jax-cuda(\d\d)-(?:plugin|pjrt)",
-    CUPY: r"cupy-cuda(\d\d)x",
-}
-"""Packages that give away a framework's CUDA: by their name, or else by their version."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +29,16 @@ class Build:
     framework: Framework | None = None
     version: Version | None = None
     archs: tuple[str, ...] = ()
-    """Empty where they are unknown, or where the list may be incomplete."""
+    """The list is empty where it is unknown, or may be incomplete."""
     archs_guessed: bool = False
     cuda: Version | None = None
     cuda_guessed: bool = False
     hip: Version | None = None
     cpu_only: bool = False
+    found_gpu: bool | None = None
+    """The framework itself gave this answer, in a paste or at full depth."""
     required: bool = True
-    """False for an extension, which the run may never import."""
+    """An extension is not required, as the run may never import it, unless the matrix names it."""
 
     @property
     def topic(self) -> str:
@@ -59,33 +57,41 @@ class Build:
         return [name for name in self.archs if name.startswith(("gfx", "amdgcn"))]
 
     @property
-    def uses_torch(self) -> bool:
-        """A paste gives an extension no needs, and only PyTorch's are described in pastes."""
+    def family(self) -> str:
+        """Name the framework that this build is, or is built against; empty for none."""
         if self.framework:
-            return self.framework is TORCH
+            return self.package
         needed = [name for file in self.files for name in file.needs]
-        linked = any(re.match(r"(lib)?(torch|c10)", name) for name in needed)
-        return linked or (self.role == "extension" and not needed)
+        for framework in FRAMEWORKS:
+            spec = spec_of(framework.name)
+            if self.package in spec.companions or any(n.startswith(spec.libraries) for n in needed):
+                return framework.name
+        # A paste gives an extension no needs, and only PyTorch's are described in pastes.
+        return TORCH.name if self.role == "extension" and not needed else ""
+
+    @property
+    def spec(self) -> FrameworkSpec:
+        return spec_of(self.family)
 
     @property
     def holds(self) -> str:
-        """What it holds for NVIDIA GPUs, in words."""
+        """Say what the build holds for NVIDIA GPUs."""
         ptx = f"PTX {', '.join(self.ptx)}" if self.ptx else "no PTX"
         return f"{', '.join(self.sass)}, and {ptx}" if self.sass else f"only {ptx}"
 
     @property
     def caveats(self) -> list[str]:
-        """Evidence that says how far a finding about it can be trusted."""
-        said = []
+        """Return evidence that says how far a finding about the build can be trusted."""
+        caveats = []
         if any(file.local for file in self.files):
-            said.append("the file was read on this machine, not on the one that is judged")
+            caveats.append("the file was read on this machine, not on the one that is judged")
         if not self.required:
-            said.append(f"this matters only if the run imports {self.package or 'it'}")
-        return said
+            caveats.append(f"this matters only if the run imports {self.package or 'it'}")
+        return caveats
 
 
 def builds_of(snapshot: Snapshot, needs: Needs) -> list[Build]:
-    """Frameworks first."""
+    """Return every build in a snapshot, with the frameworks first."""
     return [*framework_builds(snapshot), *_file_builds(snapshot, needs)]
 
 
@@ -94,35 +100,29 @@ def framework_builds(snapshot: Snapshot) -> list[Build]:
 
 
 def is_named(needs: Needs, *prefixes: str) -> bool:
-    """Whether the matrix asks for a fact, or for one of a family such as `torch.`."""
-    rows = (requirement for row in needs.matrix.tested for requirement in row.requirements)
-    wanted = [
-        requirement for requirement in (*needs.matrix.require, *rows) if not requirement.holds(None)
-    ]
-    return any(
-        requirement.fact.name.startswith(prefix)
-        if prefix.endswith(".")
-        else requirement.fact.name == prefix
-        for requirement in wanted
-        for prefix in prefixes
-    )
+    """Tell whether the matrix asks for a fact, or for one of a family such as `torch.`."""
+    rows = (needs.matrix.require, *(row.requirements for row in needs.matrix.tested))
+    names = [need.fact.name for row in rows for need in row if not need.holds(None)]
+    families = tuple(prefix for prefix in prefixes if prefix.endswith("."))
+    return any(name in prefixes or name.startswith(families) for name in names)
 
 
 def found_on_disk(snapshot: Snapshot, product: str) -> bool:
-    """Whether envlock found it on the disk. One that a person states bears on their question."""
+    """Tell whether envlock found a product on disk. One that a person states is likely in use."""
     return any(install.product == product for install in snapshot.installs)
 
 
-def tagged_cuda(version: Version) -> Version | None:
-    """12.1 for `+cu121`, 9.2 for `+cu92`, and 11 for `+cuda11.cudnn86`."""
-    if found := re.search(r"[+.]cu(\d{1,2})(\d)(?!\d)", version.suffix):
-        return Version.parse(f"{found[1]}.{found[2]}")
-    found = re.search(r"\+cuda(1\d)(?!\d)", version.suffix)
-    return Version.parse(found[1]) if found else None
+def has_started(snapshot: Snapshot, wanted: Version) -> bool:
+    """Tell whether a framework with at least this CUDA found a GPU, whatever the tables say."""
+    return any(
+        runs_on(wanted, build.cuda) and (build.found_gpu or has_run(snapshot, build.package))
+        for build in framework_builds(snapshot)
+        if build.cuda
+    )
 
 
-def is_tagged_cpu(version: Version) -> bool:
-    return "+cpu" in version.suffix
+def uses_gpu(file: Binary) -> bool:
+    return bool(file.uses_gpu or file.sass or file.ptx or file.relocatable_ptx or file.gfx)
 
 
 def _framework_build(snapshot: Snapshot, framework: Framework) -> Build | None:
@@ -135,56 +135,41 @@ def _framework_build(snapshot: Snapshot, framework: Framework) -> Build | None:
         return None
     title = f"{name} {version}" if version else name
     build = Build(title, "framework", name, files, framework, version, archs, cuda=cuda, hip=hip)
-    if not (cuda or hip or build.gfx):
-        build = _with_platform(snapshot, framework, build)
-    return _with_published_archs(snapshot, build) if framework is TORCH and not archs else build
+    build = replace(build, found_gpu=snapshot.get(framework.cuda_available))
+    if version and not (cuda or hip or build.gfx):
+        build = _with_platform(snapshot, build, version, no_cuda=snapshot[framework.cuda] is None)
+    return _with_published_archs(snapshot, build, version) if version and not archs else build
 
 
-def _with_platform(snapshot: Snapshot, framework: Framework, build: Build) -> Build:
+def _with_platform(snapshot: Snapshot, build: Build, version: Version, *, no_cuda: bool) -> Build:
     """Tell a CUDA, ROCm or CPU build from its version, its packages and the tables."""
-    version = build.version
-    if version is None:
-        return build
-    if cuda := tagged_cuda(version):
-        return replace(build, cuda=cuda)
-    if rocm := re.search(r"\+rocm(\d{1,3}(\.\d{1,3})?)", version.suffix):
-        return replace(build, hip=Version.parse(rocm[1]))
-    if not build.files and _is_cpu_build(snapshot, framework, version):
+    spec, tag = build.spec, build_tag(version)
+    if tag.cuda or tag.hip:
+        return replace(build, cuda=tag.cuda, hip=tag.hip)
+    dropped = spec.one_build_per_release and is_windows(snapshot) and spec.has_left_windows(version)
+    if (no_cuda or dropped or tag.device == "cpu") and not (build.files or build.found_gpu):
         return replace(build, cpu_only=True)
-    if framework is TENSORFLOW:
-        wheel = wheels.tensorflow_wheel(version)
-        return replace(build, cuda=wheel.cuda if wheel else None, cuda_guessed=True)
-    return replace(
-        build, cuda=min(_cudas_among(snapshot, framework), default=None), cuda_guessed=True
-    )
+    wheel = spec.wheel_of(version, None)
+    cuda = wheel.cuda if wheel else min(_cudas_among(snapshot, spec), default=None)
+    return replace(build, cuda=cuda, cuda_guessed=True)
 
 
-def _is_cpu_build(snapshot: Snapshot, framework: Framework, version: Version) -> bool:
-    if snapshot.get(framework.cuda_available):
-        return False
-    if framework is TENSORFLOW and snapshot.get(OS_SYSTEM) == "windows":
-        return version.first(2) > wheels.LAST_TENSORFLOW_FOR_WINDOWS_GPUS or (
-            snapshot[framework.cuda] is None
-        )
-    return is_tagged_cpu(version) or snapshot[framework.cuda] is None
-
-
-def _cudas_among(snapshot: Snapshot, framework: Framework) -> Iterator[Version]:
+def _cudas_among(snapshot: Snapshot, spec: FrameworkSpec) -> Iterator[Version]:
     for name, value in snapshot.facts.values.items():
-        found = re.fullmatch(rf"package\.(?:{_CUDA_PACKAGES[framework]})", name)
+        found = re.fullmatch(rf"package\.(?:{spec.cuda_packages})", name)
         if found and isinstance(value, Version):
             yield Version.parse(found[1]) if found.groups() else value.first(2)
 
 
-def _with_published_archs(snapshot: Snapshot, build: Build) -> Build:
-    version, cuda = build.version, build.cuda
+def _with_published_archs(snapshot: Snapshot, build: Build, version: Version) -> Build:
+    wheel = build.spec.wheel_of(version, build.cuda) if build.cuda else None
+    if not (wheel and wheel.archs and build.spec.covers(snapshot.get(CPU_ARCH))):
+        return build
     # `a0` marks a build from source, such as NVIDIA's containers hold.
-    if not (version and cuda) or version.suffix.startswith("a0"):
+    if release_stage(version) == "a0":
         return build
-    wheel = wheels.torch_wheel(version, cuda)
-    if wheel is None or snapshot.get(CPU_ARCH) not in (None, "x86_64"):
-        return build
-    official = re.fullmatch(r"\+cu\d+", version.suffix) and snapshot.get(OS_SYSTEM) != "windows"
+    tag = build_tag(version)
+    official = tag.cuda and version.suffix == f"+{tag.variant}" and not is_windows(snapshot)
     return replace(build, archs=wheel.archs, archs_guessed=not (official and wheel.verified))
 
 
@@ -203,14 +188,13 @@ def _file_builds(snapshot: Snapshot, needs: Needs) -> Iterator[Build]:
             required = is_named(needs, package(name).name)
             build = replace(build, name=f"{name} {version or ''}".strip(), required=required)
         elif len(files) > 1:
-            build = replace(
-                build, name=f"{first.path} (with {count_of(len(files) - 1, 'more file')})"
-            )
+            more = count_of(len(files) - 1, "more file")
+            build = replace(build, name=f"{first.path} (with {more})")
         yield replace(build, archs=_archs_in(files))
 
 
 def _group(file: Binary) -> Hashable:
-    """A package is judged as a whole, since it loads some files only for some GPUs."""
+    """Return a file's group. A package is one, since it loads some files only for some GPUs."""
     if file.role == "extension":
         return file.role, file.package or file.path
     code = (_archs_in([file]), file.units, file.toolkit, file.ptx_version)

@@ -1,33 +1,38 @@
-"""The GPUs and the driver, as far as a snapshot tells them."""
+"""These functions describe the GPUs and the driver, as far as a snapshot tells them."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from envlock.knowledge import cuda
+from envlock.knowledge import archs, cuda
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
+from envlock.model.facts.env import env
 from envlock.model.facts.gpu import (
     GPU_COMPUTE_CAPABILITY,
     GPU_COUNT,
+    GPU_GFX,
     GPU_NAME,
     GPU_POSSIBLE_CAPABILITIES,
 )
-from envlock.model.facts.host import OS_SYSTEM, OS_WSL
+from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.topics import GPUS, gpu_topic
 
+GFX_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+
 
 @dataclass(frozen=True)
 class NvidiaGroup:
-    """The job's NVIDIA GPUs of one architecture."""
+    """A group holds the job's NVIDIA GPUs of one architecture."""
 
     name: str
     capabilities: tuple[Version, ...]
-    """Several where a pasted name fits several cards. A finding must hold for them all."""
+    """A pasted name may fit several cards, and a finding must then hold for them all."""
     positions: tuple[int, ...]
 
     @property
@@ -39,12 +44,27 @@ class NvidiaGroup:
 
 
 @dataclass(frozen=True)
+class AmdGroup:
+    """A group holds the job's AMD GPUs of one target."""
+
+    name: str
+    gfx: str
+    acts_as: str
+    """ROCm loads the code for this target."""
+    positions: tuple[int, ...]
+
+    def __str__(self) -> str:
+        acting = f", run as {self.acts_as}" if self.acts_as != self.gfx else ""
+        return f"{self.name} ({self.gfx}{acting})"
+
+
+@dataclass(frozen=True)
 class Driver:
     cuda: Version
-    """The newest that it supports."""
+    """The driver supports no newer CUDA than this one."""
     version: Version | None
     proven: bool
-    """False where a forward-compatibility package, which the snapshot cannot show, may be used."""
+    """The limit is unproven where a forward-compatibility package may be in use unseen."""
 
     def __str__(self) -> str:
         name = f"driver {self.version}" if self.version else "the driver"
@@ -62,10 +82,20 @@ def nvidia_groups(snapshot: Snapshot) -> list[NvidiaGroup]:
     ]
 
 
+def amd_groups(snapshot: Snapshot) -> list[AmdGroup]:
+    override = archs.gfx_of_override(snapshot.get(env(GFX_OVERRIDE)) or "")
+    alike: dict[str, list[int]] = {}
+    for position, gpu in enumerate(snapshot.gpus):
+        if found := re.match(r"gfx\d{2,3}[0-9a-f]", (gpu.get(GPU_GFX) or "").lower()):
+            alike.setdefault(found[0], []).append(position)
+    return [
+        AmdGroup(names_at(snapshot, positions), gfx, override or gfx, tuple(positions))
+        for gfx, positions in alike.items()
+    ]
+
+
 def all_capabilities(snapshot: Snapshot) -> list[Version]:
-    return sorted(
-        {capability for cards in nvidia_groups(snapshot) for capability in cards.capabilities}
-    )
+    return sorted({number for group in nvidia_groups(snapshot) for number in group.capabilities})
 
 
 def names_at(snapshot: Snapshot, positions: Sequence[int]) -> str:
@@ -78,7 +108,7 @@ def topic_of(positions: Sequence[int]) -> str:
 
 
 def driver_of(snapshot: Snapshot) -> Driver | None:
-    """None where CUDA has no driver or no GPU, and where the driver is newer than the tables."""
+    """Return the driver; None where CUDA has no driver or no GPU, or the tables lack it."""
     if snapshot[DRIVER_CUDA] is None or snapshot[GPU_COUNT] == 0:
         return None
     version, stated = snapshot.get(DRIVER_VERSION), snapshot.get(DRIVER_CUDA)
@@ -94,23 +124,8 @@ def is_windows(snapshot: Snapshot) -> bool:
     return snapshot.get(OS_SYSTEM) == "windows"
 
 
-def driver_update(snapshot: Snapshot, wanted: Version, *, for_ptx: bool = False) -> str:
-    """How to get a driver for this CUDA. Empty where all such drivers have dropped a GPU."""
-    find = cuda.paired_driver if for_ptx else cuda.lowest_driver
-    lowest = find(wanted, windows=is_windows(snapshot) or bool(snapshot.get(OS_WSL)))
-    if lowest is None:
-        return f"update the driver to one for CUDA {wanted}"
-    lasts = [cuda.last_driver(capability) for capability in all_capabilities(snapshot)]
-    if any(last and last.major < lowest.major for last in lasts):
-        return ""
-    limit = min(filter(None, lasts), default=None)
-    if limit is None:
-        return f"update the driver to {lowest} or later"
-    return f"update the driver to {lowest} or later, but not past branch {limit}"
-
-
 def has_run(snapshot: Snapshot, backend: str, positions: Sequence[int] = ()) -> bool:
-    """Whether a framework's own kernels gave right answers on one of these GPUs, or on any."""
+    """Tell whether a framework's kernels gave right answers on one of these GPUs, or on any."""
     passed = {
         run.device for run in snapshot.kernels if (run.backend, run.status) == (backend, "ok")
     }

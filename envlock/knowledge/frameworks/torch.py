@@ -1,0 +1,84 @@
+"""PyTorch publishes several builds of each release on its own index."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+
+from envlock.knowledge import frameworks as common
+from envlock.knowledge.frameworks import Files, FrameworkSpec, Installed, Stated, Wheel
+from envlock.knowledge.tables import Row, is_verified, read_table, version_in
+from envlock.model.binaries import Binary
+from envlock.model.installs import PYTORCH_INDEX
+from envlock.model.values import Unknown, Version
+
+# Libraries that torch loads only on demand, such as libtorch_cuda_linalg, hold fewer architectures.
+_CUDA_FILES = ("libtorch_cuda.so", "torch_cuda.dll", "libtorch.so", "torch.dll")
+_SPLIT_CUDA_FILES = ("libtorch_cuda_cu.so", "torch_cuda_cu.dll")
+_HIP_FILES = ("libtorch_hip.so", "torch_hip.dll")
+_ASSIGNED = r"^{}\s*(?::[^=\n]+)?="
+
+
+def _read(files: Files, folder: Path) -> Installed:
+    metadata, text = files.metadata("torch"), files.text(folder / "version.py")
+    version = common.first_known(_setting("__version__", text), metadata.version)
+    if not re.search(_ASSIGNED.format("cuda"), text, re.MULTILINE):
+        return Installed.unknown(version, Unknown("cannot read version.py"))
+    cuda, hip = _setting("cuda", text), _setting("hip", text)
+    loaded = files.glob("lib/libtorch_global_deps.so", folder)
+    preloaded = (folder / "lib", *files.glob(common.NVIDIA_WHEELS))
+    if cuda is None and hip is None:
+        return Installed(version, loaded=loaded, preloaded=preloaded)
+    names = _HIP_FILES if cuda is None else _SPLIT_CUDA_FILES + _CUDA_FILES
+    # conda keeps the libraries in the environment's own folder.
+    binary = files.binary(root / "lib" / name for root in (folder, files.prefix) for name in names)
+    cudnn = nccl = None
+    if cuda is not None:
+        header = files.text(folder / "include/caffe2/core/macros.h")
+        stated = common.version_after('"CUDNN_VERSION",', header)
+        cudnn = common.first_known(stated, metadata.requires("cudnn"))
+        nccl = metadata.requires("nccl")
+    archs = _archs(files, binary)
+    return Installed(version, cuda, hip, archs, cudnn, nccl, binary, loaded, preloaded)
+
+
+def _setting(name: str, text: str) -> Stated:
+    assigned = _ASSIGNED.format(name)
+    is_set = re.search(rf"{assigned}(?!\s*None\b)", text, re.MULTILINE)
+    return common.version_after(assigned, text) if is_set else None
+
+
+def _archs(files: Files, binary: Binary | None) -> tuple[str, ...] | Unknown:
+    """Return the list that torch itself reports. A few kernels are built for more GPUs."""
+    held = common.archs_in(binary)
+    if binary is None or isinstance(held, Unknown) or len(binary.sass) < 2:
+        return held
+    name = "torch_python.dll" if binary.path.endswith(".dll") else "libtorch_python.so"
+    listed = files.string(Path(binary.path).with_name(name), f"{binary.sass[0]} ").split()
+    return tuple(listed) if listed and set(listed) <= set(held) else held
+
+
+def _wheel(row: Row) -> Wheel:
+    sass = [f"sm_{number}" for number in row["sass"].split()]
+    ptx = [f"compute_{number}" for number in row["ptx"].split() if number != "none"]
+    verified = is_verified(row, "sass") and bool(row["ptx"])
+    version, cuda = Version.parse(row["torch"]), Version.parse(row["cuda"])
+    return Wheel(version, cuda, version_in(row, "cudnn"), (*sass, *ptx), verified)
+
+
+SPEC = FrameworkSpec(
+    _read,
+    wheels=cache(lambda installed: tuple(map(_wheel, read_table("pytorch")))),
+    requirement=lambda wheel: f"torch=={wheel.version}.*",
+    index_url=PYTORCH_INDEX,
+    companions=("torchvision", "torchaudio"),
+    cpu_arch="x86_64",
+    listed_as="torch|pytorch",
+    cuda_packages=r"nvidia-cuda-runtime(?:-cu\d+)?|pytorch-cuda",
+    other_accelerators=("torch-xla", "torch-directml", "torch-npu", "intel-extension-for-pytorch"),
+    libraries=("libtorch", "libc10", "torch", "c10"),
+    arch_variable="TORCH_CUDA_ARCH_LIST",
+    gfx_variable="PYTORCH_ROCM_ARCH",
+    pins_cudnn=True,
+)

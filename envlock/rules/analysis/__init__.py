@@ -1,0 +1,1 @@
+"""Rules share these views of builds, hardware and fixes. Nothing here yields a finding."""
