@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from envlock.formats.source import Source, damaged
+from envlock.formats.source import ByteSource, damaged
 
 MAGIC, THIN_MAGIC = b"!<arch>\n", b"!<thin>\n"
 _HEADER = 60
 _MAX_NAME_LENGTH = 4096
 
 
-def members(archive: Source) -> Iterator[tuple[str, Source | None]]:
+def members(archive: ByteSource) -> Iterator[tuple[str, ByteSource | None]]:
     """Names and contents. A thin archive has no contents: its names are paths."""
     thin = archive.peek(0, len(THIN_MAGIC)) == THIN_MAGIC
-    offset, long_names = len(MAGIC), Source.of(b"")
+    offset, long_names = len(MAGIC), ByteSource.of(b"")
     while offset < archive.size:
         name, digits, end = archive.unpack("16s32x10s2s", offset, "a member's header")
         if end != b"`\n" or not digits.strip().isdigit():
@@ -33,7 +33,9 @@ def members(archive: Source) -> Iterator[tuple[str, Source | None]]:
                 yield name.decode(errors="replace"), content
 
 
-def _named(name: bytes, content: Source | None, table: Source) -> tuple[bytes, Source | None]:
+def _named(
+    name: bytes, content: ByteSource | None, table: ByteSource
+) -> tuple[bytes, ByteSource | None]:
     if name.startswith(b"#1/") and name[3:].isdigit() and content:
         length = int(name[3:])
         name = content.peek(0, min(length, _MAX_NAME_LENGTH))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envlock.formats import compression
-from envlock.formats.source import Source, Unsupported, damaged
+from envlock.formats.source import ByteSource, Unsupported, damaged
 
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED = b"CCOB"
@@ -19,7 +19,7 @@ _MAX_ID_LENGTH = 256
 _ALIGNMENT = 4096
 
 
-def targets(section: Source) -> Iterator[str]:
+def targets(section: ByteSource) -> Iterator[str]:
     """Such as `gfx90a` and `gfx90a:xnack-`, once for each bundle that has it."""
     offset = 0
     while (offset := section.skip_zeros(offset)) < section.size:
@@ -35,7 +35,7 @@ def target_of(name: str) -> str:
     return name.partition("-amdhsa-")[2].removeprefix("unknown").lstrip("-")
 
 
-def _table(bundle: Source) -> tuple[list[str], int]:
+def _table(bundle: ByteSource) -> tuple[list[str], int]:
     """A plain bundle's ids, and its size."""
     magic, count = bundle.unpack("<24sQ", 0, "an offload bundle")
     if magic != PLAIN or count > _MAX_ENTRIES:
@@ -51,17 +51,17 @@ def _table(bundle: Source) -> tuple[list[str], int]:
     return ids, end
 
 
-def _compressed(bundle: Source) -> tuple[list[str], int]:
+def _compressed(bundle: ByteSource) -> tuple[list[str], int]:
     version, method = bundle.unpack("<HH", 4, "an offload bundle")
     if version not in _HEADERS or method not in _METHODS:
         raise Unsupported(f"holds an offload bundle of unknown version {version}, method {method}")
     layout, header = _HEADERS[version]
     size = bundle.unpack(layout, 8, "an offload bundle")[0] if layout else _next_bundle(bundle)
     stream = bundle.part(header, size - header, "an offload bundle")
-    return _table(Source.of(_METHODS[method](stream, _TABLE_SIZE)))[0], size
+    return _table(ByteSource.of(_METHODS[method](stream, _TABLE_SIZE)))[0], size
 
 
-def _next_bundle(bundle: Source) -> int:
+def _next_bundle(bundle: ByteSource) -> int:
     starts = range(_ALIGNMENT, bundle.size, _ALIGNMENT)
     found = (at for at in starts if bundle.peek(at, len(PLAIN)).startswith((PLAIN, COMPRESSED)))
     return next(found, bundle.size)

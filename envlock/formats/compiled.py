@@ -8,16 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envlock.formats import archive, bundles, cubin, elf, fatbin, pe, ptx
+from envlock.formats import archive, bundles, elf, nvidia, pe
 from envlock.formats.gpu_code import GpuCode
-from envlock.formats.source import (
-    ForeignFile,
-    FormatError,
-    Source,
-    Unsupported,
-    describe,
-    open_source,
-)
+from envlock.formats.source import ByteSource, ForeignFile, FormatError, Unsupported, open_source
+
+STATIC_ARCHIVE = "static archive"
 
 _ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")
 _FOREIGN = {
@@ -31,7 +26,11 @@ _UNREAD = {
     b"BC\xc0\xde": "is LLVM bitcode, which envlock does not read",
 }
 _IMPORT_STUB = b"\0\0\xff\xff\0\0"
-_COMPILED_NAME = r"(?i)\.(so(\.[\d.]+)?|dll|pyd|exe|a|lib|o|obj|cubin|fatbin|ptx|hsaco|mex\w*)$"
+_COMPILED_NAME = r"""(?ix) \. (
+      so (\.[\d.]+)? | dll | pyd | exe | mex\w*  # libcudart.so.12, caffe.mexa64
+    | a | lib | o | obj                          # libops.a
+    | cubin | fatbin | ptx | hsaco               # kernels.ptx
+) $"""
 _FIRST_ISAS = {(9, 0): "13", (8, 0): "12", (7, 0): "11", (6, 3): "10", (6, 0): "9", (5, 0): "8"}
 _FIRST_ISAS |= {(4, 2): "7", (4, 0): "6", (3, 1): "5"}
 """The PTX version that each major release of CUDA began with."""
@@ -64,14 +63,14 @@ def read_file(path: Path) -> list[Compiled]:
         return [read_source(source, path.parent)]
 
 
-def read_source(source: Source, folder: Path | None = None) -> Compiled:
+def read_source(source: ByteSource, folder: Path | None = None) -> Compiled:
     """`folder` is where the members of a thin archive are looked for."""
     if source.peek(0, 8) in (archive.MAGIC, archive.THIN_MAGIC):
         return _read_archive(source, folder)
     return _read_single(source, GpuCode())
 
 
-def sections(source: Source, name: str) -> Iterator[Source]:
+def sections(source: ByteSource, name: str) -> Iterator[ByteSource]:
     """Of an ELF or PE file, where `.rodata` stands for `.rdata` too."""
     if source.peek(0, 2) == pe.MAGIC:
         return pe.Pe(source).contents(".rdata" if name == ".rodata" else name)
@@ -82,19 +81,19 @@ def has_compiled_name(name: str) -> bool:
     return re.search(_COMPILED_NAME, name) is not None
 
 
-def _read_single(source: Source, code: GpuCode) -> Compiled:
+def _read_single(source: ByteSource, code: GpuCode) -> Compiled:
     head = source.peek(0, 32)
     if head.startswith(elf.MAGIC):
         return _read_elf(elf.Elf(source), code)
     if head.startswith((pe.MAGIC, *pe.OBJECT_MAGICS)):
         return _read_pe(pe.Pe(source), code)
-    if head.startswith(fatbin.MAGIC):
+    if head.startswith(nvidia.FATBIN_MAGIC):
         code.add_fatbins(source)
         return Compiled("fat binary", code)
     if head.startswith((bundles.PLAIN, bundles.COMPRESSED)):
-        code.add_bundles(source)
+        code.add_amd(bundles.targets(source))
         return Compiled("offload bundle", code)
-    if header := ptx.read_header(source):
+    if header := nvidia.read_ptx_header(source):
         code.add_image(header.architecture, header.toolkit, stub=False)
         code.ptx_versions.add(header.version)
         return Compiled("PTX", code)
@@ -113,8 +112,8 @@ def _refusal(head: bytes) -> FormatError:
 
 def _read_elf(file: elf.Elf, code: GpuCode) -> Compiled:
     if file.machine == elf.EM_CUDA:
-        name = cubin.architecture(file)
-        code.add_image(name, cubin.toolkit(file), stub=not cubin.holds_code(file))
+        name = nvidia.cubin_architecture(file)
+        code.add_image(name, nvidia.cubin_toolkit(file), stub=not nvidia.cubin_holds_code(file))
         return Compiled("cubin", code)
     if file.machine == elf.EM_AMDGPU:
         notes = [note.peek(0, 2**24).decode("latin-1") for note in file.contents(".note")]
@@ -141,7 +140,7 @@ def _add_sections(file: elf.Elf | pe.Pe, code: GpuCode) -> None:
     for section in file.contents("__nv_relfatbin"):
         code.add_fatbins(section, relocatable=True)
     for section in file.contents(".hip_fatbin"):
-        code.add_bundles(section)
+        code.add_amd(bundles.targets(section))
 
 
 def _add_unlinked(file: elf.Elf, code: GpuCode) -> None:
@@ -157,10 +156,10 @@ def _add_unlinked(file: elf.Elf, code: GpuCode) -> None:
             code.unlisted.add("its GPU code has been moved to another file")
 
 
-def _read_archive(source: Source, folder: Path | None) -> Compiled:
-    whole = Compiled("static archive")
+def _read_archive(source: ByteSource, folder: Path | None) -> Compiled:
+    whole = Compiled(STATIC_ARCHIVE)
     for name, content in archive.members(source):
-        with _naming(name):
+        with _blaming_member(name):
             if content:
                 _add_member(whole, content)
             elif folder:
@@ -171,7 +170,7 @@ def _read_archive(source: Source, folder: Path | None) -> Compiled:
     return whole
 
 
-def _add_member(whole: Compiled, content: Source) -> None:
+def _add_member(whole: Compiled, content: ByteSource) -> None:
     head = content.peek(0, 8)
     if head.startswith((elf.MAGIC, *pe.OBJECT_MAGICS)):
         whole.cpu = _read_single(content, whole.code).cpu or whole.cpu
@@ -179,11 +178,11 @@ def _add_member(whole: Compiled, content: Source) -> None:
         whole.code.unlisted.add("some of its members are not ELF or PE objects")
 
 
-def _read_wheel(path: Path, source: Source) -> Iterator[Compiled]:
+def _read_wheel(path: Path, source: ByteSource) -> Iterator[Compiled]:
     from envlock.formats import wheel
 
     for name, content in wheel.members(path, source):
-        with _naming(name):
+        with _blaming_member(name):
             if has_compiled_name(name) or content.peek(0, 4) == elf.MAGIC:
                 try:
                     found = read_source(content)
@@ -194,13 +193,11 @@ def _read_wheel(path: Path, source: Source) -> Iterator[Compiled]:
 
 
 @contextmanager
-def _naming(member: str) -> Iterator[None]:
+def _blaming_member(member: str) -> Iterator[None]:
     try:
         yield
     except (OSError, FormatError) as error:
-        raise FormatError(
-            f"holds {member!r}, which {describe(error).removeprefix('it ')}"
-        ) from None
+        raise FormatError(f"holds {member!r}, which {FormatError.of(error)}") from None
 
 
 def _runtime_version(library: str) -> str:

@@ -6,14 +6,14 @@ import sys
 import zlib
 from typing import Any
 
-from envlock.formats.source import Source, damaged
+from envlock.formats.source import ByteSource, damaged
 
 _CHUNK = 2**17
 """The largest zstd block, which is the least that gives any output."""
 _BROKEN = "its compressed GPU code does not decompress"
 
 
-def zstd_start(stream: Source, size: int) -> bytes:
+def zstd_start(stream: ByteSource, size: int) -> bytes:
     """Up to `size` bytes from the start."""
     if sys.version_info >= (3, 14):
         from compression import zstd
@@ -22,12 +22,12 @@ def zstd_start(stream: Source, size: int) -> bytes:
     return _start(zstd.ZstdDecompressor(), zstd.ZstdError, stream, size)
 
 
-def zlib_start(stream: Source, size: int) -> bytes:
+def zlib_start(stream: ByteSource, size: int) -> bytes:
     """Up to `size` bytes from the start."""
     return _start(zlib.decompressobj(), zlib.error, stream, size)
 
 
-def lz4_block(block: Source, size: int) -> bytes:
+def lz4_block(block: ByteSource, size: int) -> bytes:
     import cramjam
 
     output = bytearray(size)
@@ -40,7 +40,7 @@ def lz4_block(block: Source, size: int) -> bytes:
     return bytes(output)
 
 
-def _start(decompressor: Any, failure: type[Exception], stream: Source, size: int) -> bytes:
+def _start(decompressor: Any, failure: type[Exception], stream: ByteSource, size: int) -> bytes:
     output = bytearray()
     try:
         for offset in range(0, stream.size, _CHUNK):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from envlock.formats.source import ForeignFile, Source, damaged
+from envlock.formats.source import ByteSource, ForeignFile, damaged
 
 MAGIC = b"\x7fELF"
 EM_CUDA, EM_AMDGPU = 190, 224
@@ -27,7 +27,7 @@ _MAX_ENTRIES = 4096
 _MAX_NAME_LENGTH = 256
 
 
-class Section(NamedTuple):
+class ElfSection(NamedTuple):
     name: str
     offset: int
     size: int
@@ -59,7 +59,7 @@ class Dynamic:
 
 
 class Elf:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteSource) -> None:
         ident = source.peek(0, 16)
         if not ident.startswith(MAGIC):
             raise ForeignFile("is not an ELF file")
@@ -84,7 +84,7 @@ class Elf:
         return "x32" if name == "x86_64" and not self.wide else name
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[ElfSection]:
         """Empty where the section headers have been removed."""
         start, count, names_at = self._section_table
         if not start:
@@ -98,9 +98,9 @@ class Elf:
         names = self.source.read(rows[names_at][4], rows[names_at][5], "its section names")
         if names[:1] != b"\0" or any(row[0] >= len(names) for row in rows):
             raise damaged("its section names are not where its header says")
-        return [Section(_name(names, r[0]), r[4], r[5], r[1] != _SHT_NOBITS) for r in rows]
+        return [ElfSection(_name(names, r[0]), r[4], r[5], r[1] != _SHT_NOBITS) for r in rows]
 
-    def contents(self, *names: str) -> Iterator[Source]:
+    def contents(self, *names: str) -> Iterator[ByteSource]:
         """Of each section with one of these names."""
         for section in self.sections:
             if section.name in names and section.stored:
@@ -113,7 +113,7 @@ class Elf:
         def text(tag: int) -> str | None:
             return self._string(self._tags[tag][-1]) if tag in self._tags else None
 
-        named = next((segment for segment in self._segments if segment.kind == _PT_INTERP), None)
+        named = self._segment(_PT_INTERP)
         flags = self._tag(_FLAGS_1)
         now = _BIND_NOW in self._tags or self._tag(_FLAGS) & _DF_BIND_NOW or flags & _DF_1_NOW
         return Dynamic(
@@ -169,7 +169,7 @@ class Elf:
         return self._order + ("IBxH16x" if self.wide else "I8xBxH")
 
     @cached_property
-    def strings(self) -> Source:
+    def strings(self) -> ByteSource:
         """The names of its dynamic symbols, libraries and versions."""
         return self.source.part(self._place(_STRTAB) or 0, self._tag(_STRSZ), "its symbol names")
 
@@ -187,9 +187,7 @@ class Elf:
     @cached_property
     def _tags(self) -> dict[int, list[int]]:
         tags: dict[int, list[int]] = {}
-        if found := next(
-            (segment for segment in self._segments if segment.kind == _PT_DYNAMIC), None
-        ):
+        if found := self._segment(_PT_DYNAMIC):
             count = min(found.size // (16 if self.wide else 8), _MAX_ENTRIES)
             rows = self.source.table(self._layout("WW"), found.offset, count, "its dynamic section")
             for tag, value in rows:
@@ -197,6 +195,9 @@ class Elf:
                     break
                 tags.setdefault(tag, []).append(value)
         return tags
+
+    def _segment(self, kind: int) -> _Segment | None:
+        return next((segment for segment in self._segments if segment.kind == kind), None)
 
     def _tag(self, tag: int) -> int:
         return self._tags.get(tag, [0])[-1]

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from envlock.formats import bundles, fatbin
-from envlock.formats.source import Source
+from envlock.formats import nvidia
+from envlock.formats.source import ByteSource
 
 
 @dataclass
@@ -27,16 +27,16 @@ class GpuCode:
     unlisted: set[str] = field(default_factory=set)
     """The reasons why there may be more."""
 
-    def add_fatbins(self, section: Source, *, relocatable: bool = False) -> None:
+    def add_fatbins(self, section: ByteSource, *, relocatable: bool = False) -> None:
         listed = self.relocatable if relocatable else self.listed
         units = self.relocatable_units if relocatable else self.units
-        for unit in fatbin.units(section):
-            images = [entry for entry in unit if entry.kind in (fatbin.SASS, fatbin.PTX)]
+        for unit in nvidia.fatbin_units(section):
+            images = [entry for entry in unit if entry.kind in (nvidia.SASS, nvidia.PTX)]
             names = frozenset(image.name for image in images)
             listed |= names
             self.entries += 0 if relocatable else len(images)
-            self.ptx_versions |= {image.version for image in images if image.kind == fatbin.PTX}
-            self.relocatable |= {entry.name for entry in unit if entry.kind == fatbin.LTO}
+            self.ptx_versions |= {image.version for image in images if image.kind == nvidia.PTX}
+            self.relocatable |= {entry.name for entry in unit if entry.kind == nvidia.LTO}
             if not all(entry.name for entry in unit):
                 self.unlisted.add("it holds a kind of NVIDIA code that envlock does not know")
             # Only a unit with a new set of names is opened, which keeps a large library cheap.
@@ -44,9 +44,6 @@ class GpuCode:
                 self.toolkit = self.toolkit or _toolkit(images)
                 if not all(image.is_stub() for image in images):
                     units.add(names)
-
-    def add_bundles(self, section: Source) -> None:
-        self.add_amd(bundles.targets(section))
 
     def add_amd(self, targets: Iterable[str]) -> None:
         for target in targets:
@@ -78,8 +75,8 @@ class GpuCode:
         return bool(self.units or self.relocatable_units or self.amd or self.lto)
 
 
-def _toolkit(images: list[fatbin.Entry]) -> str:
-    cubins = [image for image in images if image.kind == fatbin.SASS]
+def _toolkit(images: list[nvidia.FatbinEntry]) -> str:
+    cubins = [image for image in images if image.kind == nvidia.SASS]
     return min(cubins, key=lambda cubin: cubin.size).toolkit() if cubins else ""
 
 

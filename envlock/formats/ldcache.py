@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from envlock.formats.source import Source, damaged
+from envlock.formats.source import ByteSource, damaged
 
 _MAGIC, _OLD_MAGIC = b"glibc-ld.so.cache1.1", b"ld.so-1.7.0"
 _FLAGS = {
@@ -17,7 +17,7 @@ _FLAGS = {
 """How ldconfig marks the entries that each processor's loader takes."""
 
 
-def read_cache(source: Source, cpu: str = "") -> dict[str, list[str]]:
+def read_cache(source: ByteSource, cpu: str = "") -> dict[str, list[str]]:
     """Give the paths for each soname, in order. Without a known `cpu`, they are for any."""
     data = source.read(0, source.size, "its entries")
     if data.startswith(_OLD_MAGIC):
@@ -31,7 +31,7 @@ def read_cache(source: Source, cpu: str = "") -> dict[str, list[str]]:
         end = data.find(b"\0", offset, offset + 4096)
         return data[offset : max(end, 0)].decode(errors="surrogateescape")
 
-    cache = Source.of(data)
+    cache = ByteSource.of(data)
     (count,) = cache.unpack("=I", 20, "its header")
     paths: dict[str, list[str]] = {}
     for flags, name, path in cache.table("=III12x", 48, count, "its entries"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from struct import calcsize
 from typing import NamedTuple
 
-from envlock.formats.source import ForeignFile, Source, damaged
+from envlock.formats.source import ByteSource, ForeignFile, damaged
 
 MAGIC = b"MZ"
 OBJECT_MAGICS = (b"\x64\x86", b"\x64\xaa", b"\x4c\x01")
@@ -21,7 +21,7 @@ _SYMBOL_SIZE = 18
 _NAME_SIZE = 8
 
 
-class _Section(NamedTuple):
+class _PeSection(NamedTuple):
     name: bytes
     used: int
     address: int
@@ -30,7 +30,7 @@ class _Section(NamedTuple):
 
 
 class Pe:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteSource) -> None:
         self.source = source
         self.linked = source.peek(0, 2) == MAGIC
         start = 0
@@ -45,20 +45,17 @@ class Pe:
         self._optional = source.part(start + 20, optional, "its PE header")
         self._long_names = symbols + symbol_count * _SYMBOL_SIZE
         rows = source.table("<8sIIII16x", start + 20 + optional, count, "its section headers")
-        self._sections = [section for section in map(_Section._make, rows) if section.offset]
+        self._sections = [section for section in map(_PeSection._make, rows) if section.offset]
         for section in self._sections:
             source.require(section.offset, section.size, "its sections")
 
-    def contents(self, *names: str) -> Iterator[Source]:
+    def contents(self, *names: str) -> Iterator[ByteSource]:
         """Of each section with one of these names, which the linker cuts to eight letters."""
         wanted = {name[:_NAME_SIZE] for name in names}
         for section in self._sections:
             if self._name(section)[:_NAME_SIZE] in wanted:
-                size = (
-                    min(section.size, section.used)
-                    if self.linked and section.used
-                    else section.size
-                )
+                is_padded = self.linked and 0 < section.used < section.size
+                size = section.used if is_padded else section.size
                 yield self.source.part(section.offset, size, "its sections")
 
     def needs(self) -> tuple[str, ...]:
@@ -91,7 +88,7 @@ class Pe:
                 return address - section.address + section.offset
         raise damaged("its imports point outside the file")
 
-    def _name(self, section: _Section) -> str:
+    def _name(self, section: _PeSection) -> str:
         name = section.name.rstrip(b"\0")
         if not self.linked and name[:1] == b"/" and name[1:].isdigit():
             return self.source.string(self._long_names + int(name[1:]), "a section's name")

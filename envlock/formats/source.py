@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import stat
 import struct
@@ -9,7 +10,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 MAX_READ_SIZE = 64 * 2**20
 """No table or piece of code is held in memory past this size, whatever a header says."""
@@ -19,6 +23,14 @@ _MAX_STRING_LENGTH = 4096
 
 class FormatError(ValueError):
     """A file is cut, damaged or of a kind that is not read. The text follows `it`."""
+
+    @staticmethod
+    def of(error: OSError | FormatError) -> FormatError:
+        if isinstance(error, FormatError):
+            return error
+        if isinstance(error, FileNotFoundError):
+            return FormatError("does not exist")
+        return FormatError(f"cannot be opened: {(error.strerror or str(error)).lower()}")
 
 
 class Unsupported(FormatError):
@@ -33,7 +45,7 @@ def damaged(why: str) -> FormatError:
     return FormatError(f"is damaged: {why}")
 
 
-class Source:
+class ByteSource:
     """`size` bytes. Each read names what it is after, for the message if it lies outside them."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, start: int = 0) -> None:
@@ -42,12 +54,12 @@ class Source:
         self.size = size
 
     @classmethod
-    def of(cls, data: bytes) -> Source:
+    def of(cls, data: bytes) -> ByteSource:
         return cls(lambda offset, size: data[offset : offset + size], len(data))
 
-    def part(self, offset: int, size: int, what: str) -> Source:
+    def part(self, offset: int, size: int, what: str) -> ByteSource:
         self.require(offset, size, what)
-        return Source(self._fetch, size, self._start + offset)
+        return ByteSource(self._fetch, size, self._start + offset)
 
     def require(self, offset: int, size: int, what: str) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
@@ -114,7 +126,7 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
+def open_source(path: Path) -> Iterator[ByteSource]:
     """Raises OSError or FormatError."""
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode):
@@ -137,13 +149,17 @@ def open_source(path: Path) -> Iterator[Source]:
                 data += more
             return data
 
-        yield Source(fetch, os.fstat(file.fileno()).st_size)
+        yield ByteSource(fetch, os.fstat(file.fileno()).st_size)
 
 
 def describe(error: OSError | FormatError) -> str:
-    """Why a file could not be read, as a sentence about `it`."""
-    if isinstance(error, FormatError):
-        return f"it {error}"
-    if isinstance(error, FileNotFoundError):
-        return "it does not exist"
-    return f"it cannot be opened: {(error.strerror or str(error)).lower()}"
+    """Say why a file could not be read, in a sentence about `it`."""
+    return f"it {FormatError.of(error)}"
+
+
+def decode_head(head: bytes) -> CharsetMatch:
+    """Decode the start of a file that may be text, for a caller that looks only at its ASCII."""
+    from charset_normalizer import from_bytes
+
+    # Latin-1 takes any bytes, and no match is too garbled, so there is always one.
+    return from_bytes(head, threshold=math.inf, cp_isolation=["utf_8", "utf_16", "latin_1"])[0]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from envlock.formats.source import FormatError, Source, Unsupported, damaged
+from envlock.formats.source import ByteSource, FormatError, Unsupported, damaged
 
 _BLOCK = 2**20
 _MAX_CHECKPOINTS = 256
@@ -17,7 +17,7 @@ _MAX_MEMBER_SIZE = 16 * 2**30
 _ENCRYPTED = 0x1
 
 
-def members(path: Path, wheel: Source) -> Iterator[tuple[str, Source]]:
+def members(path: Path, wheel: ByteSource) -> Iterator[tuple[str, ByteSource]]:
     try:
         with zipfile.ZipFile(path) as listing:
             infos = listing.infolist()
@@ -28,7 +28,7 @@ def members(path: Path, wheel: Source) -> Iterator[tuple[str, Source]]:
             yield info.filename, _content(wheel, info)
 
 
-def _content(wheel: Source, info: zipfile.ZipInfo) -> Source:
+def _content(wheel: ByteSource, info: zipfile.ZipInfo) -> ByteSource:
     if info.flag_bits & _ENCRYPTED:
         raise Unsupported("is encrypted")
     if info.file_size > _MAX_MEMBER_SIZE:
@@ -41,13 +41,13 @@ def _content(wheel: Source, info: zipfile.ZipInfo) -> Source:
         return stored
     if info.compress_type != zipfile.ZIP_DEFLATED:
         raise Unsupported("is not compressed with deflate, so it is read only once unpacked")
-    return Source(_Inflater(stored, info.file_size).fetch, info.file_size)
+    return ByteSource(_Inflater(stored, info.file_size).fetch, info.file_size)
 
 
 class _Inflater:
     """Random access to a deflate stream, which zipfile would restart at each step back."""
 
-    def __init__(self, stream: Source, size: int) -> None:
+    def __init__(self, stream: ByteSource, size: int) -> None:
         self._stream = stream
         self._spacing = size // (_BLOCK * _MAX_CHECKPOINTS) + 1
         self._checkpoints: list[tuple[Any, int]] = [(zlib.decompressobj(-zlib.MAX_WBITS), 0)]

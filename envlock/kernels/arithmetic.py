@@ -6,7 +6,7 @@ import numpy as np
 
 from envlock.kernels.device import Accuracy, Array, Bench, Device, Outcome
 from envlock.kernels.inputs import spread
-from envlock.kernels.trial import Trial, worst_miss
+from envlock.kernels.trial import Trial, worst_mismatch
 
 OPERATIONS = ("add", "multiply", "divide", "sqrt", "exp", "log", "tanh")
 
@@ -37,9 +37,9 @@ def trial(accuracy: Accuracy) -> Trial:
         for n, row in enumerate(got.reshape(len(OPERATIONS), -1)):
             ulp = np.spacing(np.abs(exact[n]).astype(np.float32)).astype(float)
             # The correctly rounded result itself lies up to half a unit from the exact one.
-            if miss := worst_miss(row, exact[n], (accuracy.ulps[n] + 0.5) * ulp):
-                given = ", ".join(f"{operand[miss.place]:.9g}" for operand in operands[n])
-                faults.append(f"{OPERATIONS[n]}({given}) {miss.text}")
+            if mismatch := worst_mismatch(row, exact[n], (accuracy.ulps[n] + 0.5) * ulp):
+                given = ", ".join(f"{operand[mismatch.place]:.9g}" for operand in operands[n])
+                faults.append(f"{OPERATIONS[n]}({given}) {mismatch.text}")
         return "; ".join(faults) or None
 
     return Trial(launch, fault)

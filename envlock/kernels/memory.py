@@ -10,7 +10,7 @@ import numpy as np
 from envlock.kernels.device import Bench, Device, Outcome, OutOfMemory
 from envlock.model.values import format_size
 
-_PIECE = 128 * 2**20
+_MAX_BUFFER_SIZE = 128 * 2**20
 """OpenCL promises no larger buffer."""
 _WORDS_PER_ITEM = 64
 
@@ -26,8 +26,8 @@ def run(device: MemoryDevice) -> Outcome:
 
 
 def _test_memory(bench: Bench, size: int) -> Outcome:
-    tally = bench.upload(np.zeros(2, np.uint32))
-    words = max(1, min(size, _PIECE) // 4)
+    counters = bench.upload(np.zeros(2, np.uint32))
+    words = max(1, min(size, _MAX_BUFFER_SIZE) // 4)
     pieces = [bench.allocate(4 * words)]
     with contextlib.suppress(OutOfMemory):
         while (len(pieces) + 1) * 4 * words <= size:
@@ -35,25 +35,24 @@ def _test_memory(bench: Bench, size: int) -> Outcome:
     groups = 0
     # Every bit is held both ways. All is written before any is read, to catch shared addresses.
     for flip in (0, 0xFFFFFFFF):
-        _sweep(bench, pieces, tally, words, flip, verify=False)
-        groups += _sweep(bench, pieces, tally, words, flip, verify=True)
-    differing, looked = map(int, bench.read(tally, 2, np.uint32))
+        _sweep(bench, pieces, counters, words, flip, verify=False)
+        groups += _sweep(bench, pieces, counters, words, flip, verify=True)
+    differing, groups_run = map(int, bench.read(counters, 2, np.uint32))
     tested = format_size(len(pieces) * 4 * words)
     if differing:
-        return Outcome(
-            "wrong", f"{differing:,} of the words in {tested} did not read back as written"
-        )
-    if looked != groups:
-        return Outcome("wrong", f"{looked:,} groups read the pattern back, not {groups:,}")
+        share = f"{differing:,} of the words in {tested}"
+        return Outcome("wrong", f"{share} did not read back as written")
+    if groups_run != groups:
+        return Outcome("wrong", f"{groups_run:,} groups read the pattern back, not {groups:,}")
     return Outcome("ok", f"{tested} tested")
 
 
 def _sweep(
-    bench: Bench, pieces: list[Any], tally: Any, words: int, flip: int, *, verify: bool
+    bench: Bench, pieces: list[Any], counters: Any, words: int, flip: int, *, verify: bool
 ) -> int:
     items, groups = -(-words // _WORDS_PER_ITEM), 0
     for number, piece in enumerate(pieces, 1):
         seed = np.uint32(number * 0x85EBCA6B % 2**32 ^ flip)
-        arguments = piece, tally, np.int32(words), seed, np.int32(verify)
+        arguments = piece, counters, np.int32(words), seed, np.int32(verify)
         groups += bench.launch("pattern", items, *arguments)
     return groups

@@ -6,7 +6,7 @@ import numpy as np
 
 from envlock.kernels.device import Array, Bench, Device, Outcome
 from envlock.kernels.inputs import words
-from envlock.kernels.trial import Trial, worst_miss
+from envlock.kernels.trial import Trial, worst_mismatch
 
 
 def run(device: Device) -> Outcome:
@@ -26,7 +26,7 @@ def trial() -> Trial:
     def fault(got: Array) -> str | None:
         if got[0] != exact[0]:
             return f"the sum of {values.size:,} integers is {got[0]}, not {exact[0]}"
-        miss = worst_miss(got, exact, 0)
-        return miss and f"the atomic counter {miss.place} {miss.text}"
+        mismatch = worst_mismatch(got, exact, 0)
+        return mismatch and f"the atomic counter {mismatch.place} {mismatch.text}"
 
     return Trial(launch, fault)

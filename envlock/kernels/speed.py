@@ -10,13 +10,13 @@ from envlock.kernels.device import Bench, Device, Outcome
 from envlock.kernels.inputs import uniform
 
 _SIDES = (32, 64, 128, 256, 512, 1024, 2048)
-_LONG_ENOUGH = 0.02
+_MIN_SECONDS = 0.02
 """Seconds. The next size takes eight times as long, still far below a display's watchdog."""
 
 
 def run(device: Device) -> Outcome:
     for side in _SIDES:
-        if (seconds := _time_matmul(device, side)) > _LONG_ENOUGH:
+        if (seconds := _time_matmul(device, side)) > _MIN_SECONDS:
             break
     return Outcome("ok", value=round(2 * side**3 / seconds / 1e9))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from envlock.kernels.device import Array, Bench, Device, Outcome
 from envlock.kernels.inputs import uniform
-from envlock.kernels.trial import Trial, worst_miss
+from envlock.kernels.trial import Trial, worst_mismatch
 
 
 def run(device: Device) -> Outcome:
@@ -32,9 +32,9 @@ def trial() -> Trial:
         return bench.read(history, steps * record)
 
     def fault(got: Array) -> str | None:
-        if miss := worst_miss(got[: start.size], first_gradient, 2e-5):
-            return f"the gradient of weight {miss.place} {miss.text}"
-        if worst_miss(got[-1:], last_loss, 1e-3 * last_loss):
+        if mismatch := worst_mismatch(got[: start.size], first_gradient, 2e-5):
+            return f"the gradient of weight {mismatch.place} {mismatch.text}"
+        if worst_mismatch(got[-1:], last_loss, 1e-3 * last_loss):
             return f"the loss at step {steps} is {got[-1]:.6g}, not {last_loss[0]:.6g}"
         return None
 

@@ -55,18 +55,18 @@ def sums_of_products(
         return bench.read(out, exact.size)
 
     def fault(got: Array) -> str | None:
-        miss = worst_miss(got, exact, allowed)
-        return miss and f"output {miss.place} {miss.text}"
+        mismatch = worst_mismatch(got, exact, allowed)
+        return mismatch and f"output {mismatch.place} {mismatch.text}"
 
     return Trial(launch, fault)
 
 
-class Miss(NamedTuple):
+class Mismatch(NamedTuple):
     place: int
     text: str
 
 
-def worst_miss(got: Array, exact: Array, allowed: Array | float) -> Miss | None:
+def worst_mismatch(got: Array, exact: Array, allowed: Array | float) -> Mismatch | None:
     error = np.abs(got - exact)
     right = (error <= allowed) | (got == exact) | (np.isnan(got) & np.isnan(exact))
     if right.all():
@@ -74,7 +74,7 @@ def worst_miss(got: Array, exact: Array, allowed: Array | float) -> Miss | None:
     # A finite example says more than one with NaN in it.
     place = int(np.argmax(np.where(right, -1, np.nan_to_num(error, nan=0, posinf=0))))
     share = f"{np.count_nonzero(~right):,} of {right.size:,} are wrong"
-    return Miss(place, f"is {got[place]:.9g}, not {exact[place]:.9g} ({share})")
+    return Mismatch(place, f"is {got[place]:.9g}, not {exact[place]:.9g} ({share})")
 
 
 def _bits(output: Array) -> Array:

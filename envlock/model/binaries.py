@@ -11,8 +11,35 @@ from envlock.model.values import Version
 Role = Literal["project", "framework", "extension"]
 
 LIBRARY_PATH, PRELOAD = "LD_LIBRARY_PATH", "LD_PRELOAD"
-CACHE, SYSTEM_FOLDER = "the system cache", "a system folder"
-"""Values of `Library.found_by` that decide a fix."""
+
+SearchStep = Literal[
+    "",
+    "path",
+    "env-preload",
+    "file-preload",
+    "framework",
+    "rpath",
+    "matlab",
+    "library-path",
+    "runpath",
+    "cache",
+    "system",
+]
+"""A step of the loader's search gives each copy of a library. It is empty where none is known."""
+
+_STORED_TEXTS: dict[SearchStep, str] = {
+    "path": "its path",
+    "env-preload": PRELOAD,
+    "file-preload": "/etc/ld.so.preload",
+    "framework": "the framework's preloading",
+    "rpath": "the RPATH of ",
+    "matlab": "MATLAB's library path",
+    "library-path": LIBRARY_PATH,
+    "runpath": "the RUNPATH of ",
+    "cache": "the system cache",
+    "system": "a system folder",
+}
+"""The JSON's `found_by` is one of these and then the owner, so they must never be reworded."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +90,7 @@ class Library:
     path: str | None = None
     """None when the loader would find none."""
     found_by: str = ""
+    """The JSON spells out `step` and `owner` here, and older files hold nothing else of them."""
     version: Version | None = None
     binary: str = ""
     """The `Binary.path` whose loading brings it in."""
@@ -84,9 +112,20 @@ class Library:
     """It is opened only once the run uses a GPU."""
     stale: str = ""
     """Where none is found, the file that the system cache names and that is gone."""
+    step: SearchStep = ""
+    owner: str = ""
+    """The owner is the name of the file whose RPATH or RUNPATH gave the copy."""
+
+    def __post_init__(self) -> None:
+        for step, text in _STORED_TEXTS.items():
+            if step == self.step:
+                object.__setattr__(self, "found_by", text + self.owner)
+            elif not self.step and self.found_by.startswith(text):
+                object.__setattr__(self, "step", step)
+                object.__setattr__(self, "owner", self.found_by.removeprefix(text))
 
     @property
-    def sound(self) -> bool:
+    def is_usable(self) -> bool:
         return bool(self.path) and not (self.stub or self.error or self.lacks or self.wanted)
 
     @property

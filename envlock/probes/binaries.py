@@ -131,7 +131,7 @@ def _uses_gpu(
     needs = [name for file in files for name in file.dynamic.needs]
     if any(file.code.found for file in files) or any(map(names.is_for_gpu, needs)):
         return True
-    if alone and alone.kind == "static archive":
+    if alone and alone.kind == compiled.STATIC_ARCHIVE:
         return None if alone.code.unlisted or _archive_calls_gpu(path) else False
     if alone and all(map(names.is_basic, needs)) and not may_reach_gpu(path):
         return False

@@ -1,8 +1,8 @@
-"""The frameworks' and the project's compiled files, and the libraries that each would load."""
+"""The builds probe reads the run's compiled files, and finds the libraries that each would load."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +13,16 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
 from envlock.probes import binaries, frameworks
 from envlock.probes.context import ProbeContext
+from envlock.probes.loader import host as hosts
 from envlock.probes.loader import names
+from envlock.probes.loader.files import File
+from envlock.probes.loader.host import Host
 from envlock.probes.loader.resolver import NO_GLIBC, Loader, Resolution
-from envlock.probes.loader.run import Run
+from envlock.probes.target import find_target
 
 _VERSIONS = {"libcudnn": CUDNN_VERSION, "libnccl": NCCL_VERSION}
+_ROLES = ("framework", "project", "extension")
+"""A fault that several files share is put down to the first of them, in this order."""
 
 
 def probe(context: ProbeContext, snapshot: Snapshot) -> None:
@@ -27,7 +32,7 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     if not present:
         snapshot.facts.update(_system_versions(Loader(context.machine)))
         return
-    resolved = Run(context, framework_hosts).resolve(present)
+    resolved = _RunResolver(context, framework_hosts).resolve(present)
     snapshot.libraries += _worth_recording(resolved)
     snapshot.facts.update(_loaded_versions(resolved))
     snapshot.binaries[:] = [
@@ -39,9 +44,9 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
 def _worth_recording(resolved: Mapping[Binary, Resolution]) -> list[Library]:
     """The runtime libraries, and any other that is missing or unfit."""
     kept: dict[tuple[str | None, ...], Library] = {}
-    for binary in _loaded_ones(resolved):
+    for binary in _loaded_binaries(resolved):
         for library in resolved[binary].libraries:
-            if not library.sound:
+            if not library.is_usable:
                 kept.setdefault((library.name, library.path, library.needed_by), library)
             elif names.is_watched(library.name):
                 # Each framework is judged against the cuDNN that it gets.
@@ -52,13 +57,12 @@ def _worth_recording(resolved: Mapping[Binary, Resolution]) -> list[Library]:
     return list(kept.values())
 
 
-def _loaded_ones(resolved: Mapping[Binary, Resolution]) -> list[Binary]:
+def _loaded_binaries(resolved: Mapping[Binary, Resolution]) -> list[Binary]:
     """Of files that stand in for each other, the one with the fewest faults."""
 
     def faults(binary: Binary) -> int:
-        return sum(
-            not (library.sound or library.from_driver) for library in resolved[binary].libraries
-        )
+        libraries = resolved[binary].libraries
+        return sum(not (library.is_usable or library.from_driver) for library in libraries)
 
     groups: dict[object, list[Binary]] = {}
     for binary in resolved:
@@ -107,3 +111,78 @@ def _system_versions(loader: Loader) -> Iterator[Reading]:
 
 def _version(copy: Library) -> Version | Unknown:
     return copy.version or Unknown(f"{copy.path} does not state its version")
+
+
+class _RunResolver:
+    """A run resolver resolves each compiled file in the process that would load it."""
+
+    def __init__(self, context: ProbeContext, framework_hosts: Mapping[str, Host]) -> None:
+        target = find_target(context)
+        sites = target.path if target else ()
+        # A framework on AMD's own wheels has their helper package load them.
+        rocm = [lib for site in sites for lib in sorted(site.glob("_rocm_sdk_*/lib"))]
+        self._context = context
+        self._python = target.python if target else None
+        self._frameworks = {
+            name: replace(host, preloaded=(*host.preloaded, *rocm))
+            for name, host in framework_hosts.items()
+        }
+        self._preloaded = [lib for host in self._frameworks.values() for lib in host.preloaded]
+        wheels = [lib for site in sites for lib in sorted(site.glob("nvidia/*/lib"))]
+        self._loader = Loader(context.machine, [*self._preloaded, *wheels])
+        self._programs: dict[Path, list[str]] = {}
+
+    def resolve(self, files: Sequence[Binary]) -> dict[Binary, Resolution]:
+        """Programs go first, since a library that one loads gets its search path."""
+        programs = {binary: self._resolve(binary) for binary in filter(self._is_program, files)}
+        for program, resolution in programs.items():
+            paths = [library.path for library in resolution.libraries if library.path]
+            self._programs[self._path(program)] = paths
+        by_role = sorted(files, key=lambda file: (_ROLES.index(file.role), file not in programs))
+        return {binary: programs.get(binary) or self._resolve(binary) for binary in by_role}
+
+    def _resolve(self, binary: Binary) -> Resolution:
+        if not binary.needs:
+            return Resolution()
+        path = self._path(binary)
+        file = self._loader.file(path)
+        if not (host := self._host(binary, file) if file else Host()):
+            return Resolution(unresolved="MATLAB was not found")
+        resolution = self._loader.resolve(path, host)
+        libraries = [replace(library, binary=binary.path) for library in resolution.libraries]
+        if binary.role == "extension":
+            libraries = list(filter(_is_reported, libraries))
+        elif host == Host() and not self._is_program(binary):
+            libraries = [self._perhaps_preloaded(library) for library in libraries]
+        return replace(resolution, libraries=libraries)
+
+    def _host(self, binary: Binary, file: File) -> Host | None:
+        if file.path.suffix.lower() in (".mexa64", ".mexglx"):
+            return hosts.in_matlab(self._context.machine)
+        if file.path.suffix.lower() in (".mex", ".oct"):
+            return Host(provides=("liboct",))
+        if binary.role != "project" or hosts.is_for_python(binary, file):
+            return hosts.in_python(binary, self._python, self._frameworks)
+        return Host() if file.dynamic.is_program else hosts.in_program(file, self._programs)
+
+    def _perhaps_preloaded(self, library: Library) -> Library:
+        """Nothing says what loads a plain library. Python might, after a framework."""
+        supplied = library.path is None and Path(library.better).parent in self._preloaded
+        return replace(library, certain=False) if supplied else library
+
+    def _is_program(self, binary: Binary) -> bool:
+        file = self._loader.file(self._path(binary)) if binary.role == "project" else None
+        return bool(file and file.dynamic.is_program)
+
+    def _path(self, binary: Binary) -> Path:
+        return (self._context.request.root / binary.path).absolute()
+
+
+def _is_reported(library: Library) -> bool:
+    """A package's Python code may load any other library first, from a place of its own."""
+    if library.path:
+        return True
+    beside = Path(library.better).parent == Path(library.needed_by).parent
+    return not beside and (
+        names.is_watched(library.name) or hosts.is_framework_library(library.name)
+    )

@@ -21,7 +21,7 @@ OWN_EXIT = 213
 _PR_SET_PDEATHSIG = 1
 
 
-class Step(NamedTuple):
+class WorkerStep(NamedTuple):
     """A worker yields this before each thing that could crash or hang."""
 
     name: str

@@ -40,7 +40,7 @@ class Child:
         )
         watchdog.watch(self._process)
         try:
-            self._listener = start_thread(self._keep_stderr, self._process.stderr)
+            self._stderr_reader = start_thread(self._keep_stderr, self._process.stderr)
             start_thread(self._read, self._process.stdout)
         except OSError:
             self.end()
@@ -75,7 +75,7 @@ class Child:
         """The exit status of a child that is ending by itself; None if it lingers."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(max(_REAPING_SECONDS, min(2, self.deadline - time.monotonic())))
-            self._listener.join(_REAPING_SECONDS)
+            self._stderr_reader.join(_REAPING_SECONDS)
         return self._process.returncode
 
     @property
@@ -143,10 +143,8 @@ def economize_on_threads() -> None:
     if sys.platform == "linux":
         import resource
 
-        limits = (
-            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
-        )
-        if any(0 <= limit < TIGHT_MEMORY_LIMIT for limit in limits):
+        kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
+        if any(0 <= resource.getrlimit(kind)[0] < TIGHT_MEMORY_LIMIT for kind in kinds):
             import ctypes
 
             threading.stack_size(2**19)
@@ -162,15 +160,15 @@ class Watchdog:
     def __init__(self) -> None:
         self._shell: subprocess.Popen[bytes] | None = None
         self._watched: list[subprocess.Popen[bytes]] = []
-        quiet = subprocess.DEVNULL
+        null = subprocess.DEVNULL
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 self._shell = subprocess.Popen(
                     ["/bin/sh", "-c", self._SCRIPT],
                     bufsize=0,
                     stdin=subprocess.PIPE,
-                    stdout=quiet,
-                    stderr=quiet,
+                    stdout=null,
+                    stderr=null,
                     env={},
                     start_new_session=True,
                 )

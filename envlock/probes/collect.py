@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from envlock.model.request import Request
 from envlock.model.runs import ProbeFailure
@@ -11,12 +11,29 @@ from envlock.model.snapshot import Snapshot
 from envlock.probes.children import economize_on_threads
 from envlock.probes.context import ProbeContext, Progress, in_parallel
 
-# Each names a module with `probe(context, snapshot)`, which fills a snapshot of its own as it goes.
-SUBJECTS = ("devices", "data", "host", "tools", "python", "builds")
+Probe = Callable[[ProbeContext, Snapshot], None]
+"""A probe fills a snapshot of its own as it goes."""
+
 _HEAD_START_SECONDS = 0.1
 """The devices' worker takes longest, and the other subjects' imports would delay its start."""
 _GRACE_SECONDS = 0.5
 """Past the deadline, for a probe to record which of its workers did not answer."""
+
+
+def _probes() -> Iterator[tuple[str, Probe]]:
+    """Yield each subject with its probe, which starts while the later ones are being imported.
+
+    One thread imports them all: two that import a package and one of its modules can deadlock.
+    """
+    from envlock.probes import devices
+
+    yield "devices", devices.probe
+    from envlock.probes import data, host, tools
+
+    yield from {"data": data.probe, "host": host.probe, "tools": tools.probe}.items()
+    from envlock.probes import builds, python
+
+    yield from {"python": python.probe, "builds": builds.probe}.items()
 
 
 def collect(
@@ -27,11 +44,12 @@ def collect(
     """`meanwhile` is the caller's own work, to be done while the workers are awaited."""
     economize_on_threads()
     context = ProbeContext(request, on_progress=on_progress)
-    parts = {subject: Snapshot() for subject in SUBJECTS}
+    parts: dict[str, Snapshot] = {}
 
     def jobs() -> Iterator[Callable[[], None]]:
-        for subject, part in parts.items():
-            yield _job(subject, context, part)
+        for subject, probe in _probes():
+            parts[subject] = Snapshot()
+            yield partial(_run, subject, probe, context, parts[subject])
             if subject == "devices" and "gpu" not in request.skip:
                 context.under_way.wait(_HEAD_START_SECONDS)
         meanwhile()
@@ -45,22 +63,18 @@ def collect(
                 detail = "it did not answer in time"
                 snapshot.failures.append(ProbeFailure(subject, "timeout", detail=detail))
         if request.depth == "full":
+            from envlock.probes import stack
+
             # The user's own stack runs last, when envlock's workers have left the devices.
-            _job("stack", context, snapshot)()
+            _run("stack", stack.probe, context, snapshot)
         return snapshot
     finally:
         context.close()
 
 
-def _job(subject: str, context: ProbeContext, snapshot: Snapshot) -> Callable[[], None]:
-    # Imported in this thread: two that import a package and one of its modules can deadlock.
-    module = importlib.import_module(f"envlock.probes.{subject}")
-
-    def probe() -> None:
-        try:
-            module.probe(context, snapshot)
-        except (OSError, MemoryError) as error:
-            detail = str(error) or "it ran out of memory"
-            snapshot.failures.append(ProbeFailure(subject, "error", detail=detail))
-
-    return probe
+def _run(subject: str, probe: Probe, context: ProbeContext, snapshot: Snapshot) -> None:
+    try:
+        probe(context, snapshot)
+    except (OSError, MemoryError) as error:
+        detail = str(error) or "it ran out of memory"
+        snapshot.failures.append(ProbeFailure(subject, "error", detail=detail))

@@ -5,21 +5,23 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import shutil
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from envlock.model.request import Request
 from envlock.model.runs import FailureKind, ProbeFailure
-from envlock.probes.channel import MARK, STARTING, Ended, Step, pack, unpack
+from envlock.probes.channel import MARK, STARTING, Ended, WorkerStep, pack, unpack
 from envlock.probes.children import Child, Watchdog, crash, start_thread
 from envlock.probes.machine import Machine
 
+T = TypeVar("T")
 Changes = Mapping[str, str | None]
 """To the environment; None unsets a variable."""
 
@@ -66,6 +68,8 @@ class ProbeContext:
         self._watchdog: Watchdog | None = None
         self._closed = False
         self._starting = threading.Lock()
+        self._answers: dict[object, object] = {}
+        self._answering = threading.Lock()
 
     @property
     def seconds_left(self) -> float:
@@ -127,6 +131,21 @@ class ProbeContext:
         worker.send((target, arguments))
         return worker
 
+    def once(self, find: Callable[[ProbeContext], T]) -> T:
+        """Call `find` once for this context. Probes that ask at the same time share its answer."""
+        with self._answering:
+            if find not in self._answers:
+                self._answers[find] = find(self)
+            return cast(T, self._answers[find])
+
+    def scratch_folder(self) -> Path:
+        """Make a temporary folder that lasts as long as the context, or raise OSError."""
+        import tempfile
+
+        folder = tempfile.mkdtemp(prefix="envlock-")
+        self.on_close(partial(shutil.rmtree, folder, ignore_errors=True))
+        return Path(folder)
+
     def on_close(self, cleanup: Callable[[], None]) -> None:
         """Run `cleanup` once the children are dead, after a timeout or Ctrl-C too."""
         self._cleanups.append(cleanup)
@@ -167,7 +186,7 @@ class Worker:
                 if record.error is not None:
                     self._fail("error", record.error)
                 break
-            if isinstance(record, Step):
+            if isinstance(record, WorkerStep):
                 self.step = record.name
                 self._progress(Progress(f"{self.probe}: {record.name}"))
             elif isinstance(record, Progress):
@@ -175,7 +194,7 @@ class Worker:
             else:
                 yield record
         else:
-            self._cut_short()
+            self._record_early_end()
         self._ended = True
         self.child.end()
 
@@ -192,7 +211,7 @@ class Worker:
                 except (ValueError, EOFError, pickle.UnpicklingError):
                     yield Ended("one of its records came damaged")
 
-    def _cut_short(self) -> None:
+    def _record_early_end(self) -> None:
         if self.child.timed_out:
             self._fail("timeout", "it did not answer in time")
         else:

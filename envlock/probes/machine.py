@@ -1,13 +1,19 @@
-"""The system as probes see it. Tests point it at a recorded directory."""
+"""Probes see the system through a `Machine`, which tests point at a recorded directory."""
 
 from __future__ import annotations
 
 import os
 import platform
+import re
 import shutil
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from envlock.model.values import Version
 
 
 def _this_system() -> str:
@@ -25,13 +31,9 @@ class Machine:
     def path(self, path: str | Path) -> Path:
         return Path(path) if self.root is None else self.root / str(path).lstrip("/")
 
-    def read_text(self, path: str | Path) -> str:
-        """Raises OSError."""
-        return self.path(path).read_text(encoding="utf-8", errors="replace")
-
     def text_or_none(self, path: str | Path) -> str | None:
         try:
-            return self.read_text(path).strip()
+            return self.path(path).read_text(encoding="utf-8-sig", errors="replace").strip()
         except OSError:
             return None
 
@@ -54,3 +56,40 @@ class Machine:
             if found := shutil.which(str(self.path(folder) / program)):
                 return Path(folder) / Path(found).name
         return None
+
+
+class Mount(NamedTuple):
+    point: str
+    type: str
+    root: str
+    """The folder of the file system that is seen at `point`."""
+    options: frozenset[str]
+
+
+def mounts(machine: Machine) -> list[Mount]:
+    """List Linux's mounts in order. Reading the table touches none, so a dead one cannot hang."""
+    found = []
+    for line in (machine.text_or_none("/proc/self/mountinfo") or "").split("\n"):
+        head, _, tail = line.partition(" - ")
+        place, system = head.split(" "), tail.split(" ")
+        if len(place) >= 6 and len(system) >= 3:
+            options = frozenset(f"{place[5]},{system[2]}".split(","))
+            found.append(Mount(_unescape(place[4]), system[0], _unescape(place[3]), options))
+    return found
+
+
+def mount_of(path: str, table: list[Mount]) -> Mount | None:
+    """The mount that holds an absolute path without links."""
+    holding = [mount for mount in table if PurePosixPath(path).is_relative_to(mount.point)]
+    return max(reversed(holding), key=lambda mount: len(mount.point), default=None)
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), text)
+
+
+def glibc_version() -> Version | None:
+    if sys.platform == "linux":
+        with suppress(OSError, ValueError):
+            return Version.parse((os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "))
+    return None

@@ -6,26 +6,19 @@ from collections.abc import Sequence
 
 from envlock.model.backends import OPENCL, Backend, DeviceRef
 from envlock.model.device_tests import DEVICE_TESTS, DeviceTest
-from envlock.model.facts.gpu import (
-    BY_DRIVER,
-    BY_OTHER_VENDOR,
-    GPU_HIDDEN_BY,
-    GPU_MIG,
-    GPU_SELECTOR,
-    GPU_VENDOR,
-)
+from envlock.model.facts import gpu as facts
 from envlock.model.gpu_use import may_be_in_use, why_broken, why_busy
 from envlock.model.opencl import cards_of, identity
 from envlock.model.readings import Readings
-from envlock.model.runs import Cause, DevicePlan, Place, Skip
+from envlock.model.runs import Cause, DevicePlan, KernelRun, Place, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes.backends import Job
 from envlock.probes.context import ProbeContext
-from envlock.probes.gpus.ranks import local_rank
+from envlock.probes.gpus.processes import local_rank
 
 _IN_USE = Skip(Cause.BUSY, "other processes may be using the GPU")
-_STILL_OFFERED = (BY_DRIVER, BY_OTHER_VENDOR)
+_STILL_OFFERED = (facts.BY_DRIVER, facts.BY_OTHER_VENDOR)
 """These reasons keep a card from CUDA or ROCm, and not from OpenCL."""
 
 
@@ -54,7 +47,7 @@ def plan(
 def plan_gpus(context: ProbeContext, snapshot: Snapshot, backend: Backend) -> list[Job]:
     jobs = []
     for position, gpu in enumerate(snapshot.gpus):
-        if gpu.get(GPU_VENDOR) == backend.vendor:
+        if gpu.get(facts.GPU_VENDOR) == backend.vendor:
             obstacle = _driver_obstacle(snapshot, backend, gpu)
             jobs += plan(context, snapshot, Place(backend.name, position), obstacle)
     return jobs
@@ -65,9 +58,8 @@ def plan_between_gpus(
 ) -> list[Job]:
     """These tests wait for the others' results, since a faulty GPU would implicate its peers."""
     unproven = {run.place for run in snapshot.runs() if run.status != "ok"}
-    places = [
-        job.place for job in finished if job.place not in unproven and not job.facts.get(GPU_MIG)
-    ]
+    whole_gpus = (job.place for job in finished if not job.facts.get(facts.GPU_MIG))
+    places = [place for place in whole_gpus if place not in unproven]
     if len(places) < 2 or not (tests := _tests(context, places[0], between_gpus=True)):
         return []
     return [_record_plan(snapshot, place, tests) for place in places]
@@ -95,12 +87,17 @@ def off_limits(context: ProbeContext, snapshot: Snapshot, ref: DeviceRef) -> Ski
     return None
 
 
+def record_run(snapshot: Snapshot, run: KernelRun) -> None:
+    """Record a run. A measurement with a result but no figure makes its fact unknown instead."""
+    if (fact := DEVICE_TESTS[run.name].fact(run.place.ref.scope)) is None:
+        snapshot.kernels.append(run)
+    elif run.is_result:
+        snapshot.device(run.place.ref)[fact] = Unknown(run.detail)
+
+
 def record_skips(snapshot: Snapshot, place: Place, tests: Sequence[DeviceTest], skip: Skip) -> None:
     for test in tests:
-        if (fact := test.fact(place.ref.scope)) is None:
-            snapshot.kernels.append(place.skipped(test.name, skip))
-        elif skip.cause in Cause.BY_DESIGN:
-            snapshot.device(place.ref)[fact] = Unknown(skip.reason)
+        record_run(snapshot, place.skipped(test.name, skip))
 
 
 def _tests(context: ProbeContext, place: Place, *, between_gpus: bool) -> list[DeviceTest]:
@@ -129,7 +126,7 @@ def _driver_obstacle(snapshot: Snapshot, backend: Backend, gpu: Readings) -> Ski
     status, driver = snapshot.get(backend.status), backend.name.upper()
     if status:
         return Skip(Cause.BROKEN, f"{driver} did not start")
-    if status is None or gpu.get(GPU_SELECTOR) is None:
+    if status is None or gpu.get(facts.GPU_SELECTOR) is None:
         return Skip(Cause.INTERRUPTED, f"{driver} did not list it")
     return None
 
@@ -137,6 +134,8 @@ def _driver_obstacle(snapshot: Snapshot, backend: Backend, gpu: Readings) -> Ski
 def _is_hidden(snapshot: Snapshot, ref: DeviceRef) -> bool:
     """Drivers mostly hide from OpenCL what they hide from the job; if so, the counts agree."""
     device = snapshot.device(ref)
-    hidden = [gpu for gpu in snapshot.hidden_gpus if gpu.get(GPU_HIDDEN_BY) not in _STILL_OFFERED]
+    hidden = [
+        gpu for gpu in snapshot.hidden_gpus if gpu.get(facts.GPU_HIDDEN_BY) not in _STILL_OFFERED
+    ]
     alike = [other for other in snapshot.opencl if identity(other) == identity(device)]
     return bool(cards_of(device, hidden)) and len(alike) > len(snapshot.cards(ref))

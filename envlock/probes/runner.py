@@ -11,10 +11,10 @@ from envlock.model.device_tests import DEVICE_TESTS, DeviceTest
 from envlock.model.facts import Reading
 from envlock.model.runs import NOT_REPORTED, KernelRun, ProbeFailure, Skip
 from envlock.model.snapshot import Snapshot
-from envlock.probes.backends import OPENING, About, Finished, Job
-from envlock.probes.channel import STARTING, Step
+from envlock.probes.backends import OPENING, DeviceRecord, Finished, Job
+from envlock.probes.channel import STARTING, WorkerStep
 from envlock.probes.context import ProbeContext, Progress, Worker
-from envlock.probes.planner import plan_between_gpus, plan_gpus, record_skips
+from envlock.probes.planner import plan_between_gpus, plan_gpus, record_run, record_skips
 
 CAN_FORK = sys.platform == "linux"
 _BETWEEN_GPUS_SECONDS = 60
@@ -81,18 +81,18 @@ def _record(
             failure = replace(failure, step=steps[job.place], device=job.place.device)
             _record_failure(snapshot, left, failure)
 
-    for about in worker:
-        if not isinstance(about, About) or (job := running.get(about.place)) is None:
+    for message in worker:
+        if not isinstance(message, DeviceRecord) or (job := running.get(message.place)) is None:
             continue
-        if isinstance(about.record, Step):
-            steps[job.place] = about.record.name
-            context.progress(Progress(f"{_label(job)}: {about.record.name}"))
-        elif isinstance(about.record, KernelRun):
-            snapshot.kernels.append(about.record)
-        elif isinstance(about.record, Reading):
-            snapshot.device(job.place.ref).update([about.record])
-        elif isinstance(about.record, Finished):
-            finish(running.pop(job.place), about.record.failure)
+        if isinstance(message.record, WorkerStep):
+            steps[job.place] = message.record.name
+            context.progress(Progress(f"{_label(job)}: {message.record.name}"))
+        elif isinstance(message.record, KernelRun):
+            record_run(snapshot, message.record)
+        elif isinstance(message.record, Reading):
+            snapshot.device(job.place.ref).update([message.record])
+        elif isinstance(message.record, Finished):
+            finish(running.pop(job.place), message.record.failure)
             if not running:
                 return
     for job in running.values():
@@ -109,7 +109,7 @@ def _record_failure(snapshot: Snapshot, left: list[DeviceTest], failure: ProbeFa
         snapshot.kernels.append(KernelRun(*place, running.name, "failed", detail=detail))
         left.remove(running)
     elif not snapshot.is_fallback(place):
-        # What stops envlock's own devices says nothing about the machine.
+        # What stops envlock's own devices says nothing message the machine.
         snapshot.failures.append(failure)
     record_skips(snapshot, place, left, failure.skip)
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from envlock.model.errors import InputError
 from envlock.model.facts.python import package_name
@@ -19,7 +17,7 @@ from envlock.model.values import Version
 from envlock.probes.context import Output, ProbeContext
 
 _ASK = """import json, platform, site, sys
-user = [site.getusersitepackages()] * {user}
+user = [site.getusersitepackages()] if {user} else []
 print("\\nenvlock:" + json.dumps([platform.python_version(), sys.prefix, user + sys.path]))"""
 _TOOL_FOLDERS = re.compile(r"[\\/](uv[\\/](tools|archive-v\d+|environments-v\d+)|\.?pipx)[\\/]")
 _TOOL_MARKS = ("uv-receipt.toml", "pipx_metadata.json")
@@ -61,16 +59,9 @@ class Target:
         return found
 
 
-_found: WeakKeyDictionary[ProbeContext, Target | None] = WeakKeyDictionary()
-_finding: WeakKeyDictionary[ProbeContext, threading.Lock] = WeakKeyDictionary()
-
-
 def find_target(context: ProbeContext) -> Target | None:
     """None when the machine has no Python. Probes that ask at once share one answer."""
-    with _finding.setdefault(context, threading.Lock()):
-        if context not in _found:
-            _found[context] = _choose(context)
-        return _found[context]
+    return context.once(_choose)
 
 
 def _choose(context: ProbeContext) -> Target | None:
@@ -127,8 +118,7 @@ def _is_tool(prefix: Path) -> bool:
 
 def _python_in(prefix: Path) -> Path | None:
     """In an environment that has lost its Python, this is the place where it was."""
-    places = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
-    for place in places:
+    for place in ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe"):
         if os.path.lexists(prefix / place):
             return prefix / place
     is_dangling = prefix.is_symlink() and not os.access(prefix, os.F_OK)
@@ -163,9 +153,8 @@ def _read(context: ProbeContext, python: Path, *, may_run: bool) -> Target:
 
 
 def _ask(context: ProbeContext, python: Path, first: list[Path]) -> Target:
-    script = _ASK.format(user=int(not context.machine.environ.get("PYTHONNOUSERSITE")))
-    argv = [str(python), "-I", "-B", "-c", script]
-    output = context.run(argv)
+    script = _ASK.format(user=not context.machine.environ.get("PYTHONNOUSERSITE"))
+    output = context.run([str(python), "-I", "-B", "-c", script])
     if found := re.search(r"^envlock:(.*)", output.text, re.MULTILINE):
         version, prefix, path = json.loads(found[1])
         kind = "venv" if Path(prefix, "pyvenv.cfg").is_file() else "system"
@@ -181,8 +170,8 @@ def _exit_fault(output: Output) -> str:
     """A timeout, a signal or a process that could not be made proves nothing of the Python."""
     if output.status is None or output.status <= 0:
         return ""
-    said = [line[:300] for line in output.stderr.splitlines()[:1]]
-    return ": ".join([f"it exited with status {output.status}", *said])
+    first_line = [line[:300] for line in output.stderr.splitlines()[:1]]
+    return ": ".join([f"it exited with status {output.status}", *first_line])
 
 
 def _link_fault(python: Path, version: Version | None) -> str:
@@ -240,9 +229,8 @@ def _settings(prefix: Path) -> dict[str, str]:
 def _read_venv(
     context: ProbeContext, prefix: Path, settings: dict[str, str]
 ) -> tuple[Version | None, list[Path]]:
-    stated = re.match(
-        r"\d\.\d{1,3}(\.\d{1,3})?", settings.get("version") or settings.get("version_info", "")
-    )
+    text = settings.get("version") or settings.get("version_info", "")
+    stated = re.match(r"\d\.\d{1,3}(\.\d{1,3})?", text)
     version = Version.parse(stated[0]) if stated else None
     path = _sites(prefix, version)
     if settings.get("include-system-site-packages", "").lower() == "true" and version:
@@ -268,9 +256,8 @@ def _sites(prefix: Path, version: Version | None) -> list[Path]:
     """The prefix's site-packages, and the folders that its `.pth` files add."""
     python = f"python{version.first(2)}*" if version else "python*"
     patterns = (f"lib/{python}/site-packages", f"lib64/{python}/site-packages", "Lib/site-packages")
-    found = {
-        site.resolve(): site for pattern in reversed(patterns) for site in prefix.glob(pattern)
-    }
+    sites = (site for pattern in reversed(patterns) for site in prefix.glob(pattern))
+    found = {site.resolve(): site for site in sites}
     return [folder for site in found.values() for folder in (site, *_added_by_pth(site))]
 
 

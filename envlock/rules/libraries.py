@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from envlock.model.binaries import CACHE, LIBRARY_PATH, PRELOAD, SYSTEM_FOLDER, Binary, Library
+from envlock.model.binaries import LIBRARY_PATH, PRELOAD, Binary, Library, SearchStep
 from envlock.model.facts.driver import CUDA_STUB_LIBRARY, DRIVER_CUDA_STATUS
 from envlock.model.finding_kinds import LIBRARY_MISSING, LIBRARY_SHADOWED
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
@@ -18,6 +18,18 @@ from envlock.rules.topics import file_topic
 _SUBJECT = "libraries"
 _FALL_BACK_TO_CPU = ("jax", "tensorflow")
 _HEADLINES = {"libcudart": "CUDA runtime", "libcudnn": "cuDNN", "libnccl": "NCCL"}
+_STEP_NAMES: dict[SearchStep, str] = {
+    "path": "its path",
+    "env-preload": PRELOAD,
+    "file-preload": "/etc/ld.so.preload",
+    "framework": "the framework's preloading",
+    "rpath": "the RPATH of {owner}",
+    "matlab": "MATLAB's library path",
+    "library-path": LIBRARY_PATH,
+    "runpath": "the RUNPATH of {owner}",
+    "cache": "the system cache",
+    "system": "a system folder",
+}
 
 
 def unusable_files(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
@@ -50,7 +62,7 @@ def wrong_libraries(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     faults: dict[Binary, list[Library]] = {}
     for library in snapshot.libraries:
         binary = binaries.get(library.binary) or Binary(library.binary or library.needed_by)
-        if not library.sound and _matters(library, binary, snapshot, needs):
+        if not library.is_usable and _matters(library, binary, snapshot, needs):
             faults.setdefault(binary, []).append(library)
     for binary, libraries in faults.items():
         if absent := [library for library in libraries if library.path is None]:
@@ -59,7 +71,7 @@ def wrong_libraries(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         for fault in libraries:
             if fault.path is not None:
                 copies.setdefault(fault.path, []).append(fault)
-        yield from (_unfit(binary, path, uses, needs) for path, uses in copies.items())
+        yield from (_unusable(binary, path, uses, needs) for path, uses in copies.items())
 
 
 def libraries_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
@@ -67,18 +79,14 @@ def libraries_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     for reason in dict.fromkeys(binary.unresolved for binary in unresolved):
         names = [_label(binary) for binary in unresolved if binary.unresolved == reason]
         yield StatusLine(_SUBJECT, f"the libraries of {some_of(names)}, since {reason}", ran=False)
-    loaded = [library for library in snapshot.libraries if library.binary and library.sound]
+    loaded = [library for library in snapshot.libraries if library.binary and library.is_usable]
     if loaded:
-        stems = [
-            (library.name.partition(".")[0], library.version)
-            for library in loaded
-            if library.version
-        ]
-        named = [f"{_HEADLINES[stem]} {version}" for stem, version in stems if stem in _HEADLINES]
-        count = count_of(len(loaded), "runtime library", "runtime libraries")
-        text = ": ".join(
-            filter(None, [f"the loader finds {count}", ", ".join(dict.fromkeys(named))])
+        titled = [(_HEADLINES.get(copy.name.partition(".")[0]), copy.version) for copy in loaded]
+        named = dict.fromkeys(
+            f"{title} {version}" for title, version in titled if title and version
         )
+        count = count_of(len(loaded), "runtime library", "runtime libraries")
+        text = ": ".join(filter(None, [f"the loader finds {count}", ", ".join(named)]))
         yield StatusLine(_SUBJECT, text, unless=(LIBRARY_MISSING, LIBRARY_SHADOWED))
 
 
@@ -114,7 +122,7 @@ def _not_found(binary: Binary, libraries: list[Library], needs: Needs) -> Findin
     for library in distinct:
         evidence.append(f"{library.needed_by} needs {library.name}")
         if library.stale:
-            evidence.append(f"{CACHE} names {library.stale}, which is gone")
+            evidence.append(f"the system cache names {library.stale}, which is gone")
         if library.better:
             evidence.append(f"{library.better} exists, but the loader does not look there")
         elif library.other:
@@ -145,13 +153,14 @@ def _fix_not_found(binary: Binary, libraries: list[Library]) -> str:
     return f"install {names}; if it is installed, add its folder to {LIBRARY_PATH}"
 
 
-def _unfit(binary: Binary, path: str, uses: list[Library], needs: Needs) -> Finding:
+def _unusable(binary: Binary, path: str, uses: list[Library], needs: Needs) -> Finding:
     """`uses` are the files that get this one copy, and that it fails."""
     library = max(uses, key=lambda use: _is_fatal(use, binary, needs))
     release = f" ({library.version})" if library.version else ""
     takes = "takes" if library.certain else "may take"
-    evidence = [f"the loader {takes} {path}{release}, through {library.found_by}", _flaw(library)]
-    evidence += [f"{library.better} would do"] * bool(library.better)
+    evidence = [f"the loader {takes} {path}{release}, through {_route(library)}", _defect(library)]
+    if library.better:
+        evidence.append(f"{library.better} would do")
     shadows = library.better or library.stub
     what = "a stub" if library.stub else "a copy that it cannot use"
     return (LIBRARY_SHADOWED if shadows else LIBRARY_MISSING).finding(
@@ -159,12 +168,16 @@ def _unfit(binary: Binary, path: str, uses: list[Library], needs: Needs) -> Find
         f"for {library.name}, {_label(binary)} {'gets' if library.certain else 'may get'} {what}",
         about=file_topic(binary.path),
         evidence=evidence,
-        fix=_fix_unfit(binary, path, library),
+        fix=_fix_unusable(binary, path, library),
         where=_where(binary, needs),
     )
 
 
-def _flaw(library: Library) -> str:
+def _route(library: Library) -> str:
+    return _STEP_NAMES.get(library.step, "its search").format(owner=library.owner)
+
+
+def _defect(library: Library) -> str:
     if library.stub:
         return "it is a stub, which serves only for linking"
     if library.error:
@@ -174,21 +187,21 @@ def _flaw(library: Library) -> str:
     return f"{library.needed_by} goes with release {library.wanted}"
 
 
-def _fix_unfit(binary: Binary, path: str, library: Library) -> str:
+def _fix_unusable(binary: Binary, path: str, library: Library) -> str:
     folder = str(PurePosixPath(path).parent)
-    if library.found_by == PRELOAD:
+    if library.step == "env-preload":
         return f"take {path} out of {PRELOAD}"
-    if library.found_by == LIBRARY_PATH and (library.better or library.stub):
+    if library.step == "library-path" and (library.better or library.stub):
         ahead = f", or {_put_first([library.better])}" if library.better else ""
         return f"take {folder} out of {LIBRARY_PATH}{ahead}"
-    if library.stub and "PATH of" in library.found_by:
-        return f"link again without {folder} in {library.found_by}"
+    if library.stub and library.step in ("rpath", "runpath"):
+        return f"link again without {folder} in {_route(library)}"
     if library.stub and not library.better:
         return f"remove {path}, and install the real {library.name}"
     if not library.better:
         newer = "a newer" if library.lacks else "a matching" if library.wanted else "a sound"
         return f"install {newer} {library.name}, or build {_label(binary)} on this system"
-    if library.found_by in (CACHE, SYSTEM_FOLDER) or "RUNPATH" in library.found_by:
+    if library.step in ("runpath", "cache", "system"):
         return _put_first([library.better])
     # Only a preload comes before an RPATH, or before MATLAB's own folders.
     return f"export {PRELOAD}={shlex.quote(library.better)}"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from envlock.formats import wheel
 from envlock.formats.ldcache import read_cache
-from envlock.formats.source import FormatError, Source, open_source
+from envlock.formats.source import ByteSource, FormatError, open_source
 from envlock.probes.binaries import read_binary
 from tests.formats import samples
 from tests.formats.mutation import mutate, survives
@@ -116,7 +116,7 @@ def test_a_damaged_loader_cache_gives_entries_or_a_message(random):
     path = Path("/etc/ld.so.cache")
     need(path.exists(), "needs glibc")
     try:
-        entries = read_cache(Source.of(mutate(path.read_bytes()[: 2**17], random)))
+        entries = read_cache(ByteSource.of(mutate(path.read_bytes()[: 2**17], random)))
     except FormatError as error:
         assert "damaged" in str(error)
     else:

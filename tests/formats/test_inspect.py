@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from envlock.formats.elf import Elf
-from envlock.formats.source import Source
+from envlock.formats.source import ByteSource
 from envlock.probes.inspection import inspect_file
 from tests.formats import samples
 from tests.formats.samples import SAMPLES
@@ -158,7 +158,7 @@ def test_elf_needs_agree_with_pyelftools():
         needs = theirs.get_section_by_name(".gnu.version_r").iter_versions()
         versions = {library.name: [name.name for name in names] for library, names in needs}
         sections = [section.name for section in theirs.iter_sections()]
-    ours, file = Elf(Source.of(path.read_bytes())), inspected(path)
+    ours, file = Elf(ByteSource.of(path.read_bytes())), inspected(path)
     assert file["needs"] == tuple(tag.needed for tag in tags)
     assert (file["soname"], file["runpath"], file["gpu_code"]) == ("liba.so.1", "$ORIGIN/x", False)
     assert ours.versions_needed() == versions

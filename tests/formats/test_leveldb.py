@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from envlock.formats.leveldb import LevelDBError, Store
 from envlock.formats.leveldb.coding import checksum
 from envlock.formats.leveldb.log import BLOCK_SIZE, HEADER, Records
-from envlock.formats.leveldb.manifest import Listing
+from envlock.formats.leveldb.manifest import TableInfo
 from envlock.formats.leveldb.table import Table
 from tests.support.stores import leveldb_library, make_leveldb, records
 
@@ -107,7 +107,7 @@ def one_block_table(stored, packing):
     index = b"\0\x09\x02" + b"l" + bytes(8) + bytes([0, len(stored)]) + struct.pack("<II", 0, 1)
     footer = bytes([0, 0, len(stored) + 5, len(index)]).ljust(40, b"\0")
     data = block(stored, packing) + block(index, 0) + footer + struct.pack("<Q", 0xDB4775248B80FB57)
-    return Table("1.ldb", Listing(b"k", b"k", 1, len(data)), lambda _: io.BytesIO(data))
+    return Table("1.ldb", TableInfo(b"k", b"k", 1, len(data)), lambda _: io.BytesIO(data))
 
 
 @pytest.mark.parametrize("size", [100, 1000])

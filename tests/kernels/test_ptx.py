@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from envlock.formats.elf import Elf
-from envlock.formats.source import Source
+from envlock.formats.source import ByteSource
 from envlock.kernels import PTX, SOURCE
 from scripts.build_ptx import build, source_digest
 from tests.support.downloads import wheel
@@ -41,7 +41,7 @@ def test_the_installed_ptxas_assembles_it(arch):
 def test_the_old_header_changes_no_machine_code(arch, tmp_path):
     def code(ptx):
         subprocess.run([need_program("ptxas"), f"-arch={arch}", "-o", "a.cubin", ptx], check=True)
-        elf = Elf(Source.of(Path("a.cubin").read_bytes()))
+        elf = Elf(ByteSource.of(Path("a.cubin").read_bytes()))
         names = [section.name for section in elf.sections if section.name.startswith(".text.")]
         return [text.read(0, text.size, "code") for text in elf.contents(*names)]
 

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from envlock.kernels.device import DeviceError, OutOfMemory
+from envlock.model.readings import Readings
+from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
+from envlock.probes.planner import record_run
 from tests.kernels.running import run_tests
 
 MIB = 2**20
@@ -81,5 +84,8 @@ def test_a_device_that_fails_has_no_speed(device_with):
     def launch(*_):
         raise DeviceError("lost")
 
-    assert run_tests(device_with(launch=launch), ["speed"]) == [("opencl.gflops", Unknown("lost"))]
+    snapshot = Snapshot(opencl=[Readings() for _ in range(4)])
+    (run,) = run_tests(device_with(launch=launch), ["speed"])
+    record_run(snapshot, run)
+    assert (snapshot.kernels, snapshot.opencl[3].values) == ([], {"opencl.gflops": Unknown("lost")})
     assert outcome(device_with(launch=launch)) == ("failed", "lost")

@@ -12,7 +12,7 @@ from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
 from envlock.probes.backends.cuda import CudaDevice
 from envlock.probes.backends.host import HostDevice
 from envlock.probes.backends.opencl import EMBEDDED_PROFILE, FULL_PROFILE
-from envlock.probes.channel import Step
+from envlock.probes.channel import WorkerStep
 from tests.kernels.running import records, run_tests
 
 
@@ -51,7 +51,7 @@ def exact_output(accuracy):
 
 def test_each_kernel_is_announced_and_correct(sound_device):
     _, *found, _ = records(sound_device)
-    assert found[::2] == [Step(name) for name in KERNEL_NAMES]
+    assert found[::2] == [WorkerStep(name) for name in KERNEL_NAMES]
     assert [(run.name, run.device, run.status) for run in found[1::2]] == [
         (name, 3, "ok") for name in KERNEL_NAMES
     ]

@@ -9,13 +9,13 @@ import psutil
 import pytest
 
 from envlock.model.request import Request
-from envlock.probes.channel import MARK, Step
+from envlock.probes.channel import MARK, WorkerStep
 from envlock.probes.context import ProbeContext
 
 
 def work(fault):
     yield "before"
-    yield Step(fault)
+    yield WorkerStep(fault)
     if fault == "noise":
         os.write(1, b"\xff" * 200_000 + b"\n" + MARK + b"junk\nno end of line")
     elif fault == "crash":
@@ -34,7 +34,7 @@ def work(fault):
 
 def run(fault, timeout=60):
     context = ProbeContext(Request(timeout=timeout))
-    worker = context.worker("demo", "tests.probes.test_survey:work", fault)
+    worker = context.worker("demo", "tests.probes.test_context:work", fault)
     try:
         return list(worker), worker.failure
     finally:

@@ -6,7 +6,8 @@ from envlock.model.facts import driver
 from envlock.model.facts.gpu import GPU_COUNT, PCI_GPUS
 from envlock.model.facts.host import OS_CONTAINER
 from envlock.probes.context import ProbeContext
-from envlock.probes.gpus import installed, pci
+from envlock.probes.gpus import pci
+from envlock.probes.gpus.driver import kernel_module, may_have_driver
 from envlock.probes.machine import Machine
 from tests import standin
 from tests.standin import card
@@ -83,9 +84,9 @@ def test_no_worker_starts_on_a_machine_with_nothing_of_nvidias(tmp_path, monkeyp
 )
 def test_any_sign_of_a_driver_starts_the_workers(tmp_path, files):
     machine = Machine(tmp_path, {"LD_LIBRARY_PATH": "/usr/local/lib:/opt/compat"}, "linux")
-    assert not installed.may_have_driver(machine)
+    assert not may_have_driver(machine)
     write(tmp_path, files)
-    assert installed.may_have_driver(machine)
+    assert may_have_driver(machine)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_any_sign_of_a_driver_starts_the_workers(tmp_path, files):
 )
 def test_kernel_module_version(tmp_path, line):
     write(tmp_path, {"/proc/driver/nvidia/version": f"{line}\nGCC version:  gcc version 12.2.0\n"})
-    (reading,) = installed.kernel_module(Machine(tmp_path))
+    (reading,) = kernel_module(Machine(tmp_path))
     assert str(reading.value) == "550.54.14"
 
 

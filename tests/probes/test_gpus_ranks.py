@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from envlock.probes.gpus.ranks import Rank, local_rank
+from envlock.probes.gpus.processes import LocalRank, local_rank
 from tests import standin
 from tests.standin import card
 from tests.standin.probing import judged, probed, statuses
@@ -101,8 +101,8 @@ def test_the_callers_own_memory_is_not_a_strangers(tmp_path):
 @pytest.mark.parametrize(
     ("environ", "rank"),
     [
-        ({"LOCAL_RANK": "3", "LOCAL_WORLD_SIZE": "8"}, Rank(3, 8)),
-        ({"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "4(x2)"}, Rank(1, 4)),
+        ({"LOCAL_RANK": "3", "LOCAL_WORLD_SIZE": "8"}, LocalRank(3, 8)),
+        ({"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "4(x2)"}, LocalRank(1, 4)),
         ({"SLURM_LOCALID": "0", "SLURM_TASKS_PER_NODE": "8"}, None),
         ({"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "WORLD_SIZE": "4"}, None),
         ({"LOCAL_RANK": "-1", "LOCAL_WORLD_SIZE": "8"}, None),
@@ -114,7 +114,9 @@ def test_local_rank(environ, rank):
 
 @pytest.mark.parametrize(("ranks", "gpus"), [(8, 8), (2, 8), (8, 2), (3, 4), (8, 1)])
 def test_every_gpu_has_a_rank_and_every_rank_a_gpu(ranks, gpus):
-    owned = [{gpu for gpu in range(gpus) if Rank(n, ranks).owns(gpu, gpus)} for n in range(ranks)]
+    owned = [
+        {gpu for gpu in range(gpus) if LocalRank(n, ranks).owns(gpu, gpus)} for n in range(ranks)
+    ]
     assert all(owned)
     assert set().union(*owned) == set(range(gpus))
     assert sum(map(len, owned)) == max(ranks, gpus)

@@ -11,11 +11,10 @@ from pathlib import Path
 import pytest
 
 from envlock.formats.ldcache import read_cache
-from envlock.formats.source import Source
+from envlock.formats.source import ByteSource
 from envlock.probes.loader.host import Host
 from envlock.probes.loader.resolver import Loader
-from envlock.probes.loader.system import glibc_version
-from envlock.probes.machine import Machine
+from envlock.probes.machine import Machine, glibc_version
 from tests.support import downloads
 from tests.support.command import check, environment
 from tests.support.compilers import MAIN, gcc, run
@@ -66,11 +65,11 @@ def agreed(app, **environ):
     found = Loader(Machine(environ=environ)).resolve(Path(app), Host()).libraries
     ran = subprocess.run([Path(app).absolute()], env=environ, capture_output=True, text=True)
     if ran.returncode:
-        first = next(each for each in found if not each.sound)
+        first = next(each for each in found if not each.is_usable)
         assert (first.lacks or [first.name])[0] in ran.stderr
         assert ("cannot open shared object" in ran.stderr) == (first.path is None)
         return first
-    assert all(each.sound for each in found)
+    assert all(each.is_usable for each in found)
     preloads = {os.path.realpath(each) for each in environ.get("LD_PRELOAD", "").split()}
     real = {os.path.realpath(line) for line in ran.stdout.split() if os.path.exists(line)}  # noqa: PTH110
     assert {os.path.realpath(each.path) for each in found} - preloads == real - preloads
@@ -216,7 +215,7 @@ def test_the_cache_reads_as_ldconfig_prints_it(layout):
     for name, path in re.findall(r"\t(\S+) .* => (.*)", run(ldconfig, "-p", "-C", "cache")):
         printed.setdefault(name, []).append(path)
     assert "libc.so.6" in printed
-    assert read_cache(Source.of(Path("cache").read_bytes())) == printed
+    assert read_cache(ByteSource.of(Path("cache").read_bytes())) == printed
 
 
 def test_a_module_gets_the_rpath_of_the_program_that_opens_it():
@@ -226,7 +225,7 @@ def test_a_module_gets_the_rpath_of_the_program_that_opens_it():
         host = gcc("host", opens, "-ldl", tag("$ORIGIN/lib"))
         found = Loader(Machine(environ={})).resolve(module, Host(host)).libraries
         assert (subprocess.run([host], env={}).returncode == 0) is loads
-        assert all(each.sound for each in found) is loads
+        assert all(each.is_usable for each in found) is loads
 
 
 @pytest.mark.parametrize(("holder", "loads"), [("opener", False), ("part", True), ("app", True)])
@@ -244,7 +243,7 @@ def test_what_dlopen_loads_does_not_inherit_its_openers_rpath(holder, loads):
     app = gcc("bin/app", "int start(); int main() { return start(); }", cudnn, *paths("app", "lib"))
     found = Loader(Machine(environ={})).resolve(app, Host()).libraries
     assert (subprocess.run([app], env={}).returncode == 0) is loads
-    assert [each.name for each in found if not each.sound] == ([] if loads else ["libdep.so"])
+    assert [each.name for each in found if not each.is_usable] == ([] if loads else ["libdep.so"])
 
 
 def loads_under(mounts, app):
@@ -287,7 +286,9 @@ def test_a_stale_cache_entry_for_another_machine_hides_nothing():
     library("foreign/libstale.so.1", "-mx32", "-nostdlib")
     with private_mounts() as mounts:
         write_cache(mounts, "foreign", "native")
-        assert "/foreign/" in read_cache(Source.of(Path("cache").read_bytes()))["libstale.so.1"][0]
+        assert (
+            "/foreign/" in read_cache(ByteSource.of(Path("cache").read_bytes()))["libstale.so.1"][0]
+        )
         shutil.rmtree("foreign")
         assert loads_under(mounts, app)[0]
 

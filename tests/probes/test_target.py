@@ -7,10 +7,10 @@ import pytest
 
 from envlock.model.errors import InputError
 from envlock.model.facts.python import package_name
+from envlock.model.privacy import without_credentials
 from envlock.model.request import Request
 from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
-from envlock.probes.python.origins import without_credentials
 from envlock.probes.target import find_target
 from tests.support.packages import list_packages, run, venv
 

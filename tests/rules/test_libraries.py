@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from envlock.model import codec
 from envlock.model.binaries import Binary, Library
 from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.values import Version
@@ -29,7 +30,7 @@ TORCH = Binary("libtorch_cuda.so", "framework", "torch")
 JAX = Binary("plugin.so", "framework", "jax")
 VISION = Binary("_C.so", "extension", "torchvision")
 ABSENT = Library("libcublas.so.12", "app")
-OLD = replace(ABSENT, path="/old/lib", found_by="LD_LIBRARY_PATH", lacks=("cublasNew",))
+OLD = replace(ABSENT, path="/old/lib", step="library-path", lacks=("cublasNew",))
 DRIVER = Library("libcuda.so.1", "app")
 STUB = replace(DRIVER, path="/cuda/stubs/libcuda.so.1", stub=True)
 CUDNN = Library("libcudnn.so.9", "plugin.so", on_demand=True)
@@ -68,7 +69,39 @@ def test_wrong_libraries(case):
     libraries = [replace(library, binary=binary.path)]
     snapshot = snapshot_of(gpus=[H100] * gpus, binaries=[binary], libraries=libraries)
     needs = needing(*filter(None, [requirement]))
-    assert raised(wrong_libraries(snapshot, needs)) == [expected] * bool(expected)
+    assert raised(wrong_libraries(snapshot, needs)) == ([expected] if expected else [])
+
+
+PUT_FIRST = 'export LD_LIBRARY_PATH=/new"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+PRELOAD_IT = "export LD_PRELOAD=/new/lib"
+# For each text that a stored report can hold: the step, the owner, and the fix.
+ROUTES = {
+    "its path": ("path", "", PRELOAD_IT),
+    "LD_PRELOAD": ("env-preload", "", "take /old/lib out of LD_PRELOAD"),
+    "/etc/ld.so.preload": ("file-preload", "", PRELOAD_IT),
+    "the framework's preloading": ("framework", "", PRELOAD_IT),
+    "the RPATH of app": ("rpath", "app", PRELOAD_IT),
+    "the RPATH of RUNPATH.so": ("rpath", "RUNPATH.so", PRELOAD_IT),
+    "MATLAB's library path": ("matlab", "", PRELOAD_IT),
+    "LD_LIBRARY_PATH": ("library-path", "", f"take /old out of LD_LIBRARY_PATH, or {PUT_FIRST}"),
+    "the RUNPATH of app": ("runpath", "app", PUT_FIRST),
+    "the system cache": ("cache", "", PUT_FIRST),
+    "a system folder": ("system", "", PUT_FIRST),
+}
+
+
+@pytest.mark.parametrize("found_by", ROUTES)
+def test_a_stored_record_with_only_found_by_gives_the_same_fix(found_by):
+    step, owner, fix = ROUTES[found_by]
+    library = replace(OLD, step=step, owner=owner, better="/new/lib")
+    stored = codec.encode(library)
+    assert stored["found_by"] == found_by
+    del stored["step"], stored["owner"]
+    read = codec.decode(Library, stored, "library")
+    assert read == library
+    (finding,) = wrong_libraries(snapshot_of(libraries=[read]), needing())
+    assert finding.fix == fix
+    assert finding.evidence[0].endswith(f"through {found_by}")
 
 
 def test_an_unreadable_file_is_unknown_here_and_not_run_in_a_file():

@@ -11,17 +11,17 @@ import google_crc32c
 
 Opener = Callable[[str], BinaryIO]
 """Opens one of the store's files by name."""
-Entry = tuple[bytes, int, bytes]
+TaggedEntry = tuple[bytes, int, bytes]
 """A key, its negated tag, and a value, so that a key's newest entry sorts first.
 
 A tag is a sequence number, followed by a byte that is 1 for a value and 0 for a deletion.
 """
-Cause = Literal["incomplete", "cut", "damaged", "unsupported"]
+ErrorCause = Literal["incomplete", "cut", "damaged", "unsupported"]
 TAG_SIZE = 8
 
 
 class LevelDBError(Exception):
-    def __init__(self, cause: Cause, file: str, detail: str) -> None:
+    def __init__(self, cause: ErrorCause, file: str, detail: str) -> None:
         super().__init__(f"{file} {detail}")
         self.cause = cause
         self.file = file

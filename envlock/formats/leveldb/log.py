@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from envlock.formats.leveldb.coding import Entry, Opener, checksum, counted, parsing
+from envlock.formats.leveldb.coding import Opener, TaggedEntry, checksum, counted, parsing
 
 BLOCK_SIZE = 32768
 HEADER = struct.Struct("<IHB")
@@ -85,10 +85,10 @@ class Log:
         self.torn = records.torn
         self._keys = sorted(self._newest)
 
-    def forward(self, first: bytes) -> Iterator[Entry]:
+    def forward(self, first: bytes) -> Iterator[TaggedEntry]:
         return self._entries(range(bisect_left(self._keys, first), len(self._keys)))
 
-    def backward(self, before: bytes | None) -> Iterator[Entry]:
+    def backward(self, before: bytes | None) -> Iterator[TaggedEntry]:
         end = len(self._keys) if before is None else bisect_left(self._keys, before)
         return self._entries(range(end - 1, -1, -1))
 
@@ -107,7 +107,7 @@ class Log:
         if at != len(batch):
             raise ValueError(f"holds a batch of the wrong length near byte {place:,}")
 
-    def _entries(self, positions: range) -> Iterator[Entry]:
+    def _entries(self, positions: range) -> Iterator[TaggedEntry]:
         with self._opener(self.name) as file:
             for position in positions:
                 key = self._keys[position]

@@ -11,7 +11,7 @@ from envlock.formats.leveldb.log import Records
 _COMPARATOR, _LOG, _NEXT_FILE, _SEQUENCE, _POINTER, _REMOVED, _ADDED, _OLD_LOG = *range(1, 8), 9
 
 
-class Listing(NamedTuple):
+class TableInfo(NamedTuple):
     """What the manifest says of one table."""
 
     smallest: bytes
@@ -25,7 +25,7 @@ class Manifest:
     name: str
     comparator: str = ""
     numbers: dict[int, int] = field(default_factory=dict)
-    tables: dict[tuple[int, int], Listing] = field(default_factory=dict)
+    tables: dict[tuple[int, int], TableInfo] = field(default_factory=dict)
     """By level and file number."""
     torn: bool = False
 
@@ -67,16 +67,16 @@ def _apply(edit: bytes, manifest: Manifest) -> None:
             table, at = varint(edit, at)
             manifest.tables.pop((number, table), None)
         elif tag == _ADDED:
-            listing, at = _listing(edit, at)
-            manifest.tables[number, listing.number] = listing
+            info, at = _table_info(edit, at)
+            manifest.tables[number, info.number] = info
         else:
             raise ValueError(f"holds a field that LevelDB does not know ({tag})")
 
 
-def _listing(edit: bytes, at: int) -> tuple[Listing, int]:
+def _table_info(edit: bytes, at: int) -> tuple[TableInfo, int]:
     number, at = varint(edit, at)
     size, at = varint(edit, at)
     start, at = counted(edit, at)
     smallest = edit[start:at][:-TAG_SIZE]
     start, at = counted(edit, at)
-    return Listing(smallest, edit[start:at][:-TAG_SIZE], number, size), at
+    return TableInfo(smallest, edit[start:at][:-TAG_SIZE], number, size), at

@@ -12,14 +12,14 @@ import cramjam
 
 from envlock.formats.leveldb.coding import (
     TAG_SIZE,
-    Entry,
     LevelDBError,
     Opener,
+    TaggedEntry,
     checksum,
     parsing,
     varint,
 )
-from envlock.formats.leveldb.manifest import Listing
+from envlock.formats.leveldb.manifest import TableInfo
 
 FOOTER_SIZE = 48
 TRAILER = struct.Struct("<BI")
@@ -31,23 +31,23 @@ _MAX_UNPACKED_SIZE = 2**30
 
 
 class Table:
-    def __init__(self, name: str, listing: Listing, opener: Opener) -> None:
+    def __init__(self, name: str, info: TableInfo, opener: Opener) -> None:
         self.name = name
-        self.listing = listing
+        self.info = info
         self._opener = opener
 
     def check_footer(self) -> None:
         with self._opener(self.name) as file, parsing(self.name):
             self._index_handle(file)
 
-    def forward(self, first: bytes) -> Iterator[Entry]:
+    def forward(self, first: bytes) -> Iterator[TaggedEntry]:
         with self._opener(self.name) as file, parsing(self.name):
             index = _index(self)
             for position in range(bisect_left(index, (first,)), len(index)):
                 entries = self._block(file, index[position][2])
                 yield from entries[bisect_left(entries, (first,)) :]
 
-    def backward(self, before: bytes | None) -> Iterator[Entry]:
+    def backward(self, before: bytes | None) -> Iterator[TaggedEntry]:
         with self._opener(self.name) as file, parsing(self.name):
             index = _index(self)
             end = len(index) if before is None else bisect_left(index, (before,)) + 1
@@ -56,13 +56,13 @@ class Table:
                 kept = None if before is None else bisect_left(entries, (before,))
                 yield from reversed(entries[:kept])
 
-    def read_index(self) -> list[Entry]:
+    def read_index(self) -> list[TaggedEntry]:
         """For each block, a key at or past its last one, and its handle."""
         with self._opener(self.name) as file:
             return self._block(file, self._index_handle(file))
 
     def _index_handle(self, file: BinaryIO) -> bytes:
-        file.seek(max(0, self.listing.size - FOOTER_SIZE))
+        file.seek(max(0, self.info.size - FOOTER_SIZE))
         footer = file.read(FOOTER_SIZE)
         if len(footer) < FOOTER_SIZE or not footer.endswith(_MAGIC):
             raise ValueError("does not end as a table does")
@@ -70,10 +70,10 @@ class Table:
         _, at = varint(footer, at)
         return footer[at:]
 
-    def _block(self, file: BinaryIO, handle: bytes) -> list[Entry]:
+    def _block(self, file: BinaryIO, handle: bytes) -> list[TaggedEntry]:
         start, at = varint(handle, 0)
         size, _ = varint(handle, at)
-        if start + size + TRAILER.size > self.listing.size:
+        if start + size + TRAILER.size > self.info.size:
             raise ValueError("points to a block past its end")
         file.seek(start)
         stored = file.read(size + TRAILER.size)
@@ -113,7 +113,7 @@ def _zstd_size(frame: bytes) -> int:
     return int.from_bytes(frame[start : start + width], "little") + (256 if width == 2 else 0)
 
 
-def _entries(block: bytes) -> list[Entry]:
+def _entries(block: bytes) -> list[TaggedEntry]:
     end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
     entries = []
     at, key, key_bytes = 0, b"", 0

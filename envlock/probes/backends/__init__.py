@@ -29,7 +29,7 @@ class Job(NamedTuple):
         return [DEVICE_TESTS[name] for name in self.plan.tests]
 
 
-class About(NamedTuple):
+class DeviceRecord(NamedTuple):
     """A step, run, reading or `Finished`, with the device that it is about."""
 
     place: Place

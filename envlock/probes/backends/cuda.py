@@ -19,8 +19,8 @@ from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, HELD_EXCLUSIVELY, MIN_FR
 from envlock.model.readings import Readings
 from envlock.model.runs import Cause
 from envlock.probes.backends import Job
+from envlock.probes.gpus.driver import identity
 from envlock.probes.gpus.libcuda import Libcuda
-from envlock.probes.gpus.listing import identity
 
 try:
     from cuda.bindings import driver
@@ -186,10 +186,8 @@ def _retain_context(gpu: Readings, handle: Any) -> Any:
         try:
             return call("cuDevicePrimaryCtxRetain", handle)
         except CudaError as error:
-            if (
-                error.status != _DEVICE_UNAVAILABLE
-                or gpu.get(facts.GPU_COMPUTE_MODE) != "exclusive"
-            ):
+            is_exclusive = gpu.get(facts.GPU_COMPUTE_MODE) == "exclusive"
+            if not (is_exclusive and error.status == _DEVICE_UNAVAILABLE):
                 raise
         if time.monotonic() >= deadline:
             raise CannotRun(HELD_EXCLUSIVELY, Cause.BUSY, _holder(gpu))
@@ -200,7 +198,5 @@ def _holder(gpu: Readings) -> list[Reading]:
     """Where NVML showed the GPU idle, the holder came a moment ago, as this job's others would."""
     if gpu.get(facts.GPU_PROCESSES) == 0 or gpu.get(facts.GPU_USED_BY_JOB):
         return []
-    return [
-        facts.GPU_PROCESSES.known(gpu.get(facts.GPU_PROCESSES) or 1),
-        facts.GPU_MPS.known(False),
-    ]
+    holders = gpu.get(facts.GPU_PROCESSES) or 1
+    return [facts.GPU_PROCESSES.known(holders), facts.GPU_MPS.known(False)]

@@ -1,26 +1,45 @@
-"""In a worker, this runs each job's tests on whatever back end opens its device."""
+"""A device worker runs each job's tests, on whatever back end opens its device.
+
+It forks one process for each GPU, so that all of them share the cost of one import.
+"""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+import os
+import selectors
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
 from envlock.kernels.device import CannotRun, Device, DeviceError, Outcome, OutOfMemory
 from envlock.model.device_tests import DEVICE_TESTS, DeviceTest
 from envlock.model.facts.gpu import GPU_USED_BY_JOB
-from envlock.model.runs import Cause, KernelRun, ProbeFailure
-from envlock.probes.backends import OPENING, About, Finished, Job
-from envlock.probes.backends.forks import at_once
-from envlock.probes.channel import Step, describe_error, receive
+from envlock.model.runs import Cause, KernelRun, Place, ProbeFailure
+from envlock.probes.backends import OPENING, DeviceRecord, Finished, Job
+from envlock.probes.channel import (
+    OWN_EXIT,
+    WorkerStep,
+    describe_error,
+    die_with_parent,
+    pack,
+    receive,
+    unpack,
+)
+from envlock.probes.children import crash
 
 OpenDevices = Callable[[Sequence[Job]], AbstractContextManager[Sequence[Device]]]
+Work = Callable[[], Iterable[DeviceRecord]]
+
+_REAPING_SECONDS = 1
 
 
-def serve(module: str) -> Iterator[About]:
+def serve(module: str) -> Iterator[DeviceRecord]:
     """All is imported while the parent lists the devices, and before any fork."""
     open_devices = importlib.import_module(module).open_devices
     for test in DEVICE_TESTS.values():
@@ -28,30 +47,30 @@ def serve(module: str) -> Iterator[About]:
     yield from run_jobs(open_devices, receive())
 
 
-def run_jobs(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[About]:
+def run_jobs(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[DeviceRecord]:
     if len(jobs) == 1 or jobs[0].tests[0].between_gpus:
         return _run_together(open_devices, jobs)
-    return at_once({job.place: partial(_run_together, open_devices, [job]) for job in jobs})
+    return _run_forked({job.place: partial(_run_together, open_devices, [job]) for job in jobs})
 
 
-def _run_together(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[About]:
+def _run_together(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[DeviceRecord]:
     failure = None
-    yield About(jobs[0].place, Step(OPENING))
+    yield DeviceRecord(jobs[0].place, WorkerStep(OPENING))
     try:
         with open_devices(jobs) as devices:
             opened = {job.place.device: device for job, device in zip(jobs, devices, strict=True)}
             for job in jobs:
                 for test in job.tests:
-                    yield About(job.place, Step(test.name))
-                    yield from _report(job, test, _run_test(test, job, opened))
+                    yield DeviceRecord(job.place, WorkerStep(test.name))
+                    yield _report(job, test, _run_test(test, job, opened))
     except DeviceError as error:
         for job in jobs:
-            yield from (About(job.place, reading) for reading in error.readings)
+            yield from (DeviceRecord(job.place, reading) for reading in error.readings)
             for test in job.tests:
-                yield from _report(job, test, _outcome_of(error, job))
+                yield _report(job, test, _outcome_of(error, job))
     except Exception as error:
         failure = ProbeFailure(jobs[0].place.backend, "error", detail=describe_error(error))
-    yield from (About(job.place, Finished(failure)) for job in jobs)
+    yield from (DeviceRecord(job.place, Finished(failure)) for job in jobs)
 
 
 def _run_test(test: DeviceTest, job: Job, opened: dict[int | None, Device]) -> Outcome:
@@ -76,12 +95,57 @@ def _outcome_of(error: DeviceError, job: Job) -> Outcome:
     return Outcome("failed", str(error), cause=error.cause)
 
 
-def _report(job: Job, test: DeviceTest, outcome: Outcome) -> Iterator[About]:
+def _report(job: Job, test: DeviceTest, outcome: Outcome) -> DeviceRecord:
+    if outcome.value is not None and (fact := test.fact(job.place.ref.scope)):
+        return DeviceRecord(job.place, fact.known(outcome.value))
     digest = outcome.digest and f"{test.version}:{outcome.digest}"
     run = KernelRun(*job.place, test.name, outcome.status, digest, outcome.detail, outcome.cause)
-    if (fact := test.fact(job.place.ref.scope)) is None:
-        yield About(job.place, run)
-    elif outcome.value is not None:
-        yield About(job.place, fact.known(outcome.value))
-    elif run.is_result:
-        yield About(job.place, fact.unknown(run.detail))
+    return DeviceRecord(job.place, run)
+
+
+def _run_forked(works: Mapping[Place, Work]) -> Iterator[DeviceRecord]:
+    """A forked child cannot use CUDA once its parent has started it, so each starts its own."""
+    if sys.platform == "win32":
+        raise NotImplementedError
+    pipes = selectors.DefaultSelector()
+    for place, work in works.items():
+        reader, writer = os.pipe()
+        if not (pid := os.fork()):
+            _serve_fork(work, writer)
+        os.close(writer)
+        pipes.register(reader, selectors.EVENT_READ, (place, pid))
+    unread = dict.fromkeys(works, b"")
+    while pipes.get_map():
+        for pipe, _ in pipes.select():
+            place, pid = pipe.data
+            if chunk := os.read(pipe.fd, 65536):
+                *lines, unread[place] = (unread[place] + chunk).split(b"\n")
+                yield from (unpack(line) for line in lines if line)
+                continue
+            pipes.unregister(pipe.fd)
+            # After a job's own `Finished`, this one is not heeded.
+            yield DeviceRecord(place, Finished(crash(place.backend, _reap(pid))))
+
+
+def _serve_fork(work: Work, writer: int) -> NoReturn:
+    try:
+        die_with_parent()
+        with os.fdopen(writer, "wb") as pipe:
+            for record in work():
+                pipe.write(pack(record))
+                pipe.flush()
+    finally:
+        os._exit(OWN_EXIT)
+
+
+def _reap(pid: int) -> int | None:
+    """None for a child that a wedged driver keeps from ending."""
+    if sys.platform == "win32":
+        raise NotImplementedError
+    deadline = time.monotonic() + _REAPING_SECONDS
+    while time.monotonic() < deadline:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+        time.sleep(0.001)
+    return None

@@ -12,6 +12,6 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     if "data" in context.request.skip:
         snapshot.not_run["data"] = "--skip data"
         return
-    from envlock.probes.data.visits import visit_all
+    from envlock.probes.data.runner import check_paths
 
-    snapshot.data += visit_all(context)
+    snapshot.data += check_paths(context)

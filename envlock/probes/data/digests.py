@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from envlock.probes.context import Progress
-from envlock.probes.data import quiet
+from envlock.probes.data import noatime
 
 T = TypeVar("T")
 Record = tuple[bytes, bytes]
@@ -46,7 +46,7 @@ class Digest:
         return shorten(str(self))
 
 
-class Pace:
+class Throttle:
     """Lets progress through ten times a second."""
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ def add_records(store: Ordered, digest: Digest) -> int:
 
 def add_pieces(path: Path, digest: Digest, count: int) -> None:
     """Add the file's size and `count` evenly spaced pieces, which is all of a small file."""
-    with quiet.open_file(path) as file:
+    with noatime.open_file(path) as file:
         size = os.fstat(file.fileno()).st_size
         digest.add(b"%d" % size)
         for start in spread(range(0, size, _PIECE), count):
@@ -106,12 +106,12 @@ def add_pieces(path: Path, digest: Digest, count: int) -> None:
 
 
 def sha256_of(path: Path, label: str) -> Generator[Progress, None, str]:
-    digest, pace = hashlib.sha256(), Pace()
-    with quiet.open_file(path) as file:
+    digest, throttle = hashlib.sha256(), Throttle()
+    with noatime.open_file(path) as file:
         size = os.fstat(file.fileno()).st_size
         while chunk := file.read(CHUNK):
             digest.update(chunk)
-            if size > CHUNK and pace.is_due():
+            if size > CHUNK and throttle.is_due():
                 yield Progress(label, file.tell() // CHUNK, size // CHUNK)
     return digest.hexdigest()
 

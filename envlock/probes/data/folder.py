@@ -18,24 +18,16 @@ from typing import NamedTuple
 from envlock.model.data import DataProblem
 from envlock.model.matrix import DataNeed
 from envlock.probes.context import Progress
-from envlock.probes.data import paths, quiet
-from envlock.probes.data.digests import (
-    SMALL_BYTES,
-    Digest,
-    Pace,
-    add_pieces,
-    sha256_of,
-    shorten,
-    spread,
-)
-from envlock.probes.data.messages import SCRATCH_PREFIX, Fault, Messages
+from envlock.probes.data import digests, noatime, paths
+from envlock.probes.data.digests import SMALL_BYTES, Digest, Throttle
+from envlock.probes.data.messages import SCRATCH_PREFIX, DataError, Messages
 
 # What tools leave among data. It differs from one copy to the next.
-_LITTER = frozenset(
+_IGNORED = frozenset(
     """.DS_Store .cache .git .gitattributes .gitignore .gitkeep .ipynb_checkpoints .keep
     Thumbs.db __MACOSX __pycache__ desktop.ini lock.mdb lost+found""".split()  # noqa: SIM905
 )
-_LITTER_PREFIXES = ("._", ".nfs", ".fuse_hidden", SCRATCH_PREFIX)
+_IGNORED_PREFIXES = ("._", ".nfs", ".fuse_hidden", SCRATCH_PREFIX)
 _NEVER_TEXT = frozenset(
     """.bmp .flac .gz .h5 .jpeg .jpg .mp3 .mp4 .npy .npz .parquet .png .pt .safetensors .tar
     .tfrecord .tif .wav .webp .zip""".split()  # noqa: SIM905
@@ -92,7 +84,7 @@ class _Outline:
 
     digest: Digest = field(default_factory=Digest)
     files: list[str] = field(default_factory=list)
-    strays: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
     """A few files of folders that are too large to list. Which ones is up to the file system."""
     count: int = 0
     complete: bool = True
@@ -107,17 +99,15 @@ class _Folder:
         self.problems: dict[str, DataProblem] = {}
 
     @contextlib.contextmanager
-    def noting(self, name: str) -> Iterator[None]:
-        """A problem with the root ends the visit; one below it is noted."""
+    def catching(self, name: str) -> Iterator[None]:
+        """A problem with the root ends the check_path; one below it is noted."""
         try:
-            try:
-                yield
-            except OSError as error:
-                raise paths.failure(error, self.root / name) from None
-        except Fault as fault:
+            yield
+        except (OSError, DataError) as error:
+            failure = paths.failure(error, self.root / name)
             if not name:
-                raise
-            self.problems[name] = fault.problem
+                raise failure from None
+            self.problems[name] = failure.problem
 
     def outline(self, limits: _Limits) -> _Outline:
         found, waiting, names = _Outline(), deque([""]), 0
@@ -131,7 +121,7 @@ class _Folder:
             found.count += len(files)
             if len(entries) > limits.names_in_one:
                 found.digest.add(b"too many", _portable(folder))
-                found.strays += files[:8]
+                found.extras += files[:8]
                 found.complete = False
                 continue
             found.files += sorted(files, key=_portable)
@@ -144,16 +134,16 @@ class _Folder:
     def sample(self, outline: _Outline) -> tuple[int, list[str]]:
         """Add some sizes and pieces to its digest. Give the sizes' sum, and the files opened."""
         sizes = []
-        for name in spread(outline.files, _SIZES):
-            with self.noting(name):
+        for name in digests.spread(outline.files, _SIZES):
+            with self.catching(name):
                 sizes.append((self.root / name).stat().st_size)
         outline.digest.add(*(b"%d" % size for size in sizes))
-        samples = [(name, outline.digest) for name in spread(outline.files, _SAMPLES)]
-        samples += [(name, Digest()) for name in outline.strays]
+        samples = [(name, outline.digest) for name in digests.spread(outline.files, _SAMPLES)]
+        samples += [(name, Digest()) for name in outline.extras]
         for name, digest in samples:
-            with self.noting(name):
+            with self.catching(name):
                 _reject_placeholder(self.root / name)
-                add_pieces(self.root / name, digest, _PIECES)
+                digests.add_pieces(self.root / name, digest, _PIECES)
         return sum(sizes), [name for name, _ in samples]
 
     def files(self) -> Iterator[str]:
@@ -167,11 +157,11 @@ class _Folder:
 
     def _entries(self, folder: str) -> Iterator[str]:
         """The names of folders end in `/`."""
-        with self.noting(folder):
-            for entry in quiet.scan(self.root / folder):
+        with self.catching(folder):
+            for entry in noatime.scan(self.root / folder):
                 if time.monotonic() > self.deadline:
                     return
-                if entry.name in _LITTER or entry.name.startswith(_LITTER_PREFIXES):
+                if entry.name in _IGNORED or entry.name.startswith(_IGNORED_PREFIXES):
                     continue
                 name = folder + entry.name
                 if entry.is_symlink():
@@ -193,18 +183,18 @@ def _read_all(folder: _Folder, need: DataNeed) -> Messages:
     """The digest is that of `sha256sum`'s list of the files, in the order of their names."""
     names = sorted(folder.files(), key=_portable)
     yield {"entries": len(names), "counted_all": True}
-    listing, pace, label = hashlib.sha256(), Pace(), f"hashing {need.path}"
+    listing, throttle, label = hashlib.sha256(), Throttle(), f"hashing {need.path}"
     for done, name in enumerate(names):
-        with folder.noting(name):
+        with folder.catching(name):
             _reject_placeholder(folder.root / name)
-            sha256 = yield from sha256_of(folder.root / name, f"{label}/{name}")
+            sha256 = yield from digests.sha256_of(folder.root / name, f"{label}/{name}")
             listing.update(b"%s  ./%s\n" % (sha256.encode(), _portable(name)))
-        if pace.is_due():
+        if throttle.is_due():
             yield Progress(label, done, len(names))
     sha256 = listing.hexdigest()
     yield {"sha256": sha256 if need.sha256 else ""}
     if not folder.problems:
-        yield {"full_fingerprint": shorten(sha256)}
+        yield {"full_fingerprint": digests.shorten(sha256)}
 
 
 def _reject_placeholder(path: Path) -> None:
@@ -212,7 +202,7 @@ def _reject_placeholder(path: Path) -> None:
     is_binary = path.suffix.lower() in _NEVER_TEXT
     paths.reject_placeholder(path, pages=is_binary)
     if is_binary and not path.stat().st_size:
-        raise Fault("empty", f"{path} has no bytes", path)
+        raise DataError("empty", f"{path} has no bytes", path)
 
 
 def _portable(name: str) -> bytes:

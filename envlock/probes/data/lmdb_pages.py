@@ -20,7 +20,7 @@ _NO_PAGE = 2**64 - 1
 _BRANCH = _SPILLED = 1
 
 
-class Header(NamedTuple):
+class LmdbHeader(NamedTuple):
     revision: int
     last_page: int
     free_root: int
@@ -40,24 +40,24 @@ def has_magic(start: bytes) -> bool:
     return any(start.startswith(_MAGIC, at) for at in _PAGE_HEADERS)
 
 
-def read_header(file: BinaryIO) -> Header:
+def read_header(file: BinaryIO) -> LmdbHeader:
     """The newer of the two. Raises EOFError, or ValueError for one that is not LMDB's."""
     file.seek(0)
     start = file.read(32)
     skip = next((at for at in _PAGE_HEADERS if start.startswith(_MAGIC, at)), None)
     if skip is None:
         raise ValueError("does not start as an LMDB from a 64-bit machine does")
-    headers: list[Header] = []
+    headers: list[LmdbHeader] = []
     for _ in range(2):
         meta = _read(file, skip + (headers[0].page_size if headers else 0), _META.size)
         magic, page_size, free_root, last_page, revision = _META.unpack(meta)
         if magic != _MAGIC or not 256 <= page_size <= 65536 or page_size.bit_count() != 1:
             raise ValueError("has a damaged header")
-        headers.append(Header(revision, last_page, free_root, page_size, skip))
+        headers.append(LmdbHeader(revision, last_page, free_root, page_size, skip))
     return max(headers)
 
 
-def is_whole(file: BinaryIO, header: Header) -> bool:
+def is_whole(file: BinaryIO, header: LmdbHeader) -> bool:
     present = os.fstat(file.fileno()).st_size // header.page_size
     lacking = header.last_page + 1 - present
     if lacking <= 0:
@@ -68,7 +68,7 @@ def is_whole(file: BinaryIO, header: Header) -> bool:
         return False
 
 
-def _free_pages(file: BinaryIO, header: Header) -> Iterator[int]:
+def _free_pages(file: BinaryIO, header: LmdbHeader) -> Iterator[int]:
     waiting, seen = [header.free_root], {_NO_PAGE}
     skip = header.page_header
     # LMDB 0.9 counts places in a page from its start, and 1.0 from the end of its header.

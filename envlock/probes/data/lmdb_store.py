@@ -12,19 +12,11 @@ import lmdb
 
 from envlock.model.data import Cause
 from envlock.model.matrix import DataNeed
-from envlock.probes.channel import Step
+from envlock.probes.channel import WorkerStep
 from envlock.probes.context import Progress
-from envlock.probes.data import abilities, lmdb_pages, paths, quiet
-from envlock.probes.data.digests import (
-    SMALL_BYTES,
-    SMALL_RECORDS,
-    Digest,
-    Pace,
-    Record,
-    add_records,
-    sha256_of,
-)
-from envlock.probes.data.messages import Fault, Messages, Revision
+from envlock.probes.data import digests, fs_features, lmdb_pages, noatime, paths
+from envlock.probes.data.digests import SMALL_BYTES, SMALL_RECORDS, Digest, Record, Throttle
+from envlock.probes.data.messages import DataError, Messages, Revision
 
 _UNSUPPORTED = ("VersionMismatchError", "CryptoFailError", "EnvEncryptionError")
 _OF_THIS_PROCESS = ("Error", "MemoryError", "DbsFullError", "MapResizedError")
@@ -38,9 +30,9 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
     if not os.path.lexists(file):
         raise paths.not_a_store(path, "lmdb")
     header = yield from _check_file(file)
-    abilities.require_mapping(file)
-    name = quiet.name_for_libraries(file)
-    yield Step(f"reading the records of {need.path}")
+    fs_features.require_mapping(file)
+    name = noatime.name_for_libraries(file)
+    yield WorkerStep(f"reading the records of {need.path}")
     try:
         options = {"readonly": True, "lock": False, "create": False, "readahead": full}
         store = lmdb.open(name, subdir=False, max_dbs=_MAX_NAMED, **options)
@@ -52,30 +44,32 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
             with _unless_rewritten(file, header):
                 yield from _read_all(databases, need.path)
     except lmdb.Error as error:
-        said = f"py-lmdb {lmdb.__version__} says: {error}".replace(name, file.name)
-        raise Fault(_cause(error, header), said) from None
+        detail = f"py-lmdb {lmdb.__version__} says: {str(error).replace(name, file.name)}"
+        raise DataError(_cause(error, header), detail) from None
     if need.sha256:
-        yield {"sha256": (yield from sha256_of(file, f"hashing {need.path}"))}
+        yield {"sha256": (yield from digests.sha256_of(file, f"hashing {need.path}"))}
 
 
-def _check_file(path: Path) -> Generator[Revision, None, lmdb_pages.Header]:
+def _check_file(path: Path) -> Generator[Revision, None, lmdb_pages.LmdbHeader]:
     paths.reject_placeholder(path)
-    with quiet.open_file(path) as file:
+    with noatime.open_file(path) as file:
         if not (size := path.stat().st_size):
-            raise Fault("empty", f"{path.name} has 0 bytes")
+            raise DataError("empty", f"{path.name} has 0 bytes")
         try:
             header = lmdb_pages.read_header(file)
         except EOFError:
-            raise Fault("cut", f"{path.name} ends inside its header, at {size:,} bytes") from None
+            raise DataError(
+                "cut", f"{path.name} ends inside its header, at {size:,} bytes"
+            ) from None
         except ValueError as error:
-            raise Fault("damaged", f"{path.name} {error}") from None
+            raise DataError("damaged", f"{path.name} {error}") from None
         yield Revision(header.revision)
         if not lmdb_pages.is_whole(file, header):
-            raise Fault("cut", f"{path.name} has {size:,} of its {header.size:,} bytes")
+            raise DataError("cut", f"{path.name} has {size:,} of its {header.size:,} bytes")
     return header
 
 
-def _cause(error: Exception, header: lmdb_pages.Header) -> Cause:
+def _cause(error: Exception, header: lmdb_pages.LmdbHeader) -> Cause:
     name = type(error).__name__
     # Releases that do not know LMDB 1.0 call its files invalid.
     if name in _UNSUPPORTED or (name == "InvalidError" and header.is_new_format):
@@ -129,12 +123,12 @@ def _total(databases: list[_Database]) -> int:
 
 
 @contextlib.contextmanager
-def _unless_rewritten(path: Path, header: lmdb_pages.Header) -> Iterator[None]:
+def _unless_rewritten(path: Path, header: lmdb_pages.LmdbHeader) -> Iterator[None]:
     """Give up a scan that nobody asked for, if a writer has spoilt it."""
     try:
         yield
-    except (lmdb.Error, Fault):
-        with quiet.open_file(path) as file:
+    except (lmdb.Error, DataError):
+        with noatime.open_file(path) as file:
             if lmdb_pages.read_header(file) == header:
                 raise
 
@@ -143,21 +137,23 @@ def _sample(databases: list[_Database]) -> dict[str, object]:
     digest = Digest()
     for database in databases:
         digest.add(database.name, b"%d" % database.entries)
-        if not add_records(database, digest) and database.entries:
-            raise Fault("damaged", f"none of its {database.entries:,} records can be read")
+        if not digests.add_records(database, digest) and database.entries:
+            raise DataError("damaged", f"none of its {database.entries:,} records can be read")
     entries = _total(databases) - (len(databases) - 1)
     return {"entries": entries, "counted_all": True, "fingerprint": digest.short}
 
 
 def _read_all(databases: list[_Database], label: str) -> Messages:
-    digest, pace, done, total = Digest(), Pace(), 0, _total(databases)
+    digest, throttle, done, total = Digest(), Throttle(), 0, _total(databases)
     for record in (record for database in databases for record in database.forward()):
         digest.add(*record)
         if (done := done + 1) > total:
             break
-        if pace.is_due():
+        if throttle.is_due():
             yield Progress(f"reading {label}", done, total)
     if done != total:
         found = "more" if done > total else f"{done:,}"
-        raise Fault("damaged", f"its header counts {total:,} records, and reading finds {found}")
+        raise DataError(
+            "damaged", f"its header counts {total:,} records, and reading finds {found}"
+        )
     yield {"full_fingerprint": digest.short}

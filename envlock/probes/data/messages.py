@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from envlock.model.data import Cause, DataProblem
-from envlock.probes.channel import Step
+from envlock.probes.channel import WorkerStep
 from envlock.probes.context import Progress
 
 SCRATCH_PREFIX = ".envlock-scratch-"
@@ -44,19 +44,19 @@ class Revision(NamedTuple):
     number: int
 
 
-Messages = Iterator[dict[str, Any] | DataProblem | Scratch | Revision | Step | Progress]
+Messages = Iterator[dict[str, Any] | DataProblem | Scratch | Revision | WorkerStep | Progress]
 """A dict holds fields of the `DataStore`."""
 
 
-class Fault(Exception):
-    """A problem that ends the visit."""
+class DataError(Exception):
+    """A problem that ends the check_path."""
 
     def __init__(self, cause: Cause, detail: str, subject: object = "") -> None:
         super().__init__(detail)
         self.problem = DataProblem(cause, detail, str(subject))
 
     @staticmethod
-    def of(error: OSError, doing: str, subject: object, otherwise: Cause = "io-error") -> Fault:
+    def of(error: OSError, doing: str, subject: object, otherwise: Cause = "io-error") -> DataError:
         code = errno.errorcode.get(error.errno or 0, "")
-        said = f"{error.strerror} ({code})" if code else str(error)
-        return Fault(_CAUSES.get(code, otherwise), f"{doing} failed: {said}", subject)
+        reason = f"{error.strerror} ({code})" if code else str(error)
+        return DataError(_CAUSES.get(code, otherwise), f"{doing} failed: {reason}", subject)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 from pathlib import Path
 
+from envlock.formats.source import decode_head
 from envlock.model.matrix import DataNeed
-from envlock.probes.data import paths, quiet
+from envlock.probes.data import noatime, paths
 from envlock.probes.data.digests import CHUNK, SMALL_BYTES, Digest, add_pieces, sha256_of, shorten
-from envlock.probes.data.messages import Fault, Messages
+from envlock.probes.data.messages import DataError, Messages
 
 _PIECES = 256
 
@@ -24,7 +24,7 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
     digest = Digest()
     add_pieces(path, digest, _PIECES)
     yield {"fingerprint": digest.short}
-    if not quiet.head(path, 1):
+    if not noatime.head(path, 1):
         yield {"entries": 0, "counted_all": True}
     elif (wanted := need.min_entries or 0) > 1:
         lines = _count_lines(path, wanted)
@@ -32,13 +32,12 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
 
 
 def _count_lines(path: Path, wanted: int) -> int:
-    start = quiet.head(path, 8192)
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if b"\0" in start and not wide:
-        raise Fault("unsupported", "`min_entries` counts lines, and the file is not text", "file")
-    encoding = "utf-16" if wide else "latin-1"
+    start = decode_head(noatime.head(path, 8192))
+    if "\0" in str(start):
+        detail = "`min_entries` counts lines, and the file is not text"
+        raise DataError("unsupported", detail, "file")
     lines, last = 0, "\n"
-    with io.TextIOWrapper(quiet.open_file(path), encoding, errors="replace") as file:
+    with io.TextIOWrapper(noatime.open_file(path), start.encoding, errors="replace") as file:
         while lines < wanted and (chunk := file.read(CHUNK)):
             lines, last = lines + chunk.count("\n"), chunk[-1]
     return lines + (last != "\n")

@@ -1,27 +1,19 @@
-"""The worker's side of a visit to one `[[data]]` path."""
+"""The worker's side of a check_path to one `[[data]]` path."""
 
 from __future__ import annotations
 
-import importlib
 import os
 import shutil
 import sys
 from pathlib import Path
 
 from envlock.model.matrix import DataNeed
-from envlock.probes.channel import Step
+from envlock.probes.channel import WorkerStep
 from envlock.probes.data import paths, writing
-from envlock.probes.data.messages import Fault, Messages
-from envlock.probes.machine import Machine
-from envlock.probes.mounts import mount_of, mounts
+from envlock.probes.data.messages import DataError, Messages
+from envlock.probes.machine import Machine, mount_of, mounts
 
-# Each kind's library is loaded only for that kind.
-_READERS = {
-    "lmdb": "lmdb_store",
-    "leveldb": "leveldb_store",
-    "file": "plain_file",
-    "directory": "folder",
-}
+_KINDS = ("lmdb", "leveldb", "file", "directory")
 _MAY_BE = {"file": ("lmdb",), "directory": ("lmdb", "leveldb")}
 _NAMES = {
     "lmdb": "an LMDB",
@@ -33,42 +25,48 @@ _NAMES = {
 }
 
 
-def visit(need: DataNeed, location: str, full: bool) -> Messages:
+def check_path(need: DataNeed, location: str, full: bool) -> Messages:
     path = Path(location)
     try:
-        # Said before the path is touched, so that a mount which hangs has a name.
+        # This is sent before the path is touched, so that a mount which hangs has a name.
         yield _mount(os.path.normpath(path))
-        yield Step(f"looking up {need.path}")
+        yield WorkerStep(f"looking up {need.path}")
         yield _mount(os.path.realpath(path))
         yield from _write(path, need) if need.access == "write" else _read(path, need, full)
-    except Fault as fault:
-        yield fault.problem
-    except OSError as error:
+    except (OSError, DataError) as error:
         yield paths.failure(error, path).problem
 
 
 def try_folder(folder: str, kind: str) -> Messages:
     """Whether a folder that exists would serve in the place of one that failed."""
-    yield _room(Path(folder))
+    yield _free_space(Path(folder))
     try:
-        yield from writing.rehearse(Path(folder), kind)
-    except Fault as fault:
-        yield fault.problem
+        yield from writing.test_write(Path(folder), kind)
+    except DataError as error:
+        yield error.problem
 
 
 def _read(path: Path, need: DataNeed, full: bool) -> Messages:
     paths.require(path)
     seen = paths.kind_of(path)
     kind = need.kind or ("directory" if seen == "rocksdb" else seen)
-    yield {"kind": kind} | _room(path)
+    yield {"kind": kind} | _free_space(path)
     _require_kind(path, kind, seen)
     if kind == "special":
-        raise Fault("wrong-kind", f"it is {_NAMES[seen]}")
+        raise DataError("wrong-kind", f"it is {_NAMES[seen]}")
     if seen == "directory" and kind == "leveldb" and not os.path.lexists(path / "CURRENT"):
         raise paths.not_a_store(path, kind)
-    yield Step(f"opening {need.path}")
-    reader = importlib.import_module(f"{__package__}.{_READERS[kind]}")
-    yield from reader.read(path, need, full)
+    yield WorkerStep(f"opening {need.path}")
+    # Each kind's library is loaded only for that kind.
+    if kind == "lmdb":
+        from envlock.probes.data.lmdb_store import read
+    elif kind == "leveldb":
+        from envlock.probes.data.leveldb_store import read
+    elif kind == "file":
+        from envlock.probes.data.plain_file import read
+    else:
+        from envlock.probes.data.folder import read
+    yield from read(path, need, full)
 
 
 def _write(path: Path, need: DataNeed) -> Messages:
@@ -77,7 +75,7 @@ def _write(path: Path, need: DataNeed) -> Messages:
     place = paths.nearest_existing(path)
     seen = paths.kind_of(path) if place == path else ""
     kind = need.kind or {"": "directory", "rocksdb": "directory", "special": "file"}.get(seen, seen)
-    yield {"kind": kind} | _room(place)
+    yield {"kind": kind} | _free_space(place)
     if seen and (seen, kind) != ("special", "file"):
         _require_kind(path, kind, seen)
     yield from writing.write(path, place, kind, seen)
@@ -93,8 +91,8 @@ def _require_kind(path: Path, kind: str, seen: str) -> None:
         return
     if seen == "file":
         paths.reject_placeholder(path)
-    fitting = seen if seen in _READERS else shape if shape in _READERS else ""
-    raise Fault("wrong-kind", f"it is {_NAMES[seen]}, not {_NAMES[kind]}", fitting)
+    fitting = seen if seen in _KINDS else shape if shape in _KINDS else ""
+    raise DataError("wrong-kind", f"it is {_NAMES[seen]}, not {_NAMES[kind]}", fitting)
 
 
 def _mount(path: str) -> dict[str, object]:
@@ -102,7 +100,7 @@ def _mount(path: str) -> dict[str, object]:
     return {"filesystem": mount.type, "mount": mount.point} if mount else {}
 
 
-def _room(place: Path) -> dict[str, object]:
+def _free_space(place: Path) -> dict[str, object]:
     """File systems with no fixed size or number of inodes say that they have none."""
     try:
         usage = shutil.disk_usage(place)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from envlock.model.data import DataProblem
-from envlock.probes.channel import Step, receive
-from envlock.probes.data import abilities, paths
-from envlock.probes.data.messages import SCRATCH_PREFIX, Fault, Messages, Scratch
+from envlock.probes.channel import WorkerStep, receive
+from envlock.probes.data import fs_features, paths
+from envlock.probes.data.messages import SCRATCH_PREFIX, DataError, Messages, Scratch
 
 _CONTENT = bytes(range(256)) * 64
 _STORES = ("lmdb", "leveldb")
@@ -24,24 +24,24 @@ def write(path: Path, place: Path, kind: str, seen: str) -> Messages:
     if seen:
         _require_writable(path, seen)
     if seen == "leveldb":
-        abilities.require_unheld(path / "LOCK")
+        fs_features.require_unheld(path / "LOCK")
     if seen in ("", "directory"):
-        yield from rehearse(place, kind)
+        yield from test_write(place, kind)
     elif seen == "special":
         yield {"steps": ("permission",)}
-    elif _is_open_beside(real := path.resolve()):
-        yield from rehearse(real.parent, kind)
+    elif _has_writable_parent(real := path.resolve()):
+        yield from test_write(real.parent, kind)
     else:
         # A scratch folder inside a store would change the store's own timestamps.
         for part in (path, path / "data.mdb", path / "CURRENT") if kind in _STORES else ():
             if part.is_file():
-                abilities.require_mapping(part)
+                fs_features.require_mapping(part)
         if (usage := shutil.disk_usage(path)).total and not usage.free:
             yield DataProblem("no-space", "0 bytes are free, so it cannot grow", certain=False)
         yield {"steps": ("permission",)}
 
 
-def rehearse(place: Path, kind: str) -> Messages:
+def test_write(place: Path, kind: str) -> Messages:
     scratch = place / f"{SCRATCH_PREFIX}{os.urandom(8).hex()}"
     # The parent answers once it is ready to remove the folder, should this process be killed.
     yield Scratch(str(scratch))
@@ -49,7 +49,7 @@ def rehearse(place: Path, kind: str) -> Messages:
     steps = _COMMON + _BY_KIND.get(kind, ())
     try:
         for name, step in steps:
-            yield Step(f"trying the step `{name}`")
+            yield WorkerStep(f"trying the step `{name}`")
             try:
                 step(scratch)
             except OSError as error:
@@ -68,27 +68,27 @@ def _require_writable(path: Path, seen: str) -> None:
     for part in parts if len(parts) == 2 else [path, *parts]:
         if seen != "directory" and not os.access(part, os.W_OK):
             if sys.platform != "win32" and os.statvfs(part).f_flag & os.ST_RDONLY:
-                raise Fault("read-only", f"{part} cannot be written")
+                raise DataError("read-only", f"{part} cannot be written")
             raise paths.denied(part)
 
 
-def _is_open_beside(path: Path) -> bool:
+def _has_writable_parent(path: Path) -> bool:
     same_mount = path.parent.stat().st_dev == path.stat().st_dev
     return same_mount and path.name != "data.mdb" and os.access(path.parent, os.W_OK | os.X_OK)
 
 
-def _failure(error: OSError, step: str, place: Path) -> Fault:
+def _failure(error: OSError, step: str, place: Path) -> DataError:
     if isinstance(error, PermissionError) and step == "create":
         return paths.denied(place)
     doing = f"the step `{step}`"
-    fault = Fault.of(error, doing, place, "refused")
+    fault = DataError.of(error, doing, place, "refused")
     if fault.problem.cause in ("no-permission", "missing"):
-        return Fault("refused", fault.problem.detail)
+        return DataError("refused", fault.problem.detail)
     if sys.platform != "win32" and error.errno == errno.ENOSPC:
         usage = os.statvfs(place)
         # The scratch folder still holds the few that were left.
         if usage.f_files and not usage.f_favail:
-            return Fault("no-inodes", fault.problem.detail)
+            return DataError("no-inodes", fault.problem.detail)
     return fault
 
 
@@ -154,9 +154,9 @@ def _make_lmdb(scratch: Path) -> None:
                 if transaction.get(b"key") != _CONTENT:
                     raise OSError("another record came back than was written")
     except lmdb.Error as error:
-        said = str(error).rpartition(": ")[2]
-        code = next((code for code in errno.errorcode if os.strerror(code) == said), None)
-        raise OSError(code, said) if code else OSError(said) from None
+        reason = str(error).rpartition(": ")[2]
+        code = next((code for code in errno.errorcode if os.strerror(code) == reason), None)
+        raise OSError(code, reason) if code else OSError(reason) from None
 
 
 _Steps = tuple[tuple[str, Callable[[Path], None]], ...]

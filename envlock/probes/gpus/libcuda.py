@@ -17,9 +17,9 @@ from envlock.model.facts import driver as driver_facts
 from envlock.model.facts import gpu as facts
 from envlock.model.readings import Readings
 from envlock.model.values import Version
-from envlock.probes.channel import Step
+from envlock.probes.channel import WorkerStep
 from envlock.probes.gpus import pci
-from envlock.probes.gpus.listing import COMPUTE_MODES, describe_name
+from envlock.probes.gpus.driver import COMPUTE_MODES, describe_name, no_libcuda
 
 ATTRIBUTES = {
     "MAX_THREADS_PER_BLOCK": 1,
@@ -100,8 +100,8 @@ class Libcuda:
         return call is not None and call(*arguments) == 0
 
 
-def list_gpus() -> Iterator[Step | Reading | Readings]:
-    yield Step("loading libcuda")
+def list_gpus() -> Iterator[WorkerStep | Reading | Readings]:
+    yield WorkerStep("loading libcuda")
     try:
         libcuda = Libcuda()
     except OSError as error:
@@ -111,22 +111,19 @@ def list_gpus() -> Iterator[Step | Reading | Readings]:
     version = libcuda.version()
     cuda = driver_facts.DRIVER_CUDA
     yield cuda.known(version) if version else cuda.unknown("libcuda does not give its version")
-    yield Step("starting CUDA")
+    yield WorkerStep("starting CUDA")
     status = libcuda.start()
     yield driver_facts.DRIVER_CUDA_STATUS.known(status)
     if status:
         yield driver_facts.DRIVER_ERROR.known(f"cuInit returns {libcuda.error_name(status)}")
         return
-    yield Step("listing the GPUs")
+    yield WorkerStep("listing the GPUs")
     for device in libcuda.devices():
         yield Readings.of(_describe(libcuda, device))
 
 
 def _not_loaded(message: str) -> Iterator[Reading]:
-    yield driver_facts.DRIVER_CUDA.absent()
-    yield driver_facts.DRIVER_CUDA_STATUS.absent()
-    yield driver_facts.DRIVER_LIBRARY.absent()
-    yield driver_facts.DRIVER_LIBRARY_PATH.absent()
+    yield from no_libcuda()
     if not re.match(r"libcuda\.so\.1: cannot open|Could not find|Error loading shared", message):
         yield driver_facts.DRIVER_ERROR.known(message)
 

@@ -5,36 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from envlock.model.facts import driver
-from envlock.model.facts.gpu import (
-    BY_DRIVER,
-    BY_MIG,
-    BY_PERMISSIONS,
-    GPU_COUNT,
-    GPU_HIDDEN_BY,
-    GPU_INDEX,
-    GPU_KERNEL_DRIVER,
-    GPU_LOST,
-    GPU_MEMORY,
-    GPU_MEMORY_FREE,
-    GPU_MIG,
-    GPU_MPS,
-    GPU_NVML_ERROR,
-    GPU_PCI_ADDRESS,
-    GPU_PROCESSES,
-    GPU_SELECTOR,
-    GPU_USED_BY_JOB,
-    GPU_UUID,
-)
+from envlock.model.facts import gpu as facts
 from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, visible_entries, why_broken
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes.context import ProbeContext, Worker
-from envlock.probes.gpus.listing import identity
+from envlock.probes.gpus.driver import identity
 from envlock.probes.gpus.pci import limit_to_slot
 from envlock.probes.gpus.visible import select
 
-_OF_A_SLICE = (GPU_UUID, GPU_MIG, GPU_MEMORY, GPU_MEMORY_FREE, GPU_PROCESSES, GPU_USED_BY_JOB)
+_OF_A_SLICE = (
+    facts.GPU_UUID,
+    facts.GPU_MIG,
+    facts.GPU_MEMORY,
+    facts.GPU_MEMORY_FREE,
+    facts.GPU_PROCESSES,
+    facts.GPU_USED_BY_JOB,
+)
 
 
 def list_gpus(context: ProbeContext, snapshot: Snapshot, cards: list[Readings]) -> None:
@@ -42,7 +30,7 @@ def list_gpus(context: ProbeContext, snapshot: Snapshot, cards: list[Readings]) 
     limit = context.seconds_left / 2
     nvml = context.worker("nvml", f"{__package__}.nvml:list_gpus", limit=limit)
     cuda = context.worker("cuda", f"{__package__}.libcuda:list_gpus")
-    units = sorted(_read(nvml, snapshot), key=lambda unit: unit.get(GPU_INDEX) or 0)
+    units = sorted(_read(nvml, snapshot), key=lambda unit: unit.get(facts.GPU_INDEX) or 0)
     for unit in units:
         limit_to_slot(context.machine, unit)
     listed = list(_read(cuda, snapshot))
@@ -52,15 +40,15 @@ def list_gpus(context: ProbeContext, snapshot: Snapshot, cards: list[Readings]) 
     if _cuda_has_answered(snapshot, visible) and not cuda.failure:
         gpus, hidden = _join(listed, units, visible)
     elif snapshot[driver.DRIVER_CUDA_STATUS] in (None, driver.CUDA_STUB_LIBRARY):
-        gpus, hidden = [], _hiding(_mark_lost(units), BY_DRIVER)
+        gpus, hidden = [], _hide(_mark_lost(units), facts.BY_DRIVER)
     else:
         gpus, hidden = _without_cuda(_mark_lost(units), visible)
     snapshot.gpus += gpus
     snapshot.hidden_gpus += hidden
     if cuda.failure and not units:
-        snapshot.facts[GPU_COUNT] = Unknown(f"CUDA's list is missing: {cuda.failure.detail}")
+        snapshot.facts[facts.GPU_COUNT] = Unknown(f"CUDA's list is missing: {cuda.failure.detail}")
     elif snapshot.get(driver.DRIVER_NVML_STATUS) in driver.NVML_GPU_FAULTS and not gpus:
-        snapshot.facts[GPU_COUNT] = Unknown("a faulty GPU keeps the driver from listing any")
+        snapshot.facts[facts.GPU_COUNT] = Unknown("a faulty GPU keeps the driver from listing any")
     else:
         snapshot.hidden_gpus += _only_on_pci(cards, gpus + hidden, snapshot)
     snapshot.failures += [worker.failure for worker in (nvml, cuda) if worker.failure]
@@ -88,78 +76,84 @@ def _join(
     """CUDA says which GPUs the job gets and in what order; NVML says how they are."""
     left, unmatched = list(units), []
     for gpu in listed:
-        gpu[GPU_LOST] = Unknown("NVML does not describe this GPU")
+        gpu[facts.GPU_LOST] = Unknown("NVML does not describe this GPU")
         if (match := _find(gpu, left)) is None:
             unmatched.append(gpu)
         else:
             _merge(gpu, left.pop(match))
-    cards = {gpu.get(GPU_INDEX) for gpu in listed}
-    unnamed = [unit for unit in left if unit.get(GPU_INDEX) not in cards]
+    cards = {gpu.get(facts.GPU_INDEX) for gpu in listed}
+    unnamed = [unit for unit in left if unit.get(facts.GPU_INDEX) not in cards]
     if len(unnamed) == len(unmatched):
         # These are the same GPUs. NVML does not name them, but it lists them in PCI order.
-        unmatched.sort(key=lambda gpu: gpu.get(GPU_PCI_ADDRESS) or "")
+        unmatched.sort(key=lambda gpu: gpu.get(facts.GPU_PCI_ADDRESS) or "")
         for gpu, unit in zip(unmatched, unnamed, strict=True):
             _merge(gpu, unit)
-        left, unmatched = [unit for unit in left if unit.get(GPU_INDEX) in cards], []
+        left, unmatched = [unit for unit in left if unit.get(facts.GPU_INDEX) in cards], []
     entries = visible_entries(visible or "")
     for ordinal, gpu in enumerate(listed):
-        own_name = gpu.get(GPU_UUID) or ""
+        own_name = gpu.get(facts.GPU_UUID) or ""
         entry = entries[ordinal] if ordinal < len(entries) else str(ordinal)
-        gpu[GPU_SELECTOR] = own_name if own_name.startswith("MIG-") else entry
+        gpu[facts.GPU_SELECTOR] = own_name if own_name.startswith("MIG-") else entry
     if len(left) <= len(unmatched):
         return listed, []
     shortfall = len(left) - len(unmatched) if visible is None else len(entries) - len(listed)
     if unmatched:
         # One of these is a GPU that CUDA lists, and nothing says which.
-        left = [unit for unit in left if unit.get(GPU_HIDDEN_BY) or why_broken(unit)]
-    broken = _passed_over(listed, _mark_lost(left))[: max(0, shortfall)]
+        left = [unit for unit in left if unit.get(facts.GPU_HIDDEN_BY) or why_broken(unit)]
+    broken = _broken_unlisted(listed, _mark_lost(left))[: max(0, shortfall)]
     hidden = [unit for unit in left if not any(unit is gpu for gpu in broken)]
     if visible is None:
-        _hiding([unit for unit in hidden if unit.get(GPU_MIG)], BY_MIG)
-    return listed + broken, _hiding(
-        hidden, BY_PERMISSIONS if visible is None else CUDA_VISIBLE_DEVICES
-    )
+        _hide([unit for unit in hidden if unit.get(facts.GPU_MIG)], facts.BY_MIG)
+    reason = facts.BY_PERMISSIONS if visible is None else CUDA_VISIBLE_DEVICES
+    return listed + broken, _hide(hidden, reason)
 
 
 def _find(gpu: Readings, units: list[Readings]) -> int | None:
-    address = gpu.get(GPU_PCI_ADDRESS)
+    address = gpu.get(facts.GPU_PCI_ADDRESS)
     by_uuid = [n for n, unit in enumerate(units) if _same_uuid(gpu, unit)]
-    by_bus = [n for n, unit in enumerate(units) if address and unit.get(GPU_PCI_ADDRESS) == address]
+    by_bus = [
+        n for n, unit in enumerate(units) if address and unit.get(facts.GPU_PCI_ADDRESS) == address
+    ]
     return next(iter(by_uuid + by_bus), None)
 
 
 def _same_uuid(gpu: Readings, unit: Readings) -> bool:
-    uuid = identity(gpu.get(GPU_UUID))
-    return bool(uuid) and uuid == identity(unit.get(GPU_UUID))
+    uuid = identity(gpu.get(facts.GPU_UUID))
+    return bool(uuid) and uuid == identity(unit.get(facts.GPU_UUID))
 
 
 def _merge(gpu: Readings, unit: Readings) -> None:
-    unit.values.pop(GPU_HIDDEN_BY.name, None)
-    if gpu.get(GPU_MIG) and not _same_uuid(gpu, unit):
+    unit.values.pop(facts.GPU_HIDDEN_BY.name, None)
+    if gpu.get(facts.GPU_MIG) and not _same_uuid(gpu, unit):
         # It may be another slice, or the whole card, so only the card's facts hold.
         for fact in _OF_A_SLICE:
             unit.values.pop(fact.name, None)
-    if unit.get(GPU_MPS) and gpu.get(GPU_MPS) is False:
+    if unit.get(facts.GPU_MPS) and gpu.get(facts.GPU_MPS) is False:
         # An MPS server that this job does not go through is one more process on the GPU.
-        unit[GPU_MPS], unit[GPU_PROCESSES] = False, (unit.get(GPU_PROCESSES) or 0) + 1
+        unit[facts.GPU_MPS], unit[facts.GPU_PROCESSES] = (
+            False,
+            (unit.get(facts.GPU_PROCESSES) or 0) + 1,
+        )
     gpu.merge(unit)
 
 
 def _mark_lost(units: list[Readings]) -> list[Readings]:
     """Of the GPUs that CUDA does not list, those that NVML cannot reach either are lost."""
     for unit in units:
-        if unit.get(GPU_NVML_ERROR) and not (why_broken(unit) or unit.get(GPU_HIDDEN_BY)):
-            unit[GPU_LOST] = True
+        if unit.get(facts.GPU_NVML_ERROR) and not (
+            why_broken(unit) or unit.get(facts.GPU_HIDDEN_BY)
+        ):
+            unit[facts.GPU_LOST] = True
     return units
 
 
-def _passed_over(listed: list[Readings], units: list[Readings]) -> list[Readings]:
+def _broken_unlisted(listed: list[Readings], units: list[Readings]) -> list[Readings]:
     """CUDA leaves out a broken card, though the job was meant to have it or one slice of it."""
-    cards = {gpu.get(GPU_INDEX) for gpu in listed}
+    cards = {gpu.get(facts.GPU_INDEX) for gpu in listed}
     broken = []
     for unit in filter(why_broken, units):
-        if unit.get(GPU_INDEX) not in cards:
-            cards.add(unit.get(GPU_INDEX))
+        if unit.get(facts.GPU_INDEX) not in cards:
+            cards.add(unit.get(facts.GPU_INDEX))
             broken.append(unit)
     return broken
 
@@ -168,25 +162,27 @@ def _without_cuda(
     units: list[Readings], visible: str | None
 ) -> tuple[list[Readings], list[Readings]]:
     """The GPUs that the job would get once CUDA starts, taken in NVML's order."""
-    usable = [unit for unit in units if not unit.get(GPU_HIDDEN_BY)]
+    usable = [unit for unit in units if not unit.get(facts.GPU_HIDDEN_BY)]
     gpus = select(usable, CUDA_VISIBLE_DEVICES, visible)
-    return gpus, [unit for unit in units if unit.get(GPU_HIDDEN_BY)]
+    return gpus, [unit for unit in units if unit.get(facts.GPU_HIDDEN_BY)]
 
 
 def _only_on_pci(
     cards: list[Readings], known: list[Readings], snapshot: Snapshot
 ) -> list[Readings]:
-    addresses = [gpu.get(GPU_PCI_ADDRESS) for gpu in known]
-    unlisted = [card for card in cards if card.get(GPU_PCI_ADDRESS) not in addresses]
-    bound = [card for card in unlisted if card.get(GPU_KERNEL_DRIVER) == "nvidia"]
-    unbound = [card for card in unlisted if card.get(GPU_KERNEL_DRIVER) != "nvidia"]
+    addresses = [gpu.get(facts.GPU_PCI_ADDRESS) for gpu in known]
+    unlisted = [card for card in cards if card.get(facts.GPU_PCI_ADDRESS) not in addresses]
+    bound = [card for card in unlisted if card.get(facts.GPU_KERNEL_DRIVER) == "nvidia"]
+    unbound = [card for card in unlisted if card.get(facts.GPU_KERNEL_DRIVER) != "nvidia"]
     works = snapshot.get(driver.DRIVER_CUDA_STATUS) in (0, driver.CUDA_NO_DEVICE)
     # A GPU that NVML cannot reach has no address, and is one of these.
-    kept_back = _hiding(bound[addresses.count(None) :], BY_PERMISSIONS if works else BY_DRIVER)
-    return kept_back + _hiding(unbound, BY_DRIVER)
+    withheld = _hide(
+        bound[addresses.count(None) :], facts.BY_PERMISSIONS if works else facts.BY_DRIVER
+    )
+    return withheld + _hide(unbound, facts.BY_DRIVER)
 
 
-def _hiding(gpus: list[Readings], reason: str) -> list[Readings]:
+def _hide(gpus: list[Readings], reason: str) -> list[Readings]:
     for gpu in gpus:
-        gpu[GPU_HIDDEN_BY] = gpu.get(GPU_HIDDEN_BY) or reason
+        gpu[facts.GPU_HIDDEN_BY] = gpu.get(facts.GPU_HIDDEN_BY) or reason
     return gpus

@@ -17,11 +17,10 @@ from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_NVML_STATUS, DRIVER_VERSION
 from envlock.model.readings import Readings
 from envlock.model.values import Unknown, Version
-from envlock.probes.channel import Step
+from envlock.probes.channel import WorkerStep
 from envlock.probes.gpus import pci
-from envlock.probes.gpus.holders import Holder, caller_has_context, identify
-from envlock.probes.gpus.listing import COMPUTE_MODES, describe_name
-from envlock.probes.gpus.ranks import local_rank
+from envlock.probes.gpus.driver import COMPUTE_MODES, describe_name
+from envlock.probes.gpus.processes import Holder, caller_has_context, identify, local_rank
 
 _LOST, _RESET_REQUIRED = pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED
 _NOT_SUPPORTED, _NO_FUNCTION = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
@@ -72,10 +71,10 @@ class _Failure:
         return cls(status, str(pynvml.NVMLError(status)))
 
 
-class _Device:
+class _NvmlDevice:
     """Every query of a GPU or a slice goes through this, since any of them can show a fault."""
 
-    def __init__(self, handle: Any, parent: _Device | None = None) -> None:
+    def __init__(self, handle: Any, parent: _NvmlDevice | None = None) -> None:
         self.handle = handle
         self.failures: list[_Failure] = list(parent.failures) if parent else []
 
@@ -109,8 +108,8 @@ class _Device:
         return self.failures[-1]
 
 
-def list_gpus() -> Iterator[Step | Reading | Readings]:
-    yield Step("starting NVML")
+def list_gpus() -> Iterator[WorkerStep | Reading | Readings]:
+    yield WorkerStep("starting NVML")
     if isinstance(started := _call("nvmlInit"), _Failure):
         no_library = started.status == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
         yield Reading(DRIVER_NVML_STATUS.name, None if no_library else started.status)
@@ -118,7 +117,7 @@ def list_gpus() -> Iterator[Step | Reading | Readings]:
     yield DRIVER_NVML_STATUS.known(0)
     if isinstance(version := _call("nvmlSystemGetDriverVersion"), str) and version:
         yield DRIVER_VERSION.known(Version.parse(version))
-    yield Step("reading the GPUs")
+    yield WorkerStep("reading the GPUs")
     count = _count()
     # One thread each, so that a GPU which does not answer keeps back no other.
     with ThreadPoolExecutor(max(count, 1)) as pool:
@@ -130,10 +129,8 @@ def _count() -> int:
     if isinstance(count := _call("nvmlDeviceGetCount"), int):
         return count
     for index in range(_MAX_GPUS):
-        if (
-            _status(_call("nvmlDeviceGetHandleByIndex", index))
-            == pynvml.NVML_ERROR_INVALID_ARGUMENT
-        ):
+        handle = _call("nvmlDeviceGetHandleByIndex", index)
+        if _status(handle) == pynvml.NVML_ERROR_INVALID_ARGUMENT:
             return index
     return 0
 
@@ -144,7 +141,7 @@ def _units(index: int) -> list[Readings]:
     handle = _call("nvmlDeviceGetHandleByIndex", index)
     if isinstance(handle, _Failure):
         return [_without_handle(card, handle)]
-    device = _Device(handle)
+    device = _NvmlDevice(handle)
     card.update(_board(device))
     card.update(_health(device))
     mode = device.ask("nvmlDeviceGetMigMode")
@@ -153,7 +150,7 @@ def _units(index: int) -> list[Readings]:
     card.update(_remaps(device, divided=divided or bool(slices)))
     if divided and not slices:
         card[facts.GPU_HIDDEN_BY] = facts.BY_MIG
-    return [_unit(card, _Device(unit, device)) for unit in slices or [handle]]
+    return [_unit(card, _NvmlDevice(unit, device)) for unit in slices or [handle]]
 
 
 def _without_handle(card: Readings, failure: _Failure) -> Readings:
@@ -168,14 +165,14 @@ def _without_handle(card: Readings, failure: _Failure) -> Readings:
     return card
 
 
-def _slices(device: _Device) -> list[Any]:
+def _slices(device: _NvmlDevice) -> list[Any]:
     count = device.ask("nvmlDeviceGetMaxMigDeviceCount")
     places = range(_MAX_SLICES if isinstance(count, _Failure) else count)
     handles = [device.ask("nvmlDeviceGetMigDeviceHandleByIndex", place) for place in places]
     return [handle for handle in handles if not isinstance(handle, _Failure)]
 
 
-def _board(device: _Device) -> Iterator[Reading]:
+def _board(device: _NvmlDevice) -> Iterator[Reading]:
     bus = device.ask("nvmlDeviceGetPciInfo")
     yield from _read(facts.GPU_PCI_ADDRESS, bus, lambda bus: pci.address(bus.busId))
     yield from _read(
@@ -187,7 +184,7 @@ def _board(device: _Device) -> Iterator[Reading]:
         yield facts.GPU_COMPUTE_MODE.known(mode)
 
 
-def _health(device: _Device) -> Iterator[Reading]:
+def _health(device: _NvmlDevice) -> Iterator[Reading]:
     action = device.field(_RECOVERY_ACTION)
     yield from _read(facts.GPU_RECOVERY_ACTION, action, lambda n: _ACTIONS.get(n, f"action-{n}"))
     counter = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
@@ -207,7 +204,7 @@ def _health(device: _Device) -> Iterator[Reading]:
     yield from _read(facts.GPU_MAX_LINK_WIDTH, device.ask("nvmlDeviceGetMaxPcieLinkWidth"))
 
 
-def _remaps(device: _Device, *, divided: bool) -> Iterator[Reading]:
+def _remaps(device: _NvmlDevice, *, divided: bool) -> Iterator[Reading]:
     rows = device.ask("nvmlDeviceGetRemappedRows")
     if not isinstance(rows, _Failure):
         yield facts.GPU_REMAP_PENDING.known(bool(rows[2]))
@@ -241,12 +238,12 @@ def _slowdown(reasons: int, asleep: bool) -> str | None:
     return "it is too hot or draws too much power" if reasons & _HARDWARE and at_work else None
 
 
-def _unit(card: Readings, device: _Device) -> Readings:
+def _unit(card: Readings, device: _NvmlDevice) -> Readings:
     unit = Readings(dict(card.values))
     unit.update(_read(facts.GPU_UUID, device.ask("nvmlDeviceGetUUID")))
     if isinstance(name := device.ask("nvmlDeviceGetName"), str) and name:
         unit.update(describe_name(name))
-    processes = _settled(device, exclusive=card.get(facts.GPU_COMPUTE_MODE) == "exclusive")
+    processes = _holders(device, exclusive=card.get(facts.GPU_COMPUTE_MODE) == "exclusive")
     memory = device.ask("nvmlDeviceGetMemoryInfo")
     if isinstance(memory, _Failure):
         unit[facts.GPU_MEMORY_FREE] = Unknown(f"NVML says: {memory.text}")
@@ -255,7 +252,7 @@ def _unit(card: Readings, device: _Device) -> Readings:
     else:
         unit[facts.GPU_MEMORY], unit[facts.GPU_MEMORY_FREE] = memory.total, memory.free
         if _is_numa_node(device, unit):
-            unit[facts.GPU_MEMORY_FREE] = _unheld_memory(memory.total, processes)
+            unit[facts.GPU_MEMORY_FREE] = _unused_memory(memory.total, processes)
     unit.update(_use(processes))
     _record_faults(unit, device.failures)
     return unit
@@ -270,14 +267,14 @@ def _record_faults(unit: Readings, failures: list[_Failure]) -> None:
         unit[facts.GPU_RECOVERY_ACTION] = facts.RESET
 
 
-def _is_numa_node(device: _Device, unit: Readings) -> bool:
+def _is_numa_node(device: _NvmlDevice, unit: Readings) -> bool:
     """Older drivers and slices do not answer the query, so the model's name counts too."""
     node = device.ask("nvmlDeviceGetNumaNodeId")
     named = _SUPERCHIP.search(unit.get(facts.GPU_NAME) or "") is not None
     return named or (isinstance(node, int) and node >= 0)
 
 
-def _unheld_memory(total: int, processes: list[tuple[Holder, int | None]] | None) -> int | Unknown:
+def _unused_memory(total: int, processes: list[tuple[Holder, int | None]] | None) -> int | Unknown:
     """The system caches files in a NUMA node's memory, which NVML then counts as used."""
     sizes = [size for _, size in processes or () if size is not None]
     if processes is None or len(sizes) < len(processes):
@@ -285,7 +282,7 @@ def _unheld_memory(total: int, processes: list[tuple[Holder, int | None]] | None
     return max(0, total - sum(sizes))
 
 
-def _settled(device: _Device, *, exclusive: bool) -> list[tuple[Holder, int | None]] | None:
+def _holders(device: _NvmlDevice, *, exclusive: bool) -> list[tuple[Holder, int | None]] | None:
     """Say who holds the GPU, and how much of its memory.
 
     A holder that cannot be seen may be another envlock, which is gone in a moment.
@@ -308,15 +305,15 @@ def _settled(device: _Device, *, exclusive: bool) -> list[tuple[Holder, int | No
 def _use(processes: list[tuple[Holder, int | None]] | None) -> Iterator[Reading]:
     seen = [holder for holder, _ in processes or ()]
     is_rank = local_rank(os.environ) is not None
-    # Where the job has other processes, whatever cannot be shown to be a stranger is one of them.
+    # Where the job has other processes, whatever cannot be shown as another job's is one of them.
     yield facts.GPU_USED_BY_JOB.known(
-        Holder.JOB in seen or (Holder.STRANGER not in seen and (is_rank or caller_has_context()))
+        Holder.JOB in seen or (Holder.OTHER_JOB not in seen and (is_rank or caller_has_context()))
     )
     if Holder.MPS_SERVER in seen:
         yield facts.GPU_MPS.known(True)
     if processes is not None:
         unseen = 0 if is_rank else seen.count(Holder.UNSEEN)
-        yield facts.GPU_PROCESSES.known(seen.count(Holder.STRANGER) + unseen)
+        yield facts.GPU_PROCESSES.known(seen.count(Holder.OTHER_JOB) + unseen)
 
 
 def _call(name: str, *arguments: object) -> Any:

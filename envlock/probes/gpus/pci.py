@@ -5,14 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from envlock.model.facts.gpu import (
-    GPU_KERNEL_DRIVER,
-    GPU_LINK_WIDTH,
-    GPU_MAX_LINK_WIDTH,
-    GPU_NAME,
-    GPU_PCI_ADDRESS,
-    GPU_VENDOR,
-)
+from envlock.model.facts import gpu as facts
 from envlock.model.readings import Readings
 from envlock.probes.machine import Machine
 
@@ -30,7 +23,7 @@ def cards(machine: Machine) -> list[Readings] | None:
 
 
 def made_by(vendor: str, cards: list[Readings]) -> list[Readings]:
-    return [card for card in cards if card.get(GPU_VENDOR) == vendor]
+    return [card for card in cards if card.get(facts.GPU_VENDOR) == vendor]
 
 
 def address(text: str) -> str:
@@ -40,20 +33,20 @@ def address(text: str) -> str:
 
 def limit_to_slot(machine: Machine, gpu: Readings) -> None:
     """NVML can give the card's own lanes as the most, though the port above it has fewer."""
-    width, most = gpu.get(GPU_LINK_WIDTH), gpu.get(GPU_MAX_LINK_WIDTH)
+    width, most = gpu.get(facts.GPU_LINK_WIDTH), gpu.get(facts.GPU_MAX_LINK_WIDTH)
     if width and most and width < most:
-        port = f"{_DEVICES}/{gpu.get(GPU_PCI_ADDRESS)}/.."
+        port = f"{_DEVICES}/{gpu.get(facts.GPU_PCI_ADDRESS)}/.."
         if (lanes := machine.text_or_none(f"{port}/max_link_width") or "").isdecimal():
-            gpu[GPU_MAX_LINK_WIDTH] = min(most, int(lanes) or most)
+            gpu[facts.GPU_MAX_LINK_WIDTH] = min(most, int(lanes) or most)
 
 
 def _card(machine: Machine, folder: Path) -> Readings | None:
     vendor = _VENDORS.get(machine.text_or_none(folder / "vendor") or "")
     if not (vendor and (machine.text_or_none(folder / "class") or "").startswith(_CLASSES)):
         return None
-    card = Readings.of([GPU_VENDOR.known(vendor), GPU_PCI_ADDRESS.known(folder.name)])
+    card = Readings.of([facts.GPU_VENDOR.known(vendor), facts.GPU_PCI_ADDRESS.known(folder.name)])
     bound = re.search(r"^DRIVER=(.+)", machine.text_or_none(folder / "uevent") or "", re.MULTILINE)
-    card[GPU_KERNEL_DRIVER] = bound[1] if bound else None
+    card[facts.GPU_KERNEL_DRIVER] = bound[1] if bound else None
     if name := machine.text_or_none(folder / "product_name"):
-        card[GPU_NAME] = name
+        card[facts.GPU_NAME] = name
     return card

@@ -5,9 +5,9 @@ from __future__ import annotations
 from envlock.model.readings import VARIABLES
 from envlock.model.snapshot import Snapshot
 from envlock.probes.context import ProbeContext
-from envlock.probes.host import identity, job, resources, system
+from envlock.probes.host import job, resources, system
 
-_READERS = (identity.read, system.read, resources.read, job.read)
+_READERS = (system.identity, system.read, resources.read, job.read)
 
 
 def probe(context: ProbeContext, snapshot: Snapshot) -> None:

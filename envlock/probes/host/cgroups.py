@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from envlock.probes.machine import Machine
-from envlock.probes.mounts import mounts
+from envlock.probes.machine import Machine, mounts
 
 
 class Cgroups:

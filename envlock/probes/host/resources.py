@@ -1,7 +1,8 @@
-"""CPUs, memory, limits and InfiniBand, as much of each as the job would get."""
+"""These facts say how much of the CPUs, memory, limits and InfiniBand the job would get."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -9,23 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from envlock.model.facts import Fact, Reading
-from envlock.model.facts.host import (
-    CPU_COUNT,
-    CPU_NAME,
-    INFINIBAND_PORTS,
-    INFINIBAND_PORTS_UP,
-    LIMIT_ADDRESS_SPACE,
-    LIMIT_DATA_SIZE,
-    LIMIT_FILE_SIZE,
-    LIMIT_LOCKED_MEMORY,
-    LIMIT_OPEN_FILES,
-    LIMIT_OPEN_FILES_MAX,
-    LIMIT_STACK_SIZE,
-    MEMORY_TOTAL,
-    SHM_FREE,
-    SHM_SIZE,
-)
-from envlock.probes.host import native
+from envlock.model.facts import host as facts
 from envlock.probes.host.cgroups import Cgroups
 from envlock.probes.machine import Machine
 
@@ -35,13 +20,17 @@ _CAP_IPC_LOCK = 1 << 14
 def read(machine: Machine) -> Iterator[Reading]:
     status = _table(machine, "/proc/self/status")
     cgroups = Cgroups(machine)
-    name = _table(machine, "/proc/cpuinfo").get("model name") or native.cpu_name()
-    yield CPU_NAME.known(" ".join(name.split())) if name else CPU_NAME.unknown("it is not stated")
+    name = _table(machine, "/proc/cpuinfo").get("model name") or _native_cpu_name()
+    yield (
+        facts.CPU_NAME.known(" ".join(name.split()))
+        if name
+        else facts.CPU_NAME.unknown("it is not stated")
+    )
     online = machine.text_or_none("/sys/devices/system/cpu/online") or ""
     cpus = [_count_cpus(online) or os.cpu_count(), _count_cpus(status.get("Cpus_allowed_list", ""))]
-    yield _least(CPU_COUNT, [*cpus, *cgroups.cpu_limits()])
+    yield _least(facts.CPU_COUNT, [*cpus, *cgroups.cpu_limits()])
     memory = _installed_memory(machine)
-    yield _least(MEMORY_TOTAL, [memory, *cgroups.memory_limits()] if memory else [])
+    yield _least(facts.MEMORY_TOTAL, [memory, *cgroups.memory_limits()] if memory else [])
     yield from _shared_memory(machine, memory)
     yield from _limits(status)
     yield from _infiniband(machine)
@@ -73,26 +62,34 @@ def _least(fact: Fact[int], bounds: list[int | None]) -> Reading:
 
 def _installed_memory(machine: Machine) -> int | None:
     stated = _table(machine, "/proc/meminfo").get("MemTotal", "").removesuffix(" kB")
-    return int(stated) * 1024 if stated.isdecimal() else native.memory()
+    return int(stated) * 1024 if stated.isdecimal() else _native_memory()
 
 
 def _shared_memory(machine: Machine, memory: int | None) -> list[Reading]:
     try:
         usage = shutil.disk_usage(machine.path("/dev/shm"))
     except FileNotFoundError:
-        return [SHM_SIZE.absent(), SHM_FREE.absent()]
+        return [facts.SHM_SIZE.absent(), facts.SHM_FREE.absent()]
     except OSError as error:
-        return [fact.unknown(f"cannot read /dev/shm: {error}") for fact in (SHM_SIZE, SHM_FREE)]
+        return [
+            fact.unknown(f"cannot read /dev/shm: {error}")
+            for fact in (facts.SHM_SIZE, facts.SHM_FREE)
+        ]
     if not usage.total:  # A tmpfs with no limit states no size.
-        return [_least(SHM_SIZE, [memory]), SHM_FREE.unknown("/dev/shm has no limit")]
-    return [SHM_SIZE.known(usage.total), SHM_FREE.known(usage.free)]
+        return [_least(facts.SHM_SIZE, [memory]), facts.SHM_FREE.unknown("/dev/shm has no limit")]
+    return [facts.SHM_SIZE.known(usage.total), facts.SHM_FREE.known(usage.free)]
 
 
 def _limits(status: dict[str, str]) -> Iterator[Reading]:
-    facts = [LIMIT_OPEN_FILES, LIMIT_OPEN_FILES_MAX, LIMIT_LOCKED_MEMORY]
-    facts += [LIMIT_ADDRESS_SPACE, LIMIT_DATA_SIZE, LIMIT_STACK_SIZE, LIMIT_FILE_SIZE]
+    wanted = [facts.LIMIT_OPEN_FILES, facts.LIMIT_OPEN_FILES_MAX, facts.LIMIT_LOCKED_MEMORY]
+    wanted += [
+        facts.LIMIT_ADDRESS_SPACE,
+        facts.LIMIT_DATA_SIZE,
+        facts.LIMIT_STACK_SIZE,
+        facts.LIMIT_FILE_SIZE,
+    ]
     if sys.platform == "win32":
-        yield from (fact.absent() for fact in facts)
+        yield from (fact.absent() for fact in wanted)
     else:
         import resource
 
@@ -101,26 +98,57 @@ def _limits(status: dict[str, str]) -> Iterator[Reading]:
         if int(status.get("CapEff") or "0", 16) & _CAP_IPC_LOCK:
             locked = resource.RLIM_INFINITY
         limits = [*resource.getrlimit(resource.RLIMIT_NOFILE), locked]
-        kinds = (
-            resource.RLIMIT_AS,
-            resource.RLIMIT_DATA,
-            resource.RLIMIT_STACK,
-            resource.RLIMIT_FSIZE,
-        )
+        kinds = [resource.RLIMIT_AS, resource.RLIMIT_DATA]
+        kinds += [resource.RLIMIT_STACK, resource.RLIMIT_FSIZE]
         limits += [resource.getrlimit(kind)[0] for kind in kinds]
-        for fact, limit in zip(facts, limits, strict=True):
+        for fact, limit in zip(wanted, limits, strict=True):
             yield fact.absent() if limit == resource.RLIM_INFINITY else fact.known(limit)
 
 
 def _infiniband(machine: Machine) -> Iterator[Reading]:
     if machine.system != "linux":
         reason = "it is read on Linux only"
-        yield from (fact.unknown(reason) for fact in (INFINIBAND_PORTS, INFINIBAND_PORTS_UP))
+        yield from (
+            fact.unknown(reason) for fact in (facts.INFINIBAND_PORTS, facts.INFINIBAND_PORTS_UP)
+        )
         return
     # A container sees the host's ports in /sys even when it was given none of the devices.
     usable = os.path.lexists(machine.path("/dev/infiniband"))
     listed = machine.glob("/sys/class/infiniband", "*/ports/*") if usable else []
     ports = [port for port in listed if machine.text_or_none(port / "link_layer") == "InfiniBand"]
     states = [machine.text_or_none(port / "state") for port in ports]
-    yield INFINIBAND_PORTS.known(len(ports))
-    yield INFINIBAND_PORTS_UP.known(states.count("4: ACTIVE"))
+    yield facts.INFINIBAND_PORTS.known(len(ports))
+    yield facts.INFINIBAND_PORTS_UP.known(states.count("4: ACTIVE"))
+
+
+def _native_cpu_name() -> str:
+    """Ask Windows or macOS for the CPU's name, which Linux has in a file. It may be empty."""
+    if sys.platform == "win32":
+        import winreg
+
+        place = r"HARDWARE\DESCRIPTION\System\CentralProcessor\0"
+        with contextlib.suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, place) as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0])
+    elif sys.platform == "darwin":
+        import ctypes
+
+        name = ctypes.create_string_buffer(256)
+        size, nothing = ctypes.c_size_t(len(name) - 1), ctypes.c_size_t(0)
+        ask = ctypes.CDLL(None).sysctlbyname
+        if ask(b"machdep.cpu.brand_string", name, ctypes.byref(size), None, nothing) == 0:
+            return name.value.decode(errors="replace")
+    return ""
+
+
+def _native_memory() -> int | None:
+    if sys.platform == "win32":
+        import ctypes
+
+        # MEMORYSTATUSEX is eight words: its own length and the load, then the physical total.
+        status = (ctypes.c_uint64 * 8)(64)
+        if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            return int(status[1])
+    else:
+        with contextlib.suppress(OSError, ValueError):
+            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return None

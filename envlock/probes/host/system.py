@@ -1,4 +1,4 @@
-"""The operating system, and what it runs inside."""
+"""These facts name the operating system, what it runs inside, the host and the user."""
 
 from __future__ import annotations
 
@@ -7,20 +7,12 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 from envlock.model.facts import Fact, Reading
-from envlock.model.facts.host import (
-    CPU_ARCH,
-    GLIBC_VERSION,
-    OS_CONTAINER,
-    OS_KERNEL,
-    OS_NAME,
-    OS_SYSTEM,
-    OS_VERSION,
-    OS_WSL,
-)
+from envlock.model.facts import host as facts
 from envlock.model.values import Version
-from envlock.probes.machine import Machine
+from envlock.probes.machine import Machine, glibc_version
 
 _RUNTIME_VARIABLES = {
     "APPTAINER_CONTAINER": "apptainer",
@@ -40,13 +32,17 @@ _FIRST_WINDOWS_11_BUILD = 22000
 
 
 def read(machine: Machine) -> Iterator[Reading]:
-    yield OS_SYSTEM.known(machine.system)
+    yield facts.OS_SYSTEM.known(machine.system)
     arch = _arch(machine).lower()
-    yield CPU_ARCH.known(CPU_ARCH.aliases.get(arch, arch)) if arch else CPU_ARCH.unknown("unstated")
+    yield (
+        facts.CPU_ARCH.known(facts.CPU_ARCH.aliases.get(arch, arch))
+        if arch
+        else facts.CPU_ARCH.unknown("unstated")
+    )
     if machine.system == "linux":
         yield from _linux(machine)
         return
-    yield from (fact.absent() for fact in (OS_WSL, OS_CONTAINER, GLIBC_VERSION))
+    yield from (fact.absent() for fact in (facts.OS_WSL, facts.OS_CONTAINER, facts.GLIBC_VERSION))
     yield from _windows() if machine.system == "windows" else _other(machine)
 
 
@@ -61,30 +57,30 @@ def _arch(machine: Machine) -> str:
 def _linux(machine: Machine) -> Iterator[Reading]:
     release = _os_release(machine)
     if name := release.get("NAME"):
-        yield OS_NAME.known(name.removesuffix(" GNU/Linux"))
+        yield facts.OS_NAME.known(name.removesuffix(" GNU/Linux"))
     else:
-        yield OS_NAME.unknown("/etc/os-release does not name the system")
-    yield _version(OS_VERSION, release.get("VERSION_ID", ""))
+        yield facts.OS_NAME.unknown("/etc/os-release does not name the system")
+    yield _version(facts.OS_VERSION, release.get("VERSION_ID", ""))
     kernel = machine.text_or_none("/proc/sys/kernel/osrelease") or platform.release()
-    yield _version(OS_KERNEL, kernel)
+    yield _version(facts.OS_KERNEL, kernel)
     yield _wsl(machine, kernel)
     runtime = next(_runtimes(machine), None)
-    yield OS_CONTAINER.known(runtime) if runtime else OS_CONTAINER.absent()
-    yield _glibc()
+    yield facts.OS_CONTAINER.known(runtime) if runtime else facts.OS_CONTAINER.absent()
+    yield Reading(facts.GLIBC_VERSION.name, glibc_version())
 
 
 def _os_release(machine: Machine) -> dict[str, str]:
     text = machine.text_or_none("/etc/os-release") or machine.text_or_none("/usr/lib/os-release")
-    pairs = (line.strip().partition("=") for line in (text or "").lstrip("\ufeff").splitlines())
+    pairs = (line.strip().partition("=") for line in (text or "").splitlines())
     return {name: value.strip("\"'") for name, _, value in pairs}
 
 
 def _wsl(machine: Machine, kernel: str) -> Reading:
     if kernel.endswith("-Microsoft"):
-        return OS_WSL.known(1)
+        return facts.OS_WSL.known(1)
     # A kernel of the user's own build need not say where it runs.
     inside = "microsoft" in kernel.lower() or "WSL_DISTRO_NAME" in machine.environ
-    return OS_WSL.known(2) if inside else OS_WSL.absent()
+    return facts.OS_WSL.known(2) if inside else facts.OS_WSL.absent()
 
 
 def _runtimes(machine: Machine) -> Iterator[str]:
@@ -101,19 +97,8 @@ def _runtimes(machine: Machine) -> Iterator[str]:
             yield name
 
 
-def _glibc() -> Reading:
-    if sys.platform != "win32":
-        try:
-            stated = os.confstr("CS_GNU_LIBC_VERSION") or ""
-        except (OSError, ValueError):
-            stated = ""
-        if stated.startswith("glibc "):
-            return _version(GLIBC_VERSION, stated.removeprefix("glibc "))
-    return GLIBC_VERSION.absent()
-
-
 def _windows() -> Iterator[Reading]:
-    yield OS_NAME.known("Windows")
+    yield facts.OS_NAME.known("Windows")
     if sys.platform == "win32":
         running = sys.getwindowsversion()
         yield from windows_versions(running.major, running.minor, running.build)
@@ -122,16 +107,16 @@ def _windows() -> Iterator[Reading]:
 def windows_versions(major: int, minor: int, build: int) -> Iterator[Reading]:
     """Windows 11 calls itself 10.0."""
     sold_as = 11 if major == 10 and build >= _FIRST_WINDOWS_11_BUILD else major
-    yield _version(OS_VERSION, str(sold_as))
-    yield _version(OS_KERNEL, f"{major}.{minor}.{build}")
+    yield _version(facts.OS_VERSION, str(sold_as))
+    yield _version(facts.OS_KERNEL, f"{major}.{minor}.{build}")
 
 
 def _other(machine: Machine) -> Iterator[Reading]:
-    yield OS_NAME.known("macOS" if machine.system == "macos" else platform.system())
+    yield facts.OS_NAME.known("macOS" if machine.system == "macos" else platform.system())
     plist = machine.text_or_none("/System/Library/CoreServices/SystemVersion.plist") or ""
     stated = re.search(r"<key>ProductVersion</key>\s*<string>([^<]*)", plist)
-    yield _version(OS_VERSION, stated[1] if stated else "")
-    yield _version(OS_KERNEL, platform.release())
+    yield _version(facts.OS_VERSION, stated[1] if stated else "")
+    yield _version(facts.OS_KERNEL, platform.release())
 
 
 def _version(fact: Fact[Version], text: str) -> Reading:
@@ -139,3 +124,28 @@ def _version(fact: Fact[Version], text: str) -> Reading:
         return fact.known(Version.parse(text))
     except ValueError as error:
         return fact.unknown(str(error) if text else "the system states no version")
+
+
+def identity(machine: Machine) -> Iterator[Reading]:
+    """From variables first: the account database can be a directory server that is down."""
+    environ = machine.environ
+    windows = machine.system == "windows"
+    host = environ.get("COMPUTERNAME") if windows else None
+    host = host or machine.text_or_none("/proc/sys/kernel/hostname") or platform.node()
+    user = environ.get("USERNAME") if windows else environ.get("USER") or environ.get("LOGNAME")
+    home = environ.get("USERPROFILE" if windows else "HOME")
+    if not (user and home):
+        listed_user, listed_home = _account()
+        user, home = user or listed_user, home or listed_home
+    for fact, value in ((facts.HOST_NAME, host), (facts.USER_NAME, user), (facts.USER_HOME, home)):
+        yield fact.known(value) if value else fact.absent()
+
+
+def _account() -> tuple[str, str]:
+    if sys.platform != "win32":
+        import pwd
+
+        with suppress(KeyError):
+            entry = pwd.getpwuid(os.getuid())
+            return entry.pw_name, entry.pw_dir
+    return "", ""

@@ -1,8 +1,9 @@
-"""A file as the loader sees it."""
+"""A `File` is a program or a library as the loader sees it, with its symbols and its version."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,13 +13,24 @@ from typing import TypeVar
 
 from envlock.formats.elf import ET_DYN, Dynamic, Elf
 from envlock.formats.source import FormatError, describe, open_source
-from envlock.probes.loader.names import SYMBOL_PREFIXES
+from envlock.model.values import Version
+from envlock.probes.binaries import find_string
+from envlock.probes.loader.names import SYMBOL_PREFIXES, product
+from envlock.probes.target import read_head
 
 T = TypeVar("T")
 
 _PREFIXES = tuple(prefix.encode() for prefixes in SYMBOL_PREFIXES.values() for prefix in prefixes)
 _MAX_STUB_SIZE = 2 * 2**20
 _STUB_MESSAGES = (b"running using the stub version of", b"stub library in GDK package")
+_CUDNN = ("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL")
+_HEADERS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
+    "libcudnn": [("cudnn_version.h", _CUDNN), ("cudnn.h", _CUDNN)],
+    "libnccl": [("nccl.h", ("NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"))],
+    "libcublas": [("cublas_api.h", ("CUBLAS_VER_MAJOR", "CUBLAS_VER_MINOR", "CUBLAS_VER_PATCH"))],
+    "libcudart": [("cuda_runtime_api.h", ("CUDART_VERSION",))],
+}
+_HEADER_SIZE = 2**15
 
 
 @dataclass(eq=False)
@@ -45,10 +57,6 @@ class File:
             file.error = describe(error)
         return file
 
-    @property
-    def is_program(self) -> bool:
-        return self.dynamic.is_program
-
     def suits(self, other: File) -> bool:
         """The loader passes over a file for another machine, and stops at any other."""
         return not (self.cpu and other.cpu) or self.cpu == other.cpu
@@ -65,6 +73,18 @@ class File:
             if _identity(Path(plain)) == self.identity:
                 return plain
         return str(self.real)
+
+    @cached_property
+    def version(self) -> Version | None:
+        """None where only the soname's number is known, since `9` would be compared as 9.0."""
+        named = re.search(r"\.so\.(\d{1,9}(\.\d{1,9})+)$", self.real.name)
+        version = Version.parse(named[1]) if named else None
+        if version and len(version.parts) > 2:
+            return version
+        soname = self.dynamic.soname or self.path.name
+        stated = _from_header(self.real, product(soname)) or _from_text(self.real, soname)
+        major = re.search(r"\.so\.(\d{1,9})", soname)
+        return stated if stated and (not major or stated.major == int(major[1])) else version
 
     @cached_property
     def versions_defined(self) -> set[str]:
@@ -96,13 +116,13 @@ class File:
     def is_stub(self) -> bool:
         """The toolkit's stubs lie in a folder of that name, and most also say so when called."""
 
-        def says_so(elf: Elf) -> bool:
+        def has_message(elf: Elf) -> bool:
             small = elf.source.size <= _MAX_STUB_SIZE
             texts = elf.contents(".rodata") if small else ()
             return any(text.find(*_STUB_MESSAGES) is not None for text in texts)
 
         folder = (self.real if self.path.is_symlink() else self.path).parent
-        return folder.name == "stubs" or self._read(says_so, False)
+        return folder.name == "stubs" or self._read(has_message, False)
 
     def _read(self, read: Callable[[Elf], T], otherwise: T) -> T:
         try:
@@ -115,3 +135,27 @@ class File:
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
+
+
+def _from_header(library: Path, name: str) -> Version | None:
+    for header, macros in _HEADERS.get(name, ()):
+        text = read_head(library.parent.parent / "include" / header, _HEADER_SIZE)
+        found = [re.search(rf"#\s*define\s+{macro}\s+(\d{{1,9}})\b", text) for macro in macros]
+        numbers = [int(match[1]) for match in found if match]
+        if len(numbers) == len(macros):
+            if name == "libcudart":
+                numbers = [numbers[0] // 1000, numbers[0] % 1000 // 10]
+            return Version.parse(".".join(map(str, numbers)))
+    return None
+
+
+def _from_text(library: Path, soname: str) -> Version | None:
+    if soname.startswith("libnccl."):
+        text = find_string(library, ".rodata", b"NCCL version 2")
+    elif soname.startswith(("libcudnn.", "libcudnn_graph.")):
+        graph = library.with_name(library.name.replace("libcudnn.", "libcudnn_graph."))
+        text = find_string(graph, ".rodata", b"cudnn_version_")
+    else:
+        return None
+    found = re.search(r"version[ _](\d{1,9})[._](\d{1,9})[._](\d{1,9})", text or "")
+    return Version.parse(".".join(found.groups())) if found else None

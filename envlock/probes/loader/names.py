@@ -5,15 +5,21 @@ from __future__ import annotations
 import re
 from functools import cache
 
-_NVIDIA = (
-    "cudart|cublas|cublasLt|cudnn\\w*|cufft|cufftw|cufile|cupti|curand|cusolver|cusolverMg|"
-    "cusparse|cusparseLt|cutensor\\w*|nccl|npp\\w*|nvJitLink|nvjpeg|nvrtc|nvshmem\\w*|nvinfer\\w*"
-)
-_AMD = "amdhip|hsa-runtime|hiprtc|MIOpen|rccl|(hip|roc)(blas|blaslt|fft|rand|solver|sparse)"
-_BASIC = (
-    "c|m|dl|rt|pthread|util|mvec|gcc_s|stdc\\+\\+|c\\+\\+|c\\+\\+abi|gomp|atomic|ld-linux[\\w-]*|"
-    "kernel32|user32|advapi32|msvcrt|ucrtbase|(vcruntime|msvcp|vcomp)\\w*|api-ms-win-[\\w-]*"
-)
+_NVIDIA = r"""
+      cudart | cufile | cupti | nvJitLink | nvrtc                     # libcudart.so.12
+    | cublas(Lt)? | cufftw? | curand | cusolver(Mg)? | cusparse(Lt)?  # libcublasLt.so.12
+    | (cudnn|cutensor|npp|nvinfer|nvshmem)\w* | nccl | nvjpeg         # libcudnn_ops.so.9
+"""
+_AMD = r"""
+      amdhip | hsa-runtime | hiprtc | MIOpen | rccl      # libamdhip64.so.6
+    | (hip|roc) (blas|blaslt|fft|rand|solver|sparse)     # librocblas.so.4
+"""
+_BASIC = r"""
+      c | m | dl | rt | pthread | util | mvec | ld-linux[\w-]*  # libm.so.6
+    | gcc_s | stdc\+\+ | c\+\+(abi)? | gomp | atomic            # libstdc++.so.6
+    | kernel32 | user32 | advapi32 | api-ms-win-[\w-]*          # KERNEL32.dll
+    | msvcrt | ucrtbase | (vcruntime|msvcp|vcomp)\w*            # VCRUNTIME140.dll
+"""
 SYMBOL_PREFIXES = {
     "libcudart": ("cuda", "__cuda"),
     "libcublas": ("cublas",),
@@ -75,4 +81,4 @@ def hides_code(name: str) -> bool:
 def _is(choices: str, name: str) -> bool:
     """Windows adds a word size and a version, as in `cudart64_12.dll`."""
     pattern = f"(lib)?({choices})(64)?(_[\\d_]+|_static)?"
-    return re.fullmatch(pattern, stem(name), re.IGNORECASE) is not None
+    return re.fullmatch(pattern, stem(name), re.IGNORECASE | re.VERBOSE) is not None

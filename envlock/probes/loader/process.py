@@ -7,19 +7,25 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from envlock.model.binaries import CACHE, LIBRARY_PATH, SYSTEM_FOLDER
+from envlock.model.binaries import SearchStep
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host
 from envlock.probes.loader.system import System
 
-_PRELOADED, _MATLAB = "the framework's preloading", "MATLAB's library path"
+
+class Route(NamedTuple):
+    """A route is how the loader came to a file. Its fields are those of `Library`."""
+
+    step: SearchStep = ""
+    owner: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Loaded:
     file: File
-    found_by: str
+    route: Route
     parent: Loaded | None = None
     """The file whose RPATH its own needs inherit."""
     is_program: bool = False
@@ -51,31 +57,32 @@ class Process:
         self._by_name: dict[str, Loaded] = {}
         self._by_file: dict[tuple[int, int], Loaded] = {}
         self._waiting: deque[Loaded] = deque()
-        self._search_paths: dict[Loaded, list[tuple[str, str]]] = {}
-        self.program = self._add(Loaded(program, "its path", is_program=True)) if program else None
+        self._search_paths: dict[Loaded, list[tuple[str, Route]]] = {}
+        self.program = (
+            self._add(Loaded(program, Route("path"), is_program=True)) if program else None
+        )
 
     def start(self, asker: Loaded) -> None:
         """Load what is preloaded into every process, and then the program's own libraries."""
-        for name, source in self.system.preloads:
+        for name, step in self.system.preloads:
             found = next(self.copies(name, asker), None)
             # The loader warns of a preload that it cannot use, and goes on.
             if found and not found.file.error:
-                self._add(Loaded(found.file, source, self.program), name)
+                self._add(Loaded(found.file, Route(step), self.program), name)
         self._load_waiting()
 
-    def load(self, file: File, found_by: str = "its path") -> Loaded:
-        loaded = self._add(Loaded(file, found_by))
+    def load(self, file: File, step: SearchStep = "path") -> Loaded:
+        loaded = self._add(Loaded(file, Route(step)))
         self._load_waiting()
         return loaded
 
     def preload(self, file: File) -> Loaded:
-        return self.load(file, _MATLAB if self.host.library_path else _PRELOADED)
+        return self.load(file, "matlab" if self.host.library_path else "framework")
 
     def open(self, requester: Loaded, names: Iterable[str]) -> Link:
         """As dlopen does, with the first of the names that can be found."""
-        links = (self._link(requester, name, on_demand=True) for name in names)
-        for link in links:
-            if link.provider:
+        for name in names:
+            if (link := self._link(requester, name, on_demand=True)).provider:
                 break
         self.links[requester].append(link)
         self._load_waiting()
@@ -97,21 +104,22 @@ class Process:
                 links.append(Link(requester, link.name, link.provider, lazy))
                 if link.provider and link.provider not in seen:
                     (later if lazy else waiting).append((link.provider, lazy))
-                    seen.update([] if lazy else [link.provider])
+                    if not lazy:
+                        seen.add(link.provider)
         return links
 
     def copies(self, name: str, requester: Loaded) -> Iterator[Loaded]:
         """Each file that the search would accept, in its order."""
-        for path, found_by in self._candidates(name, requester):
+        for path, route in self._candidates(name, requester):
             file = self.system.file(path)
             if file and file.suits(requester.file):
-                yield Loaded(file, found_by, requester)
+                yield Loaded(file, route, requester)
 
     def supplied(self, name: str, requester: Loaded) -> Loaded | None:
         """The framework's own copy."""
         files = (self.system.file(f"{folder}/{name}") for folder in self.host.preloaded)
         file = next((file for file in files if file and file.suits(requester.file)), None)
-        return Loaded(file, _PRELOADED, requester) if file else None
+        return Loaded(file, Route("framework"), requester) if file else None
 
     def _load_waiting(self) -> None:
         while self._waiting:
@@ -129,50 +137,48 @@ class Process:
 
     def _choose(self, name: str, requester: Loaded) -> Loaded | None:
         found = next(self.copies(name, requester), None)
-        if found and found.found_by not in (LIBRARY_PATH, CACHE, SYSTEM_FOLDER):
+        if found and found.route.step not in ("library-path", "cache", "system"):
             return found
         supplied = self.supplied(name, requester)
-        if not found or not supplied or found.found_by != LIBRARY_PATH:
+        if not found or not supplied or found.route.step != "library-path":
             return supplied or found
-        doubtful = found.file.identity != supplied.file.identity
-        return Loaded(found.file, found.found_by, requester, doubtful=doubtful)
+        return replace(found, doubtful=found.file.identity != supplied.file.identity)
 
     def _add(self, new: Loaded, name: str = "") -> Loaded:
         loaded = self._by_file.setdefault(new.file.identity, new)
         if loaded is new:
             self._waiting.append(loaded)
         # A name with a slash may hold $ORIGIN, which means something else to each requester.
-        for alias in (name * ("/" not in name), new.file.dynamic.soname):
-            if alias:
-                self._by_name.setdefault(alias, loaded)
+        for alias in filter(None, ["" if "/" in name else name, new.file.dynamic.soname]):
+            self._by_name.setdefault(alias, loaded)
         return loaded
 
-    def _candidates(self, name: str, requester: Loaded) -> Iterator[tuple[str, str]]:
+    def _candidates(self, name: str, requester: Loaded) -> Iterator[tuple[str, Route]]:
         if "/" in name:
-            yield from ((path, "its path") for path in self._expand(name, requester))
+            yield from ((path, Route("path")) for path in self._expand(name, requester))
             return
-        for folder, found_by in self._folders(requester):
-            yield from ((path, found_by) for path in self.system.in_folder(folder, name))
+        for folder, route in self._folders(requester):
+            yield from ((path, route) for path in self.system.in_folder(folder, name))
         defaults = self.system.default_folders(self.program.file if self.program else None)
         allowed = requester.file.dynamic.default_folders
         for path in self.system.cached(name, requester.file.cpu)[:1]:
             if allowed or not path.startswith(tuple(f"{folder}/" for folder in defaults)):
-                yield path, CACHE
+                yield path, Route("cache")
         for folder in defaults if allowed else ():
-            yield from ((path, SYSTEM_FOLDER) for path in self.system.in_folder(folder, name))
+            yield from ((path, Route("system")) for path in self.system.in_folder(folder, name))
 
-    def _folders(self, requester: Loaded) -> Iterator[tuple[str, str]]:
+    def _folders(self, requester: Loaded) -> Iterator[tuple[str, Route]]:
         runpath = requester.file.dynamic.runpath
         if runpath is None:
             for owner in self._ancestors(requester):
                 if owner.file.dynamic.runpath is None:
-                    yield from self._stored("RPATH", owner.file.dynamic.rpath, owner)
-        yield from ((str(folder), _MATLAB) for folder in self.host.library_path)
+                    yield from self._stored("rpath", owner.file.dynamic.rpath, owner)
+        yield from ((str(folder), Route("matlab")) for folder in self.host.library_path)
         for entry in self.system.library_path:
             for folder in self._expand(entry, self.program or requester):
-                yield folder, LIBRARY_PATH
+                yield folder, Route("library-path")
         if runpath is not None:
-            yield from self._stored("RUNPATH", runpath, requester)
+            yield from self._stored("runpath", runpath, requester)
 
     def _ancestors(self, loaded: Loaded | None) -> Iterator[Loaded]:
         while loaded and loaded is not self.program:
@@ -181,11 +187,13 @@ class Process:
         if self.program:
             yield self.program
 
-    def _stored(self, tag: str, value: str | None, owner: Loaded) -> list[tuple[str, str]]:
+    def _stored(
+        self, step: SearchStep, value: str | None, owner: Loaded
+    ) -> list[tuple[str, Route]]:
         if owner not in self._search_paths:
             folders = (self._expand(entry, owner) for entry in (value.split(":") if value else ()))
-            found_by = f"the {tag} of {owner.file.path.name}"
-            self._search_paths[owner] = [(folder, found_by) for some in folders for folder in some]
+            route = Route(step, owner.file.path.name)
+            self._search_paths[owner] = [(folder, route) for some in folders for folder in some]
         return self._search_paths[owner]
 
     def _expand(self, entry: str, owner: Loaded) -> list[str]:
@@ -198,6 +206,5 @@ class Process:
             token = r"\$(?:(ORIGIN|LIB|PLATFORM)\b|\{(ORIGIN|LIB|PLATFORM)\})"
             return str(Path(re.sub(token, lambda m: values[m[1] or m[2]], entry)).absolute())
 
-        return list(
-            dict.fromkeys(map(expanded, self.system.lib_folders if "LIB" in entry else [""]))
-        )
+        libs = self.system.lib_folders if "LIB" in entry else [""]
+        return list(dict.fromkeys(map(expanded, libs)))

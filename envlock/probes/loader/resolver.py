@@ -9,15 +9,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from envlock.model.binaries import LIBRARY_PATH, PRELOAD, Library
+from envlock.model.binaries import Library
 from envlock.model.values import Version
 from envlock.probes.loader import names
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host
-from envlock.probes.loader.process import Link, Loaded, Process
-from envlock.probes.loader.system import System, glibc_version
-from envlock.probes.loader.versions import version_of
-from envlock.probes.machine import Machine
+from envlock.probes.loader.process import Link, Loaded, Process, Route
+from envlock.probes.loader.system import System
+from envlock.probes.machine import Machine, glibc_version
 from envlock.probes.target import names_in
 
 NO_GLIBC = "only glibc's loader is followed"
@@ -53,7 +52,6 @@ class Loader:
         self.system = System(machine, glibc) if glibc else None
         self._machine = machine
         self._spare = spare
-        self._version = cache(version_of)
         self._lacking = cache(_lacking)
 
     def file(self, path: Path) -> File | None:
@@ -66,22 +64,22 @@ class Loader:
             return Resolution(unresolved=NO_GLIBC)
         if not (file := self.file(path)):
             return Resolution(unresolved="it is not an ELF file that the loader would take")
-        if file.is_program and not re.match(_SYSTEM_LOADER, file.dynamic.interpreter):
+        if file.dynamic.is_program and not re.match(_SYSTEM_LOADER, file.dynamic.interpreter):
             return Resolution(unresolved=f"it has a loader of its own, {file.dynamic.interpreter}")
         if file.dynamic.needs and not self.system.can_run(file.cpu):
             return Resolution(unresolved=f"it is built for {file.cpu}, not {self.system.cpu}")
-        program = file if file.is_program else self.file(host.program) if host.program else None
+        interpreter = self.file(host.program) if host.program else None
+        program = file if file.dynamic.is_program else interpreter
         process = Process(self.system, host, program)
-        process.start(process.program or Loaded(file, ""))
+        process.start(process.program or Loaded(file, Route()))
         first = filter(None, map(self.file, host.loaded))
         roots = [*map(process.preload, first), process.load(file)]
         self._open_on_demand(process, roots)
         records = (self._record(link, process) for link in process.reach(roots))
         distinct: dict[object, Library] = {}
         for record in records:
-            distinct.setdefault(
-                (record.name, record.path, record.sound or record.needed_by), record
-            )
+            key = record.name, record.path, record.is_usable or record.needed_by
+            distinct.setdefault(key, record)
         return Resolution(list(distinct.values()))
 
     def installed(self, stem: str) -> Library | None:
@@ -89,11 +87,11 @@ class Loader:
         if not self.system:
             return None
         process = Process(self.system, Host(), None)
-        asker = Loaded(File(Path(), cpu=self.system.cpu), "")
+        asker = Loaded(File(Path(), cpu=self.system.cpu), Route())
         for name in self._releases(stem):
             if found := next(process.copies(name, asker), None):
-                path, version = found.file.shown, self._version(found.file)
-                return Library(name, "", path, found.found_by, version)
+                file = found.file
+                return Library(name, "", file.shown, version=file.version, step=found.route.step)
         return None
 
     def _releases(self, stem: str) -> Iterator[str]:
@@ -112,21 +110,21 @@ class Loader:
             major = loaded.file.dynamic.soname.removeprefix("libcudnn.so.")
             for part in _CUDNN_PARTS.get(major, ()):
                 if loaded.file.mentions(b"dlopen\0"):
-                    releases = filter(None, [major == "9" and self._version(loaded.file), major])
+                    releases = filter(None, [major == "9" and loaded.file.version, major])
                     process.open(loaded, [f"libcudnn_{part}.so.{release}" for release in releases])
 
     def _record(self, link: Link, process: Process) -> Library:
         record = Library(link.name, link.requester.file.shown, on_demand=link.on_demand)
         if link.provider:
             record = self._with_copy(record, link, link.provider, process)
-        if record.sound:
+        if record.is_usable:
             return record
         cached = process.system.cached(link.name, link.requester.file.cpu)
         if not link.provider and cached and not os.path.exists(cached[0]):  # noqa: PTH110
             record = replace(record, stale=cached[0])
         copies = self._other_copies(link, process)
-        sound = (copy for copy in copies if self._with_copy(record, link, copy, process).sound)
-        if better := next(sound, None):
+        usable = (copy for copy in copies if self._with_copy(record, link, copy, process).is_usable)
+        if better := next(usable, None):
             return replace(record, better=better.file.shown)
         return record if link.provider else replace(record, other=self._other_release(link))
 
@@ -143,8 +141,9 @@ class Loader:
         return replace(
             record,
             path=file.shown,
-            found_by=copy.found_by,
-            version=self._version(file) if names.is_watched(link.name) else None,
+            step=copy.route.step,
+            owner=copy.route.owner,
+            version=file.version if names.is_watched(link.name) else None,
             stub=stub,
             error=error,
             lacks=(*versions, *symbols)[:_MAX_LACKS],
@@ -157,7 +156,8 @@ class Loader:
 
         A file does not say which library each symbol comes from, so it takes that copy to tell.
         """
-        if file.error or not link.provider or link.provider.found_by not in (LIBRARY_PATH, PRELOAD):
+        step = link.provider.route.step if link.provider else ""
+        if file.error or step not in ("library-path", "env-preload"):
             return []
         copies = (copy.file for copy in self._other_copies(link, process))
         others = [copy for copy in copies if copy.identity != file.identity]
@@ -169,13 +169,13 @@ class Loader:
     def _wanted(self, link: Link, file: File, process: Process) -> Version | None:
         """cuDNN's parts must be of one release, as must cuBLAS's; and cuDNN must not go back."""
         product, requester = names.product(link.name), link.requester.file
-        if product not in ("libcudnn", "libcublas") or not (version := self._version(file)):
+        if product not in ("libcudnn", "libcublas") or not (version := file.version):
             return None
         if names.product(requester.dynamic.soname) == product:
-            wanted = self._version(requester)
+            wanted = requester.version
             return wanted if wanted and wanted.first(2) != version.first(2) else None
         own = process.supplied(link.name, link.requester) if product == "libcudnn" else None
-        wanted = self._version(own.file) if own else None
+        wanted = own.file.version if own else None
         return wanted if wanted and wanted.first(2) > version.first(2) else None
 
     def _other_copies(self, link: Link, process: Process) -> Iterator[Loaded]:
@@ -186,7 +186,7 @@ class Loader:
         for path in (*process.system.cached(name, link.requester.file.cpu), *paths):
             file = process.system.file(path)
             if file and file.suits(link.requester.file):
-                yield Loaded(file, "")
+                yield Loaded(file, Route())
 
     def _other_release(self, link: Link) -> str:
         assert self.system
@@ -195,18 +195,15 @@ class Loader:
         cached = {name: paths[0] for name, paths in entries.items()}
         folders = [*self.system.library_path, *map(str, self._spare_folders)]
         listed = {name: f"{folder}/{name}" for folder in folders for name in names_in(folder)}
-        others = (listed | cached).items()
-        return next(
-            (p for name, p in sorted(others) if name.startswith(start) and name != link.name), ""
-        )
+        paths = listed | cached
+        others = (name for name in sorted(paths) if name.startswith(start) and name != link.name)
+        return next((paths[name] for name in others), "")
 
     @cached_property
     def _spare_folders(self) -> list[Path]:
         machine = self._machine
         homes = [Path(home) for name in _VARIABLES if (home := machine.environ.get(name))]
-        usual = [
-            machine.path(folder) for where in _USUAL_FOLDERS for folder in machine.glob("/", where)
-        ]
+        usual = [machine.path(lib) for glob in _USUAL_FOLDERS for lib in machine.glob("/", glob)]
         return [*self._spare, *(home / lib for home in homes for lib in ("lib64", "lib")), *usual]
 
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import platform
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from envlock.formats.elf import Elf
 from envlock.formats.ldcache import read_cache
 from envlock.formats.source import FormatError, open_source
-from envlock.model.binaries import LIBRARY_PATH, PRELOAD
+from envlock.model.binaries import LIBRARY_PATH, PRELOAD, SearchStep
 from envlock.model.values import Version
 from envlock.probes.loader.files import File
 from envlock.probes.machine import Machine
@@ -31,10 +30,10 @@ _FOLDER_LIST = re.compile(rb"(?:(?:/[\w.+-]+)*/lib\w*(?:/[\w-]+)?/\0)+")
 _FIRST_WITH_HWCAPS, _FIRST_WITHOUT_TLS = Version.parse("2.33"), Version.parse("2.37")
 
 
-def glibc_version() -> Version | None:
-    if sys.platform == "linux":
-        with suppress(OSError, ValueError):
-            return Version.parse((os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "))
+def _read_file(path: str) -> File | None:
+    with suppress(OSError, ValueError):
+        if os.access(path, os.R_OK):
+            return File.read(Path(path))
     return None
 
 
@@ -56,28 +55,22 @@ class System:
     def __init__(self, machine: Machine, glibc: Version) -> None:
         self.machine = machine
         self.cpu = platform.machine()
+        self.lib_folders = [f"lib/{self.cpu}-linux-gnu", "lib64", "lib"]
+        """`$LIB` can mean any of these. Distributions differ, and a file's machine decides."""
+        entries = machine.environ.get(LIBRARY_PATH)
+        self.library_path: list[str] = re.split("[:;]", entries) if entries else []
         self._glibc = glibc
-        self._files: dict[str, File | None] = {}
-        self._subfolders: dict[str, list[str]] = {}
-        self._caches: dict[str, dict[str, list[str]]] = {}
-        self._default_folders: dict[str, list[str]] = {}
-
-    def file(self, path: str) -> File | None:
-        if path not in self._files:
-            self._files[path] = None
-            with suppress(OSError, ValueError):
-                if os.access(path, os.R_OK):
-                    self._files[path] = File.read(Path(path))
-        return self._files[path]
+        self.file = cache(_read_file)
+        self.cache = cache(self._read_cache)
+        self._subfolders = cache(self._list_subfolders)
+        self._default_folders = cache(self._list_default_folders)
 
     def can_run(self, cpu: str) -> bool:
         return cpu == self.cpu or (cpu, self.cpu[:3]) in _ALSO_RUNS
 
     def in_folder(self, folder: str, name: str) -> Iterator[str]:
         """The paths that are tried for one folder of a search path."""
-        if folder not in self._subfolders:
-            self._subfolders[folder] = self._list_subfolders(folder)
-        return (f"{subfolder}/{name}" for subfolder in self._subfolders[folder])
+        return (f"{subfolder}/{name}" for subfolder in self._subfolders(folder))
 
     def cached(self, name: str, cpu: str) -> list[str]:
         """List the cache's copies, those tuned for this CPU first. The loader tries only one."""
@@ -86,41 +79,29 @@ class System:
         levels = self._levels if len(plain) < len(paths) else []
         return [path for level in levels for path in paths if f"/{level}/" in path] + plain
 
-    def cache(self, cpu: str) -> dict[str, list[str]]:
-        if cpu not in self._caches:
-            self._caches[cpu] = {}
-            path = self.machine.path("/etc/ld.so.cache")
-            with suppress(OSError, FormatError), open_source(path) as source:
-                self._caches[cpu] = read_cache(source, cpu)
-        return self._caches[cpu]
-
     def default_folders(self, program: File | None) -> list[str]:
         """List the folders that are built into the program's loader, or else into envlock's."""
         program = program or self.file("/proc/self/exe")
-        loader = program.dynamic.interpreter if program else ""
-        if loader not in self._default_folders:
-            usual = [f"{top}/{lib}" for lib in self.lib_folders for top in ("", "/usr")]
-            names = _built_in_folders(self.machine.path(loader)) or usual
-            self._default_folders[loader] = [str(self.machine.path(name)) for name in names]
-        return self._default_folders[loader]
+        return self._default_folders(program.dynamic.interpreter if program else "")
 
     @cached_property
-    def lib_folders(self) -> list[str]:
-        """What `$LIB` can mean. Distributions differ, and the file's machine decides the rest."""
-        return [f"lib/{self.cpu}-linux-gnu", "lib64", "lib"]
-
-    @cached_property
-    def library_path(self) -> list[str]:
-        value = self.machine.environ.get(LIBRARY_PATH, "")
-        return re.split("[:;]", value) if value else []
-
-    @cached_property
-    def preloads(self) -> list[tuple[str, str]]:
+    def preloads(self) -> list[tuple[str, SearchStep]]:
         """Each name or path, and what asks for it."""
         listed = re.sub("#.*", "", self.machine.text_or_none("/etc/ld.so.preload") or "")
-        sources = {PRELOAD: self.machine.environ.get(PRELOAD, "")}
-        sources["/etc/ld.so.preload"] = listed
+        named = self.machine.environ.get(PRELOAD, "")
+        sources: dict[SearchStep, str] = {"env-preload": named, "file-preload": listed}
         return [(name, by) for by, text in sources.items() for name in re.findall(r"[^\s:]+", text)]
+
+    def _read_cache(self, cpu: str) -> dict[str, list[str]]:
+        path = self.machine.path("/etc/ld.so.cache")
+        with suppress(OSError, FormatError), open_source(path) as source:
+            return read_cache(source, cpu)
+        return {}
+
+    def _list_default_folders(self, loader: str) -> list[str]:
+        usual = [f"{top}/{lib}" for lib in self.lib_folders for top in ("", "/usr")]
+        names = _built_in_folders(self.machine.path(loader)) or usual
+        return [str(self.machine.path(name)) for name in names]
 
     def _list_subfolders(self, folder: str) -> list[str]:
         if not os.path.isdir(folder):  # noqa: PTH112

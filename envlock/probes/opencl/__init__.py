@@ -1,1 +1,23 @@
-"""OpenCL. Its worker imports this package too, so `devices.py` holds the probe."""
+"""The OpenCL probe is in `devices.py`. Its worker imports this package, for these messages."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from envlock.model.opencl import OpenCLVendor
+from envlock.model.readings import Readings
+
+STARTING_LOADER = "listing the platforms"
+"""The step in which the loader loads every vendor's driver."""
+
+
+class InDriver(NamedTuple):
+    """Whether the time from now on is a vendor's, and not that of Python's imports."""
+
+    inside: bool
+
+
+class DeviceList(NamedTuple):
+    devices: list[Readings]
+    vendors: list[OpenCLVendor]
+    has_loader: bool = True

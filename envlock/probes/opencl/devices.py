@@ -8,13 +8,7 @@ from pathlib import Path
 
 from envlock.model.backends import OPENCL, DeviceRef
 from envlock.model.facts import Scope
-from envlock.model.facts.opencl import (
-    OPENCL_BUNDLED,
-    OPENCL_COUNT,
-    OPENCL_LACKS,
-    OPENCL_PLATFORM,
-    OPENCL_TYPE,
-)
+from envlock.model.facts import opencl as facts
 from envlock.model.opencl import POCL
 from envlock.model.runs import TIMED_OUT, Place, Skip
 from envlock.model.snapshot import Snapshot
@@ -22,9 +16,8 @@ from envlock.model.values import Unknown
 from envlock.probes import planner, runner
 from envlock.probes.context import ProbeContext
 from envlock.probes.opencl import pocl
-from envlock.probes.opencl.discovery import Discovery, discover
+from envlock.probes.opencl.discovery import Discovery, OpenCLSession, discover
 from envlock.probes.opencl.registry import FOLDER_VARIABLE, LIST_VARIABLE
-from envlock.probes.opencl.session import Session
 
 
 def probe(context: ProbeContext, snapshot: Snapshot, wait_for_gpus: Callable[[], bool]) -> None:
@@ -45,18 +38,17 @@ def _record(found: Discovery, snapshot: Snapshot, *, has_cache: bool) -> None:
     if found.listing is None:
         assert found.session.failure is not None
         snapshot.failures.append(found.session.failure)
-        snapshot.facts[OPENCL_COUNT] = Unknown(f"OpenCL: {found.session.failure.detail}")
+        snapshot.facts[facts.OPENCL_COUNT] = Unknown(f"OpenCL: {found.session.failure.detail}")
         return
     devices = found.listing.devices
     snapshot.opencl += devices
     snapshot.opencl_vendors += found.listing.vendors
     silent = [vendor.library for vendor in found.culprits if vendor.state == "timeout"]
-    snapshot.facts[OPENCL_COUNT] = (
-        Unknown(f"{silent[0]} did not answer") if silent else len(devices)
-    )
+    count = Unknown(f"{silent[0]} did not answer") if silent else len(devices)
+    snapshot.facts[facts.OPENCL_COUNT] = count
     for device in devices:
-        if device.get(OPENCL_PLATFORM) == POCL and not has_cache:
-            device[OPENCL_LACKS] = ("cache",)
+        if device.get(facts.OPENCL_PLATFORM) == POCL and not has_cache:
+            device[facts.OPENCL_LACKS] = ("cache",)
     if devices and not found.listing.has_loader:
         snapshot.remarks.append(
             "the system has no OpenCL loader (libOpenCL.so.1), so only programs that bring "
@@ -65,12 +57,15 @@ def _record(found: Discovery, snapshot: Snapshot, *, has_cache: bool) -> None:
 
 
 def _run_on_devices(
-    context: ProbeContext, session: Session, snapshot: Snapshot, wait_for_gpus: Callable[[], bool]
+    context: ProbeContext,
+    session: OpenCLSession,
+    snapshot: Snapshot,
+    wait_for_gpus: Callable[[], bool],
 ) -> None:
     request = context.request
     in_use = snapshot.opencl_in_use(request.device.opencl)
     chosen = [n for n in range(len(snapshot.opencl)) if n == in_use or not request.device.opencl]
-    is_gpu = [device.get(OPENCL_TYPE) == "gpu" for device in snapshot.opencl]
+    is_gpu = [device.get(facts.OPENCL_TYPE) == "gpu" for device in snapshot.opencl]
     # GPUs come last, because they wait for the GPU probe. The last device gets all the time left.
     chosen.sort(key=lambda position: (is_gpu[position], position != in_use))
     for position in chosen:
@@ -90,16 +85,16 @@ def _was_tested(snapshot: Snapshot, place: Place) -> bool:
 
 
 def _run_on_device(
-    context: ProbeContext, session: Session, snapshot: Snapshot, position: int, share: float
+    context: ProbeContext, session: OpenCLSession, snapshot: Snapshot, position: int, share: float
 ) -> None:
     device, obstacle = snapshot.opencl[position], None
-    if device.get(OPENCL_PLATFORM) == POCL and pocl.has_no_cache(context):
-        device[OPENCL_LACKS], obstacle = ("cache",), pocl.NO_CACHE
+    if device.get(facts.OPENCL_PLATFORM) == POCL and pocl.has_no_cache(context):
+        device[facts.OPENCL_LACKS], obstacle = ("cache",), pocl.NO_CACHE
 
     def diagnose() -> Skip | None:
         if not pocl.could_not_link(session.stderr):
             return None
-        device[OPENCL_LACKS] = (*(device.get(OPENCL_LACKS) or ()), "linker")
+        device[facts.OPENCL_LACKS] = (*(device.get(facts.OPENCL_LACKS) or ()), "linker")
         return pocl.NO_LINKER
 
     if jobs := planner.plan(context, snapshot, Place(OPENCL.name, position), obstacle):
@@ -113,12 +108,12 @@ def _use_own_device(context: ProbeContext, snapshot: Snapshot) -> None:
     # Oclgrind's variables are meant for the user's programs, and one of them starts a debugger.
     switches = [name for name in context.machine.environ if name.startswith("OCLGRIND_")]
     env = dict.fromkeys([*switches, LIST_VARIABLE]) | {FOLDER_VARIABLE: str(library)}
-    session = Session(context, [], env, own=True)
+    session = OpenCLSession(context, [], env, own=True)
     listing = session.listing(share=1)
     if listing and listing.devices:
         device = listing.devices[0]
         # A simulator claims every type.
-        device.update([OPENCL_BUNDLED.known(True), OPENCL_TYPE.known("cpu")])
+        device.update([facts.OPENCL_BUNDLED.known(True), facts.OPENCL_TYPE.known("cpu")])
         snapshot.opencl.append(device)
         _run_on_device(context, session, snapshot, 0, share=1)
     session.close()

@@ -1,23 +1,88 @@
-"""List every platform in one worker and, if that fails, find the vendor at fault."""
+"""One worker lists every OpenCL platform. If it fails, each vendor is tried alone."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from envlock.model.opencl import OpenCLVendor
-from envlock.probes.context import Changes, ProbeContext, in_parallel
-from envlock.probes.opencl.messages import STARTING_LOADER, Listing
+from envlock.model.runs import ProbeFailure
+from envlock.probes.context import Changes, ProbeContext, Worker, in_parallel
+from envlock.probes.opencl import STARTING_LOADER, DeviceList, InDriver
 from envlock.probes.opencl.registry import Registration, registrations, showing_only
-from envlock.probes.opencl.scratch import scratch_folder
-from envlock.probes.opencl.session import Session
+
+# pyopencl's caches fail in a home that cannot be written, and its options are not the driver's.
+_PLAIN_PYOPENCL = {"PYOPENCL_NO_CACHE": "1", "PYOPENCL_BUILD_OPTIONS": None}
+_MIN_TIMEOUT, _MAX_TIMEOUT = 2.0, 30.0
+
+
+class OpenCLSession:
+    """Use it in one thread: its worker dies with the thread that starts it."""
+
+    def __init__(
+        self,
+        context: ProbeContext,
+        registered: Sequence[Registration],
+        env: Changes,
+        *,
+        own: bool = False,
+    ) -> None:
+        self._context, self._registered, self._own = context, registered, own
+        self._env = {**_PLAIN_PYOPENCL, **env}
+        self.in_driver = False
+        """Whether vendors' code was running when the listing ended."""
+        self.timeout: float | None = None
+        """Seconds that the drivers were given, if they had all of them before the deadline."""
+        self._start()
+
+    @property
+    def failure(self) -> ProbeFailure | None:
+        return self._worker.failure
+
+    @property
+    def stderr(self) -> str:
+        return self._worker.child.stderr
+
+    def listing(self, share: float) -> DeviceList | None:
+        """None after a failure. The drivers get this share of the time that is left."""
+        for record in self._worker:
+            if isinstance(record, DeviceList):
+                return record
+            if isinstance(record, InDriver):
+                left = self._context.seconds_left
+                seconds = min(max(share * left, _MIN_TIMEOUT), _MAX_TIMEOUT)
+                self.in_driver = record.inside
+                self.timeout = seconds if record.inside and seconds < left else None
+                self._allow(self.timeout)
+        return None
+
+    def worker(self, share: float) -> Worker:
+        """Give the worker for one job. If an earlier device ended it, a new one takes over."""
+        if self.failure:
+            self._start()
+            self.listing(share)
+        self._allow(share * self._context.seconds_left)
+        return self._worker
+
+    def close(self) -> None:
+        self._worker.child.end()
+
+    def _start(self) -> None:
+        target = "envlock.probes.opencl.worker:serve"
+        arguments = self._registered, self._own
+        self._worker = self._context.worker("opencl", target, *arguments, env=self._env)
+
+    def _allow(self, seconds: float | None) -> None:
+        deadline = self._context.deadline
+        self._worker.child.deadline = deadline if seconds is None else time.monotonic() + seconds
 
 
 class Discovery(NamedTuple):
-    session: Session
-    listing: Listing | None
+    session: OpenCLSession
+    listing: DeviceList | None
     """None when the session failed."""
     culprits: Sequence[OpenCLVendor] = ()
     """Vendors that had to be left out."""
@@ -26,35 +91,33 @@ class Discovery(NamedTuple):
 def discover(context: ProbeContext, env: Changes) -> Discovery:
     """Each of the three rounds leaves time for those after it."""
     registered = registrations(context.machine)
-    together = Session(context, registered, env)
+    together = OpenCLSession(context, registered, env)
     listing = together.listing(share=1 / 3 if registered else 1)
     if listing or not registered or not _is_vendors_fault(together):
         return Discovery(together, listing)
 
     culprits: dict[Registration, OpenCLVendor] = {}
-    jobs = [
-        partial(_try_alone, context, env, registration, culprits) for registration in registered
-    ]
-    in_parallel(jobs, context.deadline)
+    try_alone = partial(_try_alone, context, env, culprits)
+    in_parallel([partial(try_alone, vendor) for vendor in registered], context.deadline)
     found = [culprits[registration] for registration in registered if registration in culprits]
     # A loader asks for devices as it starts only when it has several platforms to sort.
     if len(found) == 1 and together.failure and together.failure.step == STARTING_LOADER:
         found = [replace(found[0], stops_loader=True)]
-    sound = [registration for registration in registered if registration not in culprits]
+    working = [registration for registration in registered if registration not in culprits]
     # With no culprit the first try may only have been slow, so the real setup gets a second.
-    only_sound = showing_only(sound, scratch_folder(context)) if found else {}
-    rest = Session(context, sound, {**env, **only_sound})
+    only_working = showing_only(working, context.scratch_folder()) if found else {}
+    rest = OpenCLSession(context, working, {**env, **only_working})
     return Discovery(rest, rest.listing(share=1), found)
 
 
 def _try_alone(
     context: ProbeContext,
     env: Changes,
-    registration: Registration,
     culprits: dict[Registration, OpenCLVendor],
+    registration: Registration,
 ) -> None:
-    only_this = showing_only([registration], scratch_folder(context))
-    session = Session(context, [registration], {**env, **only_this})
+    only_this = showing_only([registration], context.scratch_folder())
+    session = OpenCLSession(context, [registration], {**env, **only_this})
     session.listing(share=1 / 2)
     session.close()
     if (failure := session.failure) and _is_vendors_fault(session):
@@ -68,9 +131,8 @@ def _try_alone(
         )
 
 
-def _is_vendors_fault(session: Session) -> bool:
+def _is_vendors_fault(session: OpenCLSession) -> bool:
     if session.failure is None or not session.in_driver:
         return False
-    return session.failure.proves_fault or (
-        session.failure.kind == "timeout" and session.timeout is not None
-    )
+    hung = session.failure.kind == "timeout" and session.timeout is not None
+    return hung or session.failure.proves_fault

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,9 +14,9 @@ from envlock.model.facts import Fact
 from envlock.model.facts import opencl as facts
 from envlock.model.readings import Readings
 from envlock.model.values import Unknown, Version
-from envlock.probes.opencl.loader import device_uuid
 
 _PLATFORM_NOT_FOUND = -1001
+_DEVICE_UUID_KHR = 0x106A
 # A simulator claims every type, and a program that asks for a GPU gets it.
 _TYPES = {"gpu": 1 << 2, "cpu": 1 << 1, "accelerator": 1 << 3}
 
@@ -50,30 +51,32 @@ def list_platforms(loader: ctypes.CDLL | None) -> dict[int, Platform]:
         if error.code != _PLATFORM_NOT_FOUND:
             raise
         found = []
-    return {
-        platform.int_ptr: _read(number, platform, loader) for number, platform in enumerate(found)
-    }
+    return {handle.int_ptr: _read(number, handle, loader) for number, handle in enumerate(found)}
 
 
 def _read(number: int, handle: Any, loader: ctypes.CDLL | None) -> Platform:
     platform = Platform()
     try:
         platform.name = handle.name.strip()
-        platform.devices = {
-            f"{number}.{n}": device for n, device in enumerate(handle.get_devices())
-        }
+        devices = enumerate(handle.get_devices())
+        platform.devices = {f"{number}.{n}": device for n, device in devices}
     except cl.Error as error:
         platform.error = str(error)
     for id, device in platform.devices.items():
-        readings = Readings.of(
-            [facts.OPENCL_ID.known(id), facts.OPENCL_PLATFORM.known(platform.name)]
-        )
+        readings = Readings()
+        readings[facts.OPENCL_ID], readings[facts.OPENCL_PLATFORM] = id, platform.name
         for fact, query in _QUERIES.items():
             try:
                 readings[fact] = query(device)
             except (cl.Error, ValueError, IndexError) as error:
                 readings[fact] = Unknown(f"the driver's answer cannot be read: {error}")
         if loader and "cl_khr_device_uuid" in (readings.get(facts.OPENCL_EXTENSIONS) or ()):
-            readings[facts.OPENCL_UUID] = device_uuid(loader, device.int_ptr)
+            readings[facts.OPENCL_UUID] = _device_uuid(loader, device.int_ptr)
         platform.facts.append(readings)
     return platform
+
+
+def _device_uuid(loader: ctypes.CDLL, handle: int) -> str | None:
+    raw = ctypes.create_string_buffer(16)
+    arguments = ctypes.c_void_p(handle), _DEVICE_UUID_KHR, ctypes.c_size_t(len(raw)), raw, None
+    return str(uuid.UUID(bytes=raw.raw)) if loader.clGetDeviceInfo(*arguments) == 0 else None

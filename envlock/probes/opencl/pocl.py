@@ -10,7 +10,6 @@ from pathlib import Path
 from envlock.model.runs import Cause, Skip
 from envlock.probes.context import Changes, ProbeContext
 from envlock.probes.machine import Machine
-from envlock.probes.opencl.scratch import scratch_folder
 
 NO_CACHE = Skip(
     Cause.UNAVAILABLE, "PoCL has no folder to build in; set POCL_CACHE_DIR to a writable one"
@@ -23,7 +22,7 @@ def spare_cache(context: ProbeContext) -> Changes:
     if context.machine.system == "windows" or _can_create(_cache_folder(context.machine)):
         return {}
     try:
-        return {"POCL_CACHE_DIR": str(scratch_folder(context))}
+        return {"POCL_CACHE_DIR": str(context.scratch_folder())}
     except OSError:
         return {}
 
@@ -37,7 +36,10 @@ def has_no_cache(context: ProbeContext) -> bool:
 
 def could_not_link(stderr: str) -> bool:
     """PoCL runs the system's linker for each new kernel, and aborts if that fails."""
-    lacking = r'Executable "\S*ld\S*" doesn\'t exist|cannot find (-l|\S*crt|\S*libgcc)'
+    lacking = r"""(?x)
+          Executable\ "\S*ld\S*"\ doesn't\ exist  # Executable "ld" doesn't exist!
+        | cannot\ find\ (-l|\S*crt|\S*libgcc)     # ld: cannot find crtbeginS.o
+    """
     return re.search(lacking, stderr) is not None
 
 

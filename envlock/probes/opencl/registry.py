@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from envlock.probes.machine import Machine, glibc_version
+
 if TYPE_CHECKING:
     from envlock.probes.context import Changes
-    from envlock.probes.machine import Machine
 
 FOLDER_VARIABLE = "OCL_ICD_VENDORS"
 LIST_VARIABLE = "OCL_ICD_FILENAMES"
@@ -28,10 +29,9 @@ class Registration(NamedTuple):
 
     @property
     def library(self) -> str:
-        """The name that was meant."""
-        wide = self.entry.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = self.entry.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-        return next(iter(text.replace("\0", "\n").strip().splitlines()), "").strip()
+        """Return the name that was meant, without the bytes that an editor may have added."""
+        text = self.entry.decode("utf-8-sig", errors="ignore").replace("\0", "")
+        return next(iter(text.strip().splitlines()), "").strip()
 
 
 def registrations(machine: Machine) -> list[Registration]:
@@ -52,15 +52,13 @@ def showing_only(chosen: Sequence[Registration], folder: Path) -> Changes:
     for number, registration in enumerate(chosen):
         if registration.icd != LIST_VARIABLE:
             (folder / f"{number}.icd").write_bytes(registration.entry + b"\n")
-    listed = os.pathsep.join(
-        registration.library for registration in chosen if registration.icd == LIST_VARIABLE
-    )
+    listed = os.pathsep.join(vendor.library for vendor in chosen if vendor.icd == LIST_VARIABLE)
     return {FOLDER_VARIABLE: f"{folder}{os.sep}", LIST_VARIABLE: listed or None}
 
 
 def _variables_of_loader(machine: Machine) -> Sequence[str]:
     """A loader's file holds the name of each variable that it reads. pyopencl's reads them all."""
-    from envlock.probes.loader.system import System, glibc_version
+    from envlock.probes.loader.system import System
 
     if (glibc := glibc_version()) is None:
         return _VARIABLES
@@ -87,7 +85,7 @@ def _files(
         return [Registration(FOLDER_VARIABLE, os.fsencode(chosen))]
     else:
         paths = machine.glob(chosen, "*.icd")
-    return [each for path in paths if (each := _read(machine, path))]
+    return [registration for path in paths if (registration := _read(machine, path))]
 
 
 def _read(machine: Machine, path: Path) -> Registration | None:

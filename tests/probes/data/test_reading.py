@@ -393,6 +393,15 @@ def test_lines_are_counted_however_they_were_saved(encoding, ending):
     assert look(min_entries=9)[0].entries == 3
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("title", ["Erreur", "Erreur!"])
+def test_a_long_page_is_found_however_it_was_saved(encoding, title):
+    # The title's length decides whether the part that is read ends inside a UTF-8 letter.
+    page = f"<html><title>{title}</title>" + "é" * 2000
+    make_file(STORE, page.encode(encoding))
+    rejected("web-page", "Erreur")
+
+
 def test_lines_of_a_binary_file_are_unknown():
     make_file(STORE, bytes(100))
     assert [type(each) for each in look(min_entries=2)[1]] == [Undetermined]

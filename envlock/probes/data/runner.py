@@ -17,10 +17,10 @@ from envlock.model.matrix import DataNeed
 from envlock.model.runs import ProbeFailure
 from envlock.probes.context import ProbeContext, Worker, in_parallel
 from envlock.probes.data.messages import Revision, Scratch
-from envlock.probes.mounts import mount_of, mounts
+from envlock.probes.machine import mount_of, mounts
 
-_AT_ONCE = 8
-_ATTEMPTS = 3
+_MAX_WORKERS = 8
+_MAX_ATTEMPTS = 3
 _ALTERNATIVE_SECONDS = 3
 _NEEDS_ALTERNATIVE = ("refused", "read-only", "no-space", "no-inodes", "dead-mount")
 _DISKS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay")
@@ -31,29 +31,29 @@ getattr(signal, "alarm", int)(60)
 shutil.rmtree(sys.argv[1], ignore_errors=True)"""
 
 
-def visit_all(context: ProbeContext) -> list[DataStore]:
-    visits = [_Visit(context, need) for need in context.request.data]
-    slots = threading.Semaphore(_AT_ONCE)
+def check_paths(context: ProbeContext) -> list[DataStore]:
+    checks = [PathCheck(context, need) for need in context.request.data]
+    slots = threading.Semaphore(_MAX_WORKERS)
 
     def run(position: int) -> None:
         # Workers that hang keep their slots, so nobody waits long for one.
         slots.acquire(timeout=min(position / 10, context.seconds_left / 2))
         try:
-            visits[position].run()
+            checks[position].run()
         finally:
             slots.release()
 
-    in_parallel([partial(run, n) for n in range(len(visits))], context.deadline)
-    return [visit.outcome() for visit in visits]
+    in_parallel([partial(run, n) for n in range(len(checks))], context.deadline)
+    return [check.outcome() for check in checks]
 
 
-class _Visit:
+class PathCheck:
     def __init__(self, context: ProbeContext, need: DataNeed) -> None:
         self._context = context
         self._need = need
         location = context.request.root.absolute() / os.path.expanduser(need.path)  # noqa: PTH111
         self._blank = DataStore(need.path, need.access, need.kind or "", location=str(location))
-        self._so_far = self._blank
+        self._partial = self._blank
         self._worker: Worker | None = None
         self._found: DataStore | None = None
         self._revision: int | None = None
@@ -69,13 +69,13 @@ class _Visit:
     def outcome(self) -> DataStore:
         """It does not wait for `run`, whose worker a dead mount can keep from ending."""
         late = DataProblem("timeout", self._worker.step if self._worker else "starting")
-        return self._found or _with_problems(self._so_far, [late])
+        return self._found or _with_problems(self._partial, [late])
 
     def _confirmed(self) -> DataStore:
         """A writer reuses pages under a reader that takes no lock, which looks like damage."""
         earlier, full = None, self._context.request.depth == "full"
-        for _ in range(_ATTEMPTS):
-            store = self._look(self._blank, "visit", self._need, self._blank.location, full)
+        for _ in range(_MAX_ATTEMPTS):
+            store = self._run_job(self._blank, "check_path", self._need, self._blank.location, full)
             faulty = any(problem.cause in ("cut", "damaged") for problem in store.problems)
             if not faulty or self._revision in (None, earlier):
                 return store
@@ -83,7 +83,7 @@ class _Visit:
         changing = DataProblem("unknown", "another process keeps changing it while it is read")
         return _with_problems(store, [changing])
 
-    def _look(
+    def _run_job(
         self, store: DataStore, job: str, *arguments: object, limit: float | None = None
     ) -> DataStore:
         """`store`, with what one of the worker's jobs finds."""
@@ -100,14 +100,14 @@ class _Visit:
             elif isinstance(message, Revision):
                 self._revision = message.number
             elif not isinstance(message, Scratch):
-                store = self._so_far = replace(store, **message)
+                store = self._partial = replace(store, **message)
             elif message.path is None:
                 self._scratch.discard(made)
             else:
                 self._scratch.add(made := message.path)
                 worker.send("ready")
         if worker.failure:
-            problems.append(_cut_short(worker.failure, store))
+            problems.append(_problem_of(worker.failure, store))
         return _with_problems(store, problems)
 
     def _has_room(self, store: DataStore) -> bool:
@@ -116,7 +116,7 @@ class _Visit:
     def _alternative(self, kind: str) -> str:
         for folder in self._local_folders():
             blank = DataStore(folder, "write", kind, location=folder)
-            tried = self._look(blank, "try_folder", folder, kind, limit=_ALTERNATIVE_SECONDS)
+            tried = self._run_job(blank, "try_folder", folder, kind, limit=_ALTERNATIVE_SECONDS)
             if not tried.problems and self._has_room(tried):
                 return folder
         return ""
@@ -133,12 +133,12 @@ class _Visit:
 
     def _remove_scratch(self) -> None:
         """In a process of its own, which a dead mount can hold without holding envlock."""
-        quiet = subprocess.DEVNULL
+        null = subprocess.DEVNULL
         for folder in list(self._scratch):
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 argv = [sys.executable, "-I", "-S", "-c", _REMOVER, folder]
                 subprocess.Popen(
-                    argv, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+                    argv, stdin=null, stdout=null, stderr=null, start_new_session=True
                 ).wait(0.5)
 
 
@@ -148,10 +148,10 @@ def _with_problems(store: DataStore, problems: list[DataProblem]) -> DataStore:
     return replace(store, problems=tuple(problems))
 
 
-def _cut_short(failure: ProbeFailure, store: DataStore) -> DataProblem:
+def _problem_of(failure: ProbeFailure, store: DataStore) -> DataProblem:
     if failure.kind == "timeout":
         return DataProblem("timeout", failure.step)
-    said = f"while {failure.step}, {failure.detail}"
-    if failure.kind == "crash" and store.kind == "lmdb" and any(s in said for s in _CRASHES):
-        return DataProblem("damaged" if store.access == "read" else "refused", said)
-    return DataProblem("unknown", said)
+    detail = f"while {failure.step}, {failure.detail}"
+    if store.kind == "lmdb" and failure.signal in _CRASHES:
+        return DataProblem("damaged" if store.access == "read" else "refused", detail)
+    return DataProblem("unknown", detail)

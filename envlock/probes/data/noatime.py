@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from envlock.probes.data.messages import Fault
+from envlock.probes.data.messages import DataError
 
 # Without O_NONBLOCK, opening a named pipe waits for a writer.
 _READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -23,7 +23,7 @@ def open_file(path: Path) -> BinaryIO:
     descriptor = _open(path)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise Fault("wrong-kind", f"{path} is not a regular file")
+        raise DataError("wrong-kind", f"{path} is not a regular file")
     return os.fdopen(descriptor, "rb")
 
 

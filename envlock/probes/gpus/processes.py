@@ -1,25 +1,68 @@
-"""Tell a stranger's process on a GPU from this job's own, and from another envlock's."""
+"""A process on a GPU may be this job, one of its other ranks, another envlock, or another job."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from envlock.probes import channel
-from envlock.probes.gpus.ranks import are_siblings
 
+_LAUNCHERS = (
+    ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),  # torchrun
+    ("LOCAL_RANK", "LOCAL_SIZE"),  # DeepSpeed
+    ("LOCAL_RANK", "WORLD_SIZE"),  # Lightning
+    ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
+)
+_SAME_IN_ALL_RANKS = (
+    "TORCHELASTIC_RUN_ID",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "PMIX_NAMESPACE",
+    "PMI_KVSNAME",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+)
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 """The kernel fixes this number."""
+
+
+class LocalRank(NamedTuple):
+    number: int
+    among: int
+
+    def owns(self, position: int, gpus: int) -> bool:
+        """The ranks share the GPUs out in turn, so that each GPU has one that tests it."""
+        turn = min(self.among, gpus)
+        return position % turn == self.number % turn
+
+
+def local_rank(environ: Mapping[str, str]) -> LocalRank | None:
+    """None for a process that is alone."""
+    for number_name, count_name in _LAUNCHERS:
+        # Slurm's count looks like `8(x2)`.
+        pair = f"{environ.get(number_name)} {environ.get(count_name)}"
+        if found := re.match(r"(\d{1,6}) (\d{1,6})", pair):
+            return LocalRank(int(found[1]), int(found[2])) if int(found[2]) > 1 else None
+    return None
+
+
+def _are_siblings(mine: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+    if not (local_rank(mine) and local_rank(theirs)):
+        return False
+    return all(mine.get(name) == theirs.get(name) for name in _SAME_IN_ALL_RANKS)
 
 
 class Holder(Enum):
     JOB = auto()
     MPS_SERVER = auto()
-    STRANGER = auto()
+    OTHER_JOB = auto()
     UNSEEN = auto()
     """NVML gives the host's process ids, which mean nothing inside a container."""
 
@@ -28,13 +71,13 @@ def identify(pid: int) -> Holder:
     if pid in _ancestors():
         return Holder.JOB
     command = _read(pid, "cmdline")
-    if channel.__name__ in command or are_siblings(os.environ, _environment(pid)):
+    if channel.__name__ in command or _are_siblings(os.environ, _environment(pid)):
         return Holder.JOB
     if "nvidia-cuda-mps" in command:
         return Holder.MPS_SERVER
     # A process that is ending has no command line, and will soon have let go.
     if command and (_shares_host_pids() or "libcuda" in _read(pid, "maps")):
-        return Holder.STRANGER
+        return Holder.OTHER_JOB
     return Holder.UNSEEN
 
 

@@ -8,17 +8,17 @@ import struct
 import sys
 from pathlib import Path
 
-from envlock.probes.data import quiet
-from envlock.probes.data.messages import Fault
+from envlock.probes.data import noatime
+from envlock.probes.data.messages import DataError
 
 
 def require_mapping(path: Path) -> None:
-    with quiet.open_file(path) as file:
+    with noatime.open_file(path) as file:
         try:
             if os.fstat(file.fileno()).st_size:
                 mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ).close()
         except OSError as error:
-            raise Fault.of(error, f"a shared mapping of {path.name}", path, "refused") from None
+            raise DataError.of(error, f"a shared mapping of {path.name}", path, "refused") from None
 
 
 def require_unheld(lock: Path) -> None:
@@ -30,7 +30,7 @@ def require_unheld(lock: Path) -> None:
     if holder is not None and holder != os.getppid():
         who = f"process {holder}" if holder > 0 else "a process on another host or in a container"
         detail = f"{who} has it open, and LevelDB lets in one process at a time"
-        raise Fault("held", detail, holder if holder > 0 else "")
+        raise DataError("held", detail, holder if holder > 0 else "")
 
 
 if sys.platform == "win32":
@@ -38,7 +38,7 @@ if sys.platform == "win32":
     def _holder(lock: Path) -> int | None:
         """Windows refuses to open a lock that is held, and does not say by whom."""
         try:
-            quiet.open_file(lock).close()
+            noatime.open_file(lock).close()
         except PermissionError:
             return 0
         return None
@@ -52,10 +52,10 @@ else:
     def _holder(lock: Path) -> int | None:
         """A process id, which is not positive when it cannot be told."""
         query = struct.pack(_FLOCK, *(fcntl.F_WRLCK, 0)[::_ORDER])
-        with quiet.open_file(lock) as file:
+        with noatime.open_file(lock) as file:
             try:
                 answer = fcntl.fcntl(file, fcntl.F_GETLK, query)
             except OSError as error:
-                raise Fault.of(error, f"a lock on {lock.name}", lock, "refused") from None
+                raise DataError.of(error, f"a lock on {lock.name}", lock, "refused") from None
         state, holder = struct.unpack(_FLOCK, answer)[::_ORDER]
         return None if state == fcntl.F_UNLCK else int(holder)

@@ -1,4 +1,4 @@
-"""What files show of NVIDIA's driver, without loading it."""
+"""NVIDIA's driver is described here without loading it: its files, and how it names GPUs."""
 
 from __future__ import annotations
 
@@ -9,14 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envlock.model.facts import Reading
-from envlock.model.facts.driver import (
-    DRIVER_CUDA,
-    DRIVER_CUDA_STATUS,
-    DRIVER_LIBRARY,
-    DRIVER_LIBRARY_PATH,
-    DRIVER_NVML_STATUS,
-    DRIVER_VERSION,
-)
+from envlock.model.facts import driver as facts
+from envlock.model.facts.gpu import GPU_MIG, GPU_NAME
 from envlock.model.values import Version
 from envlock.probes.machine import Machine
 
@@ -24,6 +18,7 @@ _LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
 _DEVICES = ("/proc/driver/nvidia", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-gpu")
 """The usual driver's, then WSL's, then Jetson's."""
 _SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
+COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 
 
 def kernel_module(machine: Machine) -> Iterator[Reading]:
@@ -31,14 +26,19 @@ def kernel_module(machine: Machine) -> Iterator[Reading]:
     for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version"):
         first_line = (machine.text_or_none(path) or "").partition("\n")[0]
         if found := re.search(r"\b\d{2,4}\.\d+(\.\d+)?\b", first_line):
-            yield DRIVER_VERSION.known(Version.parse(found[0]))
+            yield facts.DRIVER_VERSION.known(Version.parse(found[0]))
             return
-    yield DRIVER_VERSION.absent()
+    yield facts.DRIVER_VERSION.absent()
+
+
+def no_libcuda() -> Iterator[Reading]:
+    yield from (fact.absent() for fact in (facts.DRIVER_CUDA, facts.DRIVER_CUDA_STATUS))
+    yield from (fact.absent() for fact in (facts.DRIVER_LIBRARY, facts.DRIVER_LIBRARY_PATH))
 
 
 def no_libraries() -> Iterator[Reading]:
-    facts = DRIVER_CUDA, DRIVER_LIBRARY, DRIVER_LIBRARY_PATH, DRIVER_CUDA_STATUS, DRIVER_NVML_STATUS
-    return (fact.absent() for fact in facts)
+    yield from no_libcuda()
+    yield facts.DRIVER_NVML_STATUS.absent()
 
 
 def may_have_driver(machine: Machine) -> bool:
@@ -56,3 +56,15 @@ def may_have_driver(machine: Machine) -> bool:
     except OSError:
         return False
     return any(name.encode() in cache for name in _LIBRARIES)
+
+
+def describe_name(name: str) -> Iterator[Reading]:
+    """A slice is named like `NVIDIA A100-SXM4-80GB MIG 1g.10gb`."""
+    model, _, profile = name.partition(" MIG ")
+    yield GPU_NAME.known(model)
+    yield GPU_MIG.known(profile) if profile else GPU_MIG.absent()
+
+
+def identity(uuid: str | None) -> str | None:
+    """A UUID without its `GPU-` or `MIG-`, which CUDA does not tell apart."""
+    return uuid and uuid.removeprefix("GPU-").removeprefix("MIG-").lower()
