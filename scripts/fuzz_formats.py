@@ -32,6 +32,6 @@ def main(seconds, seed=0):
 
 
 if __name__ == "__main__":
-    if not 2 <= len(sys.argv) <= 3 or not all(each.isdigit() for each in sys.argv[1:]):
+    if not 2 <= len(sys.argv) <= 3 or not all(word.isdigit() for word in sys.argv[1:]):
         sys.exit(__doc__)
     main(*map(int, sys.argv[1:]))

@@ -17,7 +17,7 @@ import plyvel
 from envlock.formats.leveldb import LevelDBError, Store, coding, log, table
 from envlock.probes.data.digests import Digest, add_records
 
-SLOWEST_SECONDS = 10
+MAX_SECONDS = 10
 EDGES = (b"\0", b"\x7f", b"\x80", b"\xff", b"\xff" * 4, b"\xff" * 11, b"\0" * 8)
 
 
@@ -27,7 +27,7 @@ class AnyChecksum:
 
 
 def make_store(chance):
-    """Its files by name, and the records that the library reads from them."""
+    """Return a new store's files by name, and the records that the library reads from them."""
     options = {
         "block_size": chance.choice([64, 1024]),
         "compression": chance.choice(["snappy", None]),
@@ -69,7 +69,7 @@ def trial(files, records, chance):
         found = read(files | {name: damage(files[name], chance)})
     except LevelDBError as error:
         return error.cause
-    # A log that is cut between two records is a sound log, to the library too.
+    # A log that is cut between two records is a valid log, to the library too.
     assert found == records or not (checked and name.endswith(".ldb")), f"{name} was misread"
     return "read"
 
@@ -80,11 +80,11 @@ def main(seconds, seed):
         chance = random.Random(seed)
         files, records = make_store(chance)
         try:
-            assert read(files) == records, "a sound store was misread"
+            assert read(files) == records, "an undamaged store was misread"
             for _ in range(300):
                 start = time.monotonic()
                 outcomes[trial(files, records, chance)] += 1
-                assert time.monotonic() - start < SLOWEST_SECONDS, "a trial was too slow"
+                assert time.monotonic() - start < MAX_SECONDS, "a trial was too slow"
         except Exception:
             print(f"failed with seed {seed}", file=sys.stderr)
             raise

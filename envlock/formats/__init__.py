@@ -1,1 +1,1 @@
-"""Bytes to records. Nothing here loads or runs what it reads."""
+"""The format readers turn bytes into records, and never load or run what they read."""

@@ -1,4 +1,4 @@
-"""Static archives, in the GNU, BSD, Windows and thin forms."""
+"""Static archives come in the GNU, BSD, Windows and thin forms."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _MAX_NAME_LENGTH = 4096
 
 
 def members(archive: ByteSource) -> Iterator[tuple[str, ByteSource | None]]:
-    """Names and contents. A thin archive has no contents: its names are paths."""
+    """Yield each member's name and content. A thin archive has paths, and no contents."""
     thin = archive.peek(0, len(THIN_MAGIC)) == THIN_MAGIC
     offset, long_names = len(MAGIC), ByteSource.of(b"")
     while offset < archive.size:

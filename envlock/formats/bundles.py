@@ -1,4 +1,4 @@
-"""AMD's offload bundles, plain and compressed."""
+"""AMD's GPU code comes in offload bundles, which are plain or compressed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED = b"CCOB"
 
 _HEADERS = {1: ("", 20), 2: ("<I", 24), 3: ("<Q", 32)}
-"""By version: the layout of the total size, which version 1 lacks, and the header's size."""
+"""Each version has a layout for the total size, which version 1 lacks, and a header size."""
 _METHODS = {0: compression.zlib_start, 1: compression.zstd_start}
 _TABLE_SIZE = 2**16
 _MAX_ENTRIES = 512
@@ -20,7 +20,7 @@ _ALIGNMENT = 4096
 
 
 def targets(section: ByteSource) -> Iterator[str]:
-    """Such as `gfx90a` and `gfx90a:xnack-`, once for each bundle that has it."""
+    """Yield each bundle's targets, such as `gfx90a` and `gfx90a:xnack-`."""
     offset = 0
     while (offset := section.skip_zeros(offset)) < section.size:
         rest = section.part(offset, section.size - offset, "an offload bundle")
@@ -31,12 +31,12 @@ def targets(section: ByteSource) -> Iterator[str]:
 
 
 def target_of(name: str) -> str:
-    """The GPU in `hipv4-amdgcn-amd-amdhsa--gfx90a`; empty for the host's entry."""
+    """Return the GPU in an id like `hipv4-amdgcn-amd-amdhsa--gfx90a`, or "" for the host's."""
     return name.partition("-amdhsa-")[2].removeprefix("unknown").lstrip("-")
 
 
 def _table(bundle: ByteSource) -> tuple[list[str], int]:
-    """A plain bundle's ids, and its size."""
+    """Return a plain bundle's ids, and its size."""
     magic, count = bundle.unpack("<24sQ", 0, "an offload bundle")
     if magic != PLAIN or count > _MAX_ENTRIES:
         raise damaged("its GPU code is not a run of offload bundles")

@@ -1,4 +1,4 @@
-"""What a compiled file of any kind holds and needs."""
+"""A compiled file of any kind is read for the GPU code that it holds and what it needs."""
 
 from __future__ import annotations
 
@@ -33,22 +33,22 @@ _COMPILED_NAME = r"""(?ix) \. (
 ) $"""
 _FIRST_ISAS = {(9, 0): "13", (8, 0): "12", (7, 0): "11", (6, 3): "10", (6, 0): "9", (5, 0): "8"}
 _FIRST_ISAS |= {(4, 2): "7", (4, 0): "6", (3, 1): "5"}
-"""The PTX version that each major release of CUDA began with."""
+"""Each major release of CUDA began with one of these PTX versions."""
 
 
 @dataclass
 class Compiled:
     kind: str
-    """Such as `ELF library`."""
+    """The kind is a label such as `ELF library`."""
     code: GpuCode = field(default_factory=GpuCode)
     cpu: str = ""
     dynamic: elf.Dynamic = field(default_factory=elf.Dynamic)
     member: str = ""
-    """Its name inside a wheel."""
+    """The member is the file's name inside a wheel."""
 
     @property
     def toolkit(self) -> str:
-        """The CUDA that built it: only the major number where no cubin says more, or empty."""
+        """Return the CUDA that built the file, or "". Without a cubin it may lack a minor."""
         runtimes = filter(None, map(_runtime_version, self.dynamic.needs))
         newest = max(self.code.ptx_versions, default=(0, 0))
         by_isa = (major for isa, major in _FIRST_ISAS.items() if isa <= newest < (10, 0))
@@ -56,7 +56,7 @@ class Compiled:
 
 
 def read_file(path: Path) -> list[Compiled]:
-    """One record, or one for each compiled file in a wheel. Raises OSError or FormatError."""
+    """Read a compiled file, or each one in a wheel. Raise OSError or FormatError."""
     with open_source(path) as source:
         if source.peek(0, 4).startswith(_ZIP_MAGICS):
             return list(_read_wheel(path, source))
@@ -64,14 +64,14 @@ def read_file(path: Path) -> list[Compiled]:
 
 
 def read_source(source: ByteSource, folder: Path | None = None) -> Compiled:
-    """`folder` is where the members of a thin archive are looked for."""
+    """Read one compiled file. The members of a thin archive are looked for in `folder`."""
     if source.peek(0, 8) in (archive.MAGIC, archive.THIN_MAGIC):
         return _read_archive(source, folder)
     return _read_single(source, GpuCode())
 
 
 def sections(source: ByteSource, name: str) -> Iterator[ByteSource]:
-    """Of an ELF or PE file, where `.rodata` stands for `.rdata` too."""
+    """Yield an ELF or PE file's sections of that name. `.rodata` stands for `.rdata` too."""
     if source.peek(0, 2) == pe.MAGIC:
         return pe.Pe(source).contents(".rdata" if name == ".rodata" else name)
     return elf.Elf(source).contents(name)
@@ -144,7 +144,7 @@ def _add_sections(file: elf.Elf | pe.Pe, code: GpuCode) -> None:
 
 
 def _add_unlinked(file: elf.Elf, code: GpuCode) -> None:
-    """Code that only a section's name tells of."""
+    """Add the GPU code that shows only in a section's name."""
     if not file.sections:
         code.unlisted.add("its section headers have been removed")
     for section in file.sections:
@@ -201,7 +201,7 @@ def _blaming_member(member: str) -> Iterator[None]:
 
 
 def _runtime_version(library: str) -> str:
-    """From CUDA 11 on, the runtime's name gives only the major number."""
+    """Return the version in a CUDA runtime's name, which from CUDA 11 on lacks the minor."""
     if found := re.fullmatch(r"libcudart\b.*\.so\.(\d{1,2})(\.\d)?[\d.]*", library, re.ASCII):
         major, minor = found[1], found[2] or ""
     elif found := re.fullmatch(r"(?i)cudart\d\d_(1\d|[3-9])(\d)?\.dll", library, re.ASCII):

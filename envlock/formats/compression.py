@@ -1,4 +1,4 @@
-"""Decompression whose output is bounded by the caller, never by the data."""
+"""The output of each decompression is bounded by the caller, never by the data."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any
 from envlock.formats.source import ByteSource, damaged
 
 _CHUNK = 2**17
-"""The largest zstd block, which is the least that gives any output."""
+"""A chunk holds the largest zstd block, since less input may give no output."""
 _BROKEN = "its compressed GPU code does not decompress"
 
 
 def zstd_start(stream: ByteSource, size: int) -> bytes:
-    """Up to `size` bytes from the start."""
+    """Decompress up to `size` bytes from the start of a zstd stream."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -23,7 +23,7 @@ def zstd_start(stream: ByteSource, size: int) -> bytes:
 
 
 def zlib_start(stream: ByteSource, size: int) -> bytes:
-    """Up to `size` bytes from the start."""
+    """Decompress up to `size` bytes from the start of a zlib stream."""
     return _start(zlib.decompressobj(), zlib.error, stream, size)
 
 

@@ -1,4 +1,4 @@
-"""ELF files: their sections, and what they ask of the dynamic loader."""
+"""An ELF file is read for its sections, and for what it asks of the dynamic loader."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _BIND_NOW, _FLAGS, _GNU_HASH, _FLAGS_1 = 24, 30, 0x6FFFFEF5, 0x6FFFFFFB
 _VERDEF, _VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
 _DF_BIND_NOW, _DF_1_NOW, _DF_1_NODEFLIB, _VER_FLG_WEAK = 0x8, 0x1, 0x800, 0x2
 _MAX_ENTRIES = 4096
-"""In the dynamic section, or in one chain of symbol versions. Real files have under 200."""
+"""The limit is for the dynamic section, and each chain of versions. Real files have under 200."""
 _MAX_NAME_LENGTH = 256
 
 
@@ -54,7 +54,7 @@ class Dynamic:
 
     @property
     def is_program(self) -> bool:
-        """A few libraries, such as libc, can be run too."""
+        """Tell a program from a library. A few libraries, such as libc, can be run too."""
         return bool(self.interpreter) and not self.soname
 
 
@@ -85,7 +85,7 @@ class Elf:
 
     @cached_property
     def sections(self) -> list[ElfSection]:
-        """Empty where the section headers have been removed."""
+        """Return the sections, or none where their headers have been removed."""
         start, count, names_at = self._section_table
         if not start:
             return []
@@ -101,14 +101,14 @@ class Elf:
         return [ElfSection(_name(names, r[0]), r[4], r[5], r[1] != _SHT_NOBITS) for r in rows]
 
     def contents(self, *names: str) -> Iterator[ByteSource]:
-        """Of each section with one of these names."""
+        """Yield the content of each section with one of these names."""
         for section in self.sections:
             if section.name in names and section.stored:
                 yield self.source.part(section.offset, section.size, f"its {section.name} section")
 
     @cached_property
     def dynamic(self) -> Dynamic:
-        """Read through the program headers, as the loader does."""
+        """Read the dynamic section through the program headers, as the loader does."""
 
         def text(tag: int) -> str | None:
             return self._string(self._tags[tag][-1]) if tag in self._tags else None
@@ -127,7 +127,7 @@ class Elf:
         )
 
     def versions_needed(self) -> dict[str, list[str]]:
-        """By library, such as GLIBCXX_3.4.30 of libstdc++.so.6. Weak needs are left out."""
+        """Return each library's needed versions, such as GLIBCXX_3.4.30, except weak ones."""
         needed = {}
         left = _MAX_ENTRIES
         for offset, (_, _, library, first, _) in self._chain("HHIII", self._place(_VERNEED)):
@@ -143,7 +143,7 @@ class Elf:
         return {self._string(self._word(offset + row[5])) for offset, row in rows}
 
     def imports(self, prefixes: tuple[bytes, ...]) -> list[str]:
-        """The symbols that it cannot do without, of those that start with one of the prefixes."""
+        """Return the symbols that the file must import, and that start with one of `prefixes`."""
         if (start := self._place(_SYMTAB)) is None:
             return []
         # A GNU hash table counts the symbols that it leaves out, and imports are among those.
@@ -155,7 +155,7 @@ class Elf:
         return [_name(names, at) for at in wanted if names.startswith(prefixes, at)]
 
     def exports(self) -> set[str]:
-        """The symbols that it defines. None without section headers, and none with a long name."""
+        """Return the defined symbols, except long ones. Without section headers none is found."""
         names = self.strings.read(0, self.strings.size, "its symbol names")
         size = struct.calcsize(self._symbol)
         tables = self.contents(".dynsym")
@@ -165,12 +165,12 @@ class Elf:
 
     @property
     def _symbol(self) -> str:
-        """The layout of a symbol's name, binding and section."""
+        """Return the layout of a symbol's name, binding and section."""
         return self._order + ("IBxH16x" if self.wide else "I8xBxH")
 
     @cached_property
     def strings(self) -> ByteSource:
-        """The names of its dynamic symbols, libraries and versions."""
+        """Return the table that names the dynamic symbols, libraries and versions."""
         return self.source.part(self._place(_STRTAB) or 0, self._tag(_STRSZ), "its symbol names")
 
     @cached_property
@@ -203,7 +203,7 @@ class Elf:
         return self._tags.get(tag, [0])[-1]
 
     def _place(self, tag: int) -> int | None:
-        """Where in the file the table lies that a tag points to."""
+        """Return the file offset of the table that a tag points to."""
         if tag not in self._tags:
             return None
         address = self._tag(tag)
@@ -213,7 +213,7 @@ class Elf:
         raise damaged("its dynamic section points outside the file")
 
     def _chain(self, fields: str, offset: int | None) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """Records whose last field is the distance to the next."""
+        """Yield linked records whose last field is the distance to the next."""
         for _ in range(_MAX_ENTRIES):
             if offset is None:
                 return
@@ -229,7 +229,7 @@ class Elf:
         return self.strings.string(offset, "a name in its dynamic section")
 
     def _layout(self, fields: str) -> str:
-        """`W` is a word of the file's own size."""
+        """Return a `struct` layout, in which `W` becomes a word of the file's own size."""
         return self._order + fields.replace("W", "Q" if self.wide else "I")
 
 

@@ -1,4 +1,4 @@
-"""The GPU code that has been found in one file."""
+"""`GpuCode` collects the GPU code that has been found in one file."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from envlock.formats.source import ByteSource
 @dataclass
 class GpuCode:
     listed: set[str] = field(default_factory=set)
-    """The `sm_` and `compute_` names in executable fat binaries, stubs included."""
+    """The listed names are those in executable fat binaries, stubs included."""
     relocatable: set[str] = field(default_factory=set)
-    """The names in relocatable fat binaries, and all `lto_` names."""
+    """The relocatable names are those in relocatable fat binaries, and all `lto_` names."""
     units: set[frozenset[str]] = field(default_factory=set)
-    """The names of each executable unit that is not a stub."""
+    """Each executable unit that is not a stub has its set of names here."""
     relocatable_units: set[frozenset[str]] = field(default_factory=set)
     amd: set[str] = field(default_factory=set)
     ptx_versions: set[tuple[int, int]] = field(default_factory=set)
     entries: int = 0
-    """The SASS and PTX images in executable fat binaries."""
+    """The count covers the SASS and PTX images in executable fat binaries."""
     toolkit: str = ""
     unlisted: set[str] = field(default_factory=set)
-    """The reasons why there may be more."""
+    """Each text is a reason why the file may hold more code than is listed."""
 
     def add_fatbins(self, section: ByteSource, *, relocatable: bool = False) -> None:
         listed = self.relocatable if relocatable else self.listed
@@ -53,7 +53,7 @@ class GpuCode:
                 self.unlisted.add("it holds AMD code for no named GPU, such as SPIR-V")
 
     def add_image(self, name: str, toolkit: str, *, stub: bool) -> None:
-        """A cubin or PTX that is a file of its own."""
+        """Add a cubin or PTX that is a file of its own."""
         self.listed.add(name)
         self.entries += 1
         self.toolkit = self.toolkit or toolkit
@@ -62,7 +62,7 @@ class GpuCode:
 
     @property
     def gfx(self) -> tuple[str, ...]:
-        """AMD targets without their features."""
+        """Return the AMD targets without their features."""
         return tuple(sorted({target.partition(":")[0] for target in self.amd}))
 
     @property
@@ -71,7 +71,7 @@ class GpuCode:
 
     @property
     def found(self) -> bool:
-        """Whether there is anything but stubs."""
+        """Say whether the file holds any GPU code other than stubs."""
         return bool(self.units or self.relocatable_units or self.amd or self.lto)
 
 
@@ -81,7 +81,7 @@ def _toolkit(images: list[nvidia.FatbinEntry]) -> str:
 
 
 def ordered(names: Iterable[str], prefix: str = "") -> tuple[str, ...]:
-    """Those with the prefix: SASS before PTX, and from the oldest architecture to the newest."""
+    """Sort the names with `prefix`: SASS before PTX, and from the oldest GPU to the newest."""
 
     def place(name: str) -> tuple[bool, int, str]:
         return not name.startswith("sm_"), int(name.partition("_")[2].rstrip("af")), name

@@ -1,4 +1,4 @@
-"""glibc's /etc/ld.so.cache."""
+"""glibc's /etc/ld.so.cache maps sonames to paths."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ _FLAGS = {
     "arm": (0x0003, 0x0903, 0x0B03),
     "aarch64": (0x0A03,),
 }
-"""How ldconfig marks the entries that each processor's loader takes."""
+"""ldconfig marks the entries that each processor's loader takes with these flags."""
 
 
 def read_cache(source: ByteSource, cpu: str = "") -> dict[str, list[str]]:
-    """Give the paths for each soname, in order. Without a known `cpu`, they are for any."""
+    """Return the paths for each soname, in order. Without a known `cpu`, they are for any."""
     data = source.read(0, source.size, "its entries")
     if data.startswith(_OLD_MAGIC):
         # Before glibc 2.32 a table in an older layout comes first.

@@ -36,17 +36,17 @@ _PTX_HEADER_SIZE = 2**16
 class FatbinEntry(NamedTuple):
     kind: int
     name: str
-    """`sm_90a`, `compute_75` or `lto_80`; empty for a kind that is not known."""
+    """The name is like `sm_90a`, `compute_75` or `lto_80`, or empty for an unknown kind."""
     version: tuple[int, int]
     flags: int
     size: int
-    """Once decompressed."""
+    """The size is that of the decompressed code."""
     unit: ByteSource
     start: int
     stored_size: int
 
     def is_stub(self) -> bool:
-        """Linking adds an empty entry, and so does a source file without kernels."""
+        """Say whether the entry is empty, as from linking or a source file with no kernels."""
         if self.kind not in (PTX, SASS) or (code := self._code(_MAX_STUB_SIZE)) is None:
             return False
         if self.kind == PTX:
@@ -54,7 +54,7 @@ class FatbinEntry(NamedTuple):
         return code.startswith(ELF_MAGIC) and not cubin_holds_code(Elf(ByteSource.of(code)))
 
     def toolkit(self) -> str:
-        """Empty where it is not stated, or only in a piece too large to open for it."""
+        """Return the CUDA version, or "" if it is not stated or the entry is too large."""
         code = self._code(_MAX_OPENED_SIZE) if self.kind == SASS else None
         return (
             cubin_toolkit(Elf(ByteSource.of(code))) if code and code.startswith(ELF_MAGIC) else ""
@@ -114,7 +114,7 @@ def cubin_architecture(cubin: Elf) -> str:
 
 
 def cubin_toolkit(cubin: Elf) -> str:
-    """Empty where it is not stated."""
+    """Return the CUDA version that built a cubin, or "" if it is not stated."""
     if cubin.abi_version < _NEW_ABI:
         return f"{cubin.version // 10}.{cubin.version % 10}" if 40 <= cubin.version < 130 else ""
     stated = re.search(r"\bV(\d{1,3}\.\d{1,3})\.\d", _tool_note(cubin), re.ASCII)
@@ -137,7 +137,7 @@ class PtxHeader(NamedTuple):
 
 
 def read_ptx_header(source: ByteSource) -> PtxHeader | None:
-    """None for anything that is not PTX."""
+    """Read the header of a PTX file, or return None for anything else."""
     text = str(decode_head(source.peek(0, _PTX_HEADER_SIZE)))
     code = re.sub(r"//[^\r\n]*|/\*.*?(?:\*/|\Z)", " ", text, flags=re.DOTALL)
     version = re.match(r"\s*\.version\s+(\d{1,3})\.(\d{1,3})\b", code, re.ASCII)

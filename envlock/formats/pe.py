@@ -1,4 +1,4 @@
-"""Windows programs, libraries and object files: their sections and imports."""
+"""Windows programs, libraries and object files are read for their sections and imports."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ OBJECT_MAGICS = (b"\x64\x86", b"\x64\xaa", b"\x4c\x01")
 _CPUS = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i686"}
 _DIRECTORIES_AT = {0x10B: 96, 0x20B: 112}
 _IMPORTS = ((1, "<12xI4x"), (13, "<4xI24x"))
-"""The data directory and the row layout of ordinary imports, and of delayed ones."""
+"""Ordinary and delayed imports each have a data directory and a row layout."""
 _MAX_IMPORTS = 4096
 _SYMBOL_SIZE = 18
 _NAME_SIZE = 8
@@ -50,7 +50,7 @@ class Pe:
             source.require(section.offset, section.size, "its sections")
 
     def contents(self, *names: str) -> Iterator[ByteSource]:
-        """Of each section with one of these names, which the linker cuts to eight letters."""
+        """Yield each section with one of these names, which the linker cuts to 8 letters."""
         wanted = {name[:_NAME_SIZE] for name in names}
         for section in self._sections:
             if self._name(section)[:_NAME_SIZE] in wanted:

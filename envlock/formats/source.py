@@ -1,4 +1,4 @@
-"""Bounded reads from a file or a part of one."""
+"""Every read from a file, or from a part of one, is bounded and checked."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class FormatError(ValueError):
 
 
 class Unsupported(FormatError):
-    """A file may well be sound, but is in a form that is not read."""
+    """A file may well be valid, but is in a form that is not read."""
 
 
 class ForeignFile(FormatError):
@@ -46,7 +46,7 @@ def damaged(why: str) -> FormatError:
 
 
 class ByteSource:
-    """`size` bytes. Each read names what it is after, for the message if it lies outside them."""
+    """A source has `size` bytes. Each read names `what` it wants, for the error message."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, start: int = 0) -> None:
         self._fetch = fetch
@@ -75,7 +75,7 @@ class ByteSource:
         return data
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes; fewer near the end."""
+        """Read up to `size` bytes, or fewer near the end."""
         size = min(size, self.size - offset)
         return self.read(offset, size, "its data") if size > 0 else b""
 
@@ -86,7 +86,7 @@ class ByteSource:
         return struct.iter_unpack(layout, self.read(offset, count * struct.calcsize(layout), what))
 
     def string(self, offset: int, what: str) -> str:
-        """The text up to the next zero byte."""
+        """Read the text up to the next zero byte."""
         self.require(offset, 1, what)
         for size in (128, MAX_READ_SIZE // 1024):
             text, ended, _ = self.peek(offset, size).partition(b"\0")
@@ -95,7 +95,7 @@ class ByteSource:
         raise damaged(f"{what} has no end")
 
     def skip_zeros(self, offset: int) -> int:
-        """The next byte that is not padding, or the end."""
+        """Return the offset of the next byte that is not padding, or of the end."""
         size = 16
         while chunk := self.peek(offset, size):
             if rest := chunk.lstrip(b"\0"):
@@ -104,7 +104,7 @@ class ByteSource:
         return self.size
 
     def find(self, *needles: bytes) -> int | None:
-        """Where one of the needles lies, in the first chunk that holds any."""
+        """Return the offset of one of the needles, in the first chunk that holds any."""
         overlap = max(map(len, needles))
         for offset in range(0, self.size, _CHUNK):
             chunk = self.peek(offset, _CHUNK + overlap)
@@ -114,7 +114,7 @@ class ByteSource:
         return None
 
     def find_string(self, needle: bytes) -> str | None:
-        """The whole C string around the first `needle`."""
+        """Return the whole C string around the first `needle`."""
         if (found := self.find(needle)) is None:
             return None
         start = max(0, found - _MAX_STRING_LENGTH)
@@ -127,7 +127,7 @@ class ByteSource:
 
 @contextmanager
 def open_source(path: Path) -> Iterator[ByteSource]:
-    """Raises OSError or FormatError."""
+    """Open an ordinary file for scattered reads, or raise OSError or FormatError."""
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode):
         raise ForeignFile("is a folder" if stat.S_ISDIR(mode) else "is not an ordinary file")

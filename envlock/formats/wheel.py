@@ -1,4 +1,4 @@
-"""The files in a wheel or another zip file, read in place."""
+"""The files in a wheel or another zip file are read in place."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _content(wheel: ByteSource, info: zipfile.ZipInfo) -> ByteSource:
 
 
 class _Inflater:
-    """Random access to a deflate stream, which zipfile would restart at each step back."""
+    """An inflater seeks in a deflate stream, which zipfile would restart at each step back."""
 
     def __init__(self, stream: ByteSource, size: int) -> None:
         self._stream = stream

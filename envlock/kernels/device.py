@@ -15,7 +15,7 @@ from envlock.model.runs import KernelStatus
 Array = NDArray[Any]
 
 _POISON = 0xDEADBEEF
-"""As a float it is finite and far from any right answer, so it cannot pass for an expected NaN."""
+"""The poison is a finite float far from any right answer, so it cannot pass for a due NaN."""
 _USUAL_GROUP = 64
 
 
@@ -23,7 +23,7 @@ class DeviceError(Exception):
     """The driver refused a call. The message is one line, in the driver's own terms."""
 
     def __init__(self, message: str, cause: str = "", readings: Sequence[Reading] = ()) -> None:
-        """`readings` are what the refusal shows about the device."""
+        """Keep the `readings`, which are what the refusal shows about the device."""
         super().__init__(message)
         self.cause, self.readings = cause, readings
 
@@ -37,7 +37,7 @@ class CannotRun(DeviceError):
 
 
 class Outcome(NamedTuple):
-    """A test's `run` returns this."""
+    """A test's `run` returns an outcome."""
 
     status: KernelStatus
     detail: str = ""
@@ -48,21 +48,21 @@ class Outcome(NamedTuple):
 
 
 class Accuracy(NamedTuple):
-    """The error that an API allows itself in single precision."""
+    """An API allows itself this much error in single precision."""
 
     ulps: tuple[float, ...]
-    """These are units in the last place, for each of `arithmetic.OPERATIONS`."""
+    """The bounds are in units in the last place, for each of `arithmetic.OPERATIONS`."""
     non_finite: bool = True
-    """Whether NaN and infinity must behave."""
+    """NaN and infinity must behave as in IEEE 754."""
 
 
 class Device(Protocol):
-    """One device with the kernels of `suite.cl`. Calls raise DeviceError, and return when done."""
+    """A device has the kernels of `suite.cl`. Its calls block, and raise DeviceError."""
 
     accuracy: Accuracy
 
     def allocate(self, size: int) -> Any:
-        """A buffer of `size` bytes. Raises OutOfMemory."""
+        """Allocate a buffer of `size` bytes, or raise OutOfMemory."""
 
     def free(self, buffer: Any) -> None: ...
 
@@ -73,14 +73,14 @@ class Device(Protocol):
         """Fill a contiguous array from the start of the buffer."""
 
     def largest_group(self, kernel: str) -> int:
-        """The most work items that one group of this kernel may have."""
+        """Return the most work items that one group of this kernel may have."""
 
     def launch(self, kernel: str, groups: int, group_size: int, arguments: Sequence[Any]) -> None:
-        """Each argument is a buffer or a 4-byte numpy scalar."""
+        """Run a kernel. Each argument is a buffer or a 4-byte numpy scalar."""
 
 
 class Bench:
-    """A device's buffers for one run. Leaving the `with` block frees them."""
+    """A bench holds a device's buffers for one run, and frees them at the end of a `with`."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -105,7 +105,7 @@ class Bench:
         return buffer
 
     def output(self, words: int) -> Any:
-        """A poisoned buffer, so that what an earlier run left in memory cannot pass."""
+        """Make a poisoned buffer, so that what an earlier run left in memory cannot pass."""
         return self.upload(np.full(words, _POISON, np.uint32))
 
     def read(self, buffer: Any, words: int, dtype: type = np.float32) -> Array:

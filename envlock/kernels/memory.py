@@ -17,7 +17,7 @@ _WORDS_PER_ITEM = 64
 
 class MemoryDevice(Device, Protocol):
     def memory_to_test(self) -> int:
-        """The test takes up to this many bytes: as many of them as the device will give."""
+        """Return the most bytes that the test may take. It takes fewer if the device refuses."""
 
 
 def run(device: MemoryDevice) -> Outcome:

@@ -11,7 +11,7 @@ from envlock.kernels.inputs import uniform
 
 _SIDES = (32, 64, 128, 256, 512, 1024, 2048)
 _MIN_SECONDS = 0.02
-"""Seconds. The next size takes eight times as long, still far below a display's watchdog."""
+"""The next size takes eight times as long, which is still far below a display's watchdog."""
 
 
 def run(device: Device) -> Outcome:

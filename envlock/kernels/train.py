@@ -14,7 +14,7 @@ def run(device: Device) -> Outcome:
 
 
 def trial() -> Trial:
-    """The network's sizes are those in suite.cl."""
+    """Make the trial, for a network of the sizes that suite.cl has."""
     steps, rate = 16, 0.25
     samples, start = uniform(11, 16, 4), uniform(12, 4, 4)
     samples[:, 3] = samples[:, 0] - samples[:, 1] / 2
@@ -42,7 +42,7 @@ def trial() -> Trial:
 
 
 def _losses(weights: Array, samples: Array) -> Array:
-    """The loss for each row of weights."""
+    """Return the loss for each row of weights."""
     units = weights.reshape(-1, 4, 4)
     outputs = (np.tanh(units[..., :3] @ samples[:, :3].T) * units[..., 3:]).sum(axis=1)
     return np.asarray(((outputs - samples[:, 3]) ** 2).mean(axis=1))

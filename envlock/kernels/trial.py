@@ -16,9 +16,9 @@ _EPSILON = 2.0**-23
 
 class Trial(NamedTuple):
     launch: Callable[[Bench], Array]
-    """It gives the output, as one flat array of 4-byte values."""
+    """The launch gives the output, as one flat array of 4-byte values."""
     fault: Callable[[Array], str | None]
-    """It says what is wrong with an output, if anything."""
+    """The check says what is wrong with an output, if anything."""
 
     def run(self, device: Device) -> Outcome:
         first, *others = (self.output(device) for _ in range(_RUNS))
@@ -78,7 +78,7 @@ def worst_mismatch(got: Array, exact: Array, allowed: Array | float) -> Mismatch
 
 
 def _bits(output: Array) -> Array:
-    """No API promises a NaN's sign or payload, so all NaNs count as one."""
+    """Return the output's bits, with all NaNs alike: no API promises a sign or a payload."""
     if output.dtype == np.float32:
         return np.where(np.isnan(output), np.uint32(0x7FC00000), output.view(np.uint32))
     return output.view(np.uint32)

@@ -1,4 +1,4 @@
-"""Compiled files that the run loads, and the libraries that they resolve to."""
+"""These records describe the compiled files that the run loads, and their libraries."""
 
 from __future__ import annotations
 
@@ -44,15 +44,15 @@ _STORED_TEXTS: dict[SearchStep, str] = {
 
 @dataclass(frozen=True)
 class Binary:
-    """What one compiled file holds. Architectures that only link stubs give are left out."""
+    """A binary is one compiled file. Architectures that only link stubs give are left out."""
 
     path: str
-    """Absolute, or relative to the matrix's root."""
+    """The path is absolute, or relative to the matrix's root."""
     role: Role = "project"
     package: str = ""
-    """The normalised name of the package that installed it."""
+    """The package that installed the file goes by its normalised name."""
     pattern: str = ""
-    """The `[[binary]]` path that matched it."""
+    """The pattern is the `[[binary]]` path that matched the file."""
     alternatives: str = ""
     """Files that share this name stand in for each other: the run loads one of them."""
     sass: tuple[str, ...] = ()
@@ -60,58 +60,58 @@ class Binary:
     relocatable_ptx: tuple[str, ...] = ()
     gfx: tuple[str, ...] = ()
     units: tuple[tuple[str, ...], ...] = ()
-    """The distinct sets of `sm_` and `compute_` names that its source files were built for."""
+    """The units are the distinct sets of architectures that its sources were built for."""
     ptx_version: Version | None = None
-    """The oldest ISA among its PTX."""
+    """The version is the oldest ISA among the file's PTX."""
     toolkit: Version | None = None
-    """The toolkit that built it; only the major number where no more can be told."""
+    """The toolkit that built the file has only a major number where no more can be told."""
     needs: tuple[str, ...] = ()
     uses_gpu: bool | None = None
-    """False proves a CPU-only build; None is unknown."""
+    """False proves a CPU-only build, and None means unknown."""
     opaque: bool = False
-    """It may hold GPU code that is not listed, so the lists cannot reject it."""
+    """The file may hold GPU code that is not listed, so the lists cannot reject it."""
     local: bool = False
-    """Read from this machine, while the rest of the snapshot describes another."""
+    """The file was read on this machine, while the rest of the snapshot describes another."""
     missing: bool = False
     """Nothing matched `pattern`."""
     error: str = ""
-    """Why it could not be read."""
+    """The error says why the file could not be read."""
     unresolved: str = ""
-    """Why the libraries that it needs were not looked for."""
+    """The text says why the file's libraries were not looked for."""
     origin: Origin = "probed"
 
 
 @dataclass(frozen=True)
 class Library:
-    """The copy of a library that the loader would choose."""
+    """A library record describes the copy that the loader would choose."""
 
     name: str
     needed_by: str
     path: str | None = None
-    """None when the loader would find none."""
+    """The path is None when the loader would find no copy."""
     found_by: str = ""
     """The JSON spells out `step` and `owner` here, and older files hold nothing else of them."""
     version: Version | None = None
     binary: str = ""
-    """The `Binary.path` whose loading brings it in."""
+    """Loading the binary at this `Binary.path` brings the library in."""
     stub: bool = False
-    """It is for linking only, and its functions do nothing."""
+    """The copy is for linking only, and its functions do nothing."""
     error: str = ""
-    """Why the loader would stop at this copy."""
+    """The error says why the loader would stop at this copy."""
     lacks: tuple[str, ...] = ()
-    """Symbol versions and symbols that `needed_by` takes from it, and that it does not have."""
+    """The copy lacks these symbol versions and symbols, which `needed_by` takes from it."""
     wanted: Version | None = None
-    """The version of the rest of its product, where this copy is of another."""
+    """The rest of the library's product has this version, and this copy has another."""
     better: str = ""
-    """A copy without these faults, which the loader passes over or never looks at."""
+    """A copy without these faults lies here, but the loader does not take it."""
     other: str = ""
-    """Where there is no copy at all, a release of the library that goes by another name."""
+    """Where there is no copy at all, a release that goes by another name lies here."""
     certain: bool = True
-    """False where the run may get another copy, or may never use what is wrong."""
+    """A fault is not certain where the run may get another copy, or never use what is wrong."""
     on_demand: bool = False
-    """It is opened only once the run uses a GPU."""
+    """The library is opened only once the run uses a GPU."""
     stale: str = ""
-    """Where none is found, the file that the system cache names and that is gone."""
+    """Where no copy is found, the system cache names this file, which is gone."""
     step: SearchStep = ""
     owner: str = ""
     """The owner is the name of the file whose RPATH or RUNPATH gave the copy."""
@@ -130,5 +130,5 @@ class Library:
 
     @property
     def from_driver(self) -> bool:
-        """NVIDIA's driver installs it, so a machine without a GPU is not expected to have it."""
+        """Say whether NVIDIA's driver installs it, so that a machine with no GPU lacks it."""
         return self.name.startswith(("libcuda.so", "libnvidia-", "libnvcuvid.", "libnvoptix."))

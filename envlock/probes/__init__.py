@@ -1,1 +1,1 @@
-"""A machine to facts. Probes report and never judge."""
+"""Probes turn a machine into facts. They report and never judge."""

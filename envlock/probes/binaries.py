@@ -1,4 +1,4 @@
-"""Compiled files to records, without loading them."""
+"""Compiled files become `Binary` records here, without being loaded."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _DRIVERS = (
 )
 """A file that names one of these may open it as it runs, as the static CUDA runtime does."""
 _VARIANT = r"(.*)_(?:cpu|xpu\d*|(?:cuda|rocm)\d+)(?:_\w+)?\.(?:so|dll)"
-"""One library built for several back ends, of which the run loads one, as bitsandbytes does."""
+"""A library can be built for several back ends, of which the run loads one, as in bitsandbytes."""
 
 
 def read_binary(
     path: Path, *, role: Role, package: str = "", pattern: str = "", alternatives: str = ""
 ) -> Binary:
-    """A file that cannot be read gives a record with `error`."""
+    """Read one compiled file. One that cannot be read gives a record with `error`."""
     blank = Binary(str(path), role, package, pattern, alternatives)
     try:
         return _read(path, blank)
@@ -38,7 +38,7 @@ def read_binary(
 
 
 def find_string(path: Path, section: str, needle: bytes) -> str | None:
-    """The first C string in a section that holds `needle`; None too for an unreadable file."""
+    """Return the first C string in a section that holds `needle`, or None on any failure."""
     try:
         with open_source(path) as source:
             found = (part.find_string(needle) for part in compiled.sections(source, section))
@@ -48,18 +48,18 @@ def find_string(path: Path, section: str, needle: bytes) -> str | None:
 
 
 def read_named(request: Request) -> list[Binary]:
-    """What the matrix's `[[binary]]` paths match, with a `missing` record where that is nothing."""
+    """Read what the `[[binary]]` paths match. One that matches nothing is `missing`."""
     patterns = dict.fromkeys(need.path for need in request.binaries)
     return [binary for pattern in patterns for binary in _read_pattern(request.root, pattern)]
 
 
 def read_local(request: Request) -> list[Binary]:
-    """The GPU code in this machine's `[[binary]]` files, to judge another machine against."""
+    """Read this machine's `[[binary]]` files, to judge another machine against their code."""
     return [replace(binary, local=True) for binary in read_named(request) if not binary.missing]
 
 
 def may_reach_gpu(path: Path) -> bool:
-    """Whether a file has GPU code or names a GPU's library. One that cannot be read may."""
+    """Say whether a file has GPU code or names a GPU's library. An unreadable one may."""
     try:
         with open_source(path) as source:
             code = compiled.read_source(source).code
@@ -72,7 +72,7 @@ def may_reach_gpu(path: Path) -> bool:
 
 
 def _read_pattern(root: Path, pattern: str) -> list[Binary]:
-    """A glob may sweep up folders, scripts and sources. They count only if there is no more."""
+    """Read a glob's matches. Folders, scripts and sources count only if nothing else does."""
     read: list[Binary] = []
     foreign: list[Binary] = []
     for name in _matches(root, pattern):
@@ -87,7 +87,7 @@ def _read_pattern(root: Path, pattern: str) -> list[Binary]:
 
 
 def _matches(root: Path, pattern: str) -> Iterator[str]:
-    """Each file once, however many links lead to it."""
+    """Yield each file once, however many links lead to it."""
     expanded = os.path.expanduser(pattern)  # noqa: PTH111
     literal = os.path.exists(root / expanded)  # noqa: PTH110
     found = [expanded] if literal else glob.glob(expanded, root_dir=root, recursive=True)  # noqa: PTH207
@@ -127,7 +127,7 @@ def _read(path: Path, blank: Binary) -> Binary:
 def _uses_gpu(
     path: Path, files: list[compiled.Compiled], alone: compiled.Compiled | None
 ) -> bool | None:
-    """From the file alone. What its other libraries do is for the loader to find."""
+    """Say whether the file itself uses a GPU. What its libraries do is the loader's to find."""
     needs = [name for file in files for name in file.dynamic.needs]
     if any(file.code.found for file in files) or any(map(names.is_for_gpu, needs)):
         return True
@@ -139,7 +139,7 @@ def _uses_gpu(
 
 
 def _archive_calls_gpu(path: Path) -> bool:
-    """An archive names no libraries, so only its symbols show that it calls one."""
+    """Look for GPU calls among an archive's symbols, since it names no libraries."""
     calls = (b"\0cuda", b"\0cuInit", b"\0cublas", b"\0cudnn", b"\0hip", b"\0clCreate", b"!<thin>")
     with open_source(path) as source:
         return source.find(*calls, *_DRIVERS) is not None

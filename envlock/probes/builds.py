@@ -42,7 +42,7 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
 
 
 def _worth_recording(resolved: Mapping[Binary, Resolution]) -> list[Library]:
-    """The runtime libraries, and any other that is missing or unfit."""
+    """Return the runtime libraries, and any other that is missing or unusable."""
     kept: dict[tuple[str | None, ...], Library] = {}
     for binary in _loaded_binaries(resolved):
         for library in resolved[binary].libraries:
@@ -58,7 +58,7 @@ def _worth_recording(resolved: Mapping[Binary, Resolution]) -> list[Library]:
 
 
 def _loaded_binaries(resolved: Mapping[Binary, Resolution]) -> list[Binary]:
-    """Of files that stand in for each other, the one with the fewest faults."""
+    """Return the binaries, with only the least faulty of those that stand in for each other."""
 
     def faults(binary: Binary) -> int:
         libraries = resolved[binary].libraries
@@ -71,7 +71,7 @@ def _loaded_binaries(resolved: Mapping[Binary, Resolution]) -> list[Binary]:
 
 
 def _completed(binary: Binary, resolution: Resolution, root: Path) -> Binary:
-    """With what its libraries tell: a build is CPU-only if none of them leads to a GPU either."""
+    """Add what the libraries show: a build is CPU-only if none of them leads to a GPU."""
     binary = replace(binary, unresolved=resolution.unresolved)
     if binary.role != "project" or binary.uses_gpu is not None:
         return binary
@@ -133,7 +133,7 @@ class _RunResolver:
         self._programs: dict[Path, list[str]] = {}
 
     def resolve(self, files: Sequence[Binary]) -> dict[Binary, Resolution]:
-        """Programs go first, since a library that one loads gets its search path."""
+        """Resolve programs first, since a library that one loads gets its search path."""
         programs = {binary: self._resolve(binary) for binary in filter(self._is_program, files)}
         for program, resolution in programs.items():
             paths = [library.path for library in resolution.libraries if library.path]
@@ -166,7 +166,7 @@ class _RunResolver:
         return Host() if file.dynamic.is_program else hosts.in_program(file, self._programs)
 
     def _perhaps_preloaded(self, library: Library) -> Library:
-        """Nothing says what loads a plain library. Python might, after a framework."""
+        """Doubt a missing copy that a framework has: Python may load a plain library after it."""
         supplied = library.path is None and Path(library.better).parent in self._preloaded
         return replace(library, certain=False) if supplied else library
 
@@ -179,10 +179,9 @@ class _RunResolver:
 
 
 def _is_reported(library: Library) -> bool:
-    """A package's Python code may load any other library first, from a place of its own."""
+    """Say whether an extension's library counts. Its Python code may load others by itself."""
     if library.path:
         return True
     beside = Path(library.better).parent == Path(library.needed_by).parent
-    return not beside and (
-        names.is_watched(library.name) or hosts.is_framework_library(library.name)
-    )
+    is_expected = names.is_watched(library.name) or hosts.is_framework_library(library.name)
+    return is_expected and not beside

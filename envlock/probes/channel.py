@@ -1,4 +1,4 @@
-"""The worker's side of its link to the parent.
+"""The channel carries a worker's records to the parent.
 
 Records travel as marked lines on a copy of standard output that only this module holds, so
 nothing that a driver or a start-up hook prints can pass for one.
@@ -22,7 +22,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 class WorkerStep(NamedTuple):
-    """A worker yields this before each thing that could crash or hang."""
+    """A worker yields a step before each thing that could crash or hang."""
 
     name: str
 
@@ -68,7 +68,7 @@ def serve() -> NoReturn:
 
 
 def describe_error(error: Exception) -> str:
-    """numpy's import error is a page of advice, with the cause on its last line."""
+    """Describe an error by its last line, since numpy's import error is a page of advice."""
     lines = str(error).strip().splitlines()
     return ": ".join([type(error).__name__, *(line[:300] for line in lines[-1:])])
 

@@ -1,4 +1,4 @@
-"""Child processes that are read under a deadline, and never waited for past it."""
+"""Child processes are read under a deadline, and never waited for past it."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ _M_ARENA_MAX = -8
 
 
 class Child:
-    """A process in a group of its own, so that what it starts ends with it."""
+    """A child runs in a process group of its own, so that what it starts ends with it."""
 
     def __init__(
         self, argv: Sequence[str], environ: Mapping[str, str], deadline: float, watchdog: Watchdog
     ) -> None:
-        """Raises OSError. `deadline` is on the clock of `time.monotonic`."""
+        """Start the process, or raise OSError. `deadline` is on `time.monotonic`'s clock."""
         self.deadline = deadline
         self.timed_out = False
         self._stderr = b""
@@ -55,7 +55,7 @@ class Child:
                 self._process.stdin.close()
 
     def lines(self) -> Iterator[bytes]:
-        """Its standard output, until that closes or the deadline passes."""
+        """Yield the child's standard output, until that closes or the deadline passes."""
         while (left := self.deadline - time.monotonic()) > 0:
             try:
                 line = self._lines.get(timeout=left)
@@ -72,7 +72,7 @@ class Child:
         self.timed_out = True
 
     def wait(self) -> int | None:
-        """The exit status of a child that is ending by itself; None if it lingers."""
+        """Return the exit status of a child that is ending by itself, or None if it lingers."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(max(_REAPING_SECONDS, min(2, self.deadline - time.monotonic())))
             self._stderr_reader.join(_REAPING_SECONDS)
@@ -80,7 +80,7 @@ class Child:
 
     @property
     def stderr(self) -> str:
-        """The end of its standard error."""
+        """Return the end of the child's standard error."""
         return self._stderr.decode(errors="replace").strip()
 
     def kill(self) -> None:
@@ -93,7 +93,7 @@ class Child:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def end(self) -> None:
-        """Kill it. One that a wedged driver or a dead mount keeps alive is abandoned."""
+        """Kill the child. One that a wedged driver or a dead mount keeps alive is abandoned."""
         self.kill()
         self.write(b"", close=True)
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -126,7 +126,7 @@ def crash(probe: str, status: int | None, stderr: str = "") -> ProbeFailure:
 
 
 def start_thread(target: Callable[..., object], *arguments: object) -> threading.Thread:
-    """Raises OSError, as starting a process does, where a limit leaves no room for it."""
+    """Start a thread. Where a limit leaves no room, raise OSError as a process would."""
     thread = threading.Thread(target=target, args=arguments, daemon=True)
     try:
         thread.start()
@@ -153,7 +153,7 @@ def economize_on_threads() -> None:
 
 
 class Watchdog:
-    """A shell that kills the children's groups if envlock is killed before it can do so itself."""
+    """The watchdog is a shell that kills the children's groups if envlock is killed first."""
 
     _SCRIPT = "while read line; do groups=$line; done; kill -KILL $groups"
 
@@ -174,7 +174,7 @@ class Watchdog:
                 )
 
     def watch(self, process: subprocess.Popen[bytes]) -> None:
-        """A process that has been reaped is forgotten, since its number may be used again."""
+        """Watch a process, and forget reaped ones, since their numbers may be used again."""
         self._watched = [process, *(old for old in self._watched if old.returncode is None)]
         groups = " ".join(f"-{leader.pid}" for leader in self._watched)
         if self._shell and self._shell.stdin:

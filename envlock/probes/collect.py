@@ -1,4 +1,4 @@
-"""Run every probe, at once where they are independent, and join what they find."""
+"""The collector runs every probe, at once where they are independent, and joins the results."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Probe = Callable[[ProbeContext, Snapshot], None]
 _HEAD_START_SECONDS = 0.1
 """The devices' worker takes longest, and the other subjects' imports would delay its start."""
 _GRACE_SECONDS = 0.5
-"""Past the deadline, for a probe to record which of its workers did not answer."""
+"""A probe gets this long past the deadline to record which of its workers did not answer."""
 
 
 def _probes() -> Iterator[tuple[str, Probe]]:
@@ -41,7 +41,7 @@ def collect(
     on_progress: Callable[[Progress], None] | None = None,
     meanwhile: Callable[[], object] = lambda: None,
 ) -> Snapshot:
-    """`meanwhile` is the caller's own work, to be done while the workers are awaited."""
+    """Probe this machine. The caller's `meanwhile` runs while the workers are awaited."""
     economize_on_threads()
     context = ProbeContext(request, on_progress=on_progress)
     parts: dict[str, Snapshot] = {}

@@ -1,4 +1,4 @@
-"""One look at a machine: the request, the deadline, and every process started for it."""
+"""A probe context holds one run's request, its deadline, and every process started for it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from envlock.probes.machine import Machine
 
 T = TypeVar("T")
 Changes = Mapping[str, str | None]
-"""To the environment; None unsets a variable."""
+"""Changes apply to the environment, and None unsets a variable."""
 
 SEARCH_PATHS = """
     PATH LD_LIBRARY_PATH DYLD_LIBRARY_PATH DYLD_FALLBACK_LIBRARY_PATH CUDA_HOME CUDA_PATH
@@ -36,7 +36,7 @@ _PACKAGE_PARENT = str(Path(__file__).parents[2])
 
 
 class Progress(NamedTuple):
-    """What a probe is doing. A worker may yield it too."""
+    """A probe or a worker reports what it is doing as progress."""
 
     text: str
     done: int = 0
@@ -45,7 +45,7 @@ class Progress(NamedTuple):
 
 class Output(NamedTuple):
     status: int | None
-    """None when the program could not start or ran out of time."""
+    """The status is None when the program could not start or ran out of time."""
     text: str
     stderr: str
 
@@ -62,7 +62,7 @@ class ProbeContext:
         self.deadline = time.monotonic() + request.timeout
         self.progress = on_progress or (lambda _: None)
         self.under_way = threading.Event()
-        """Set once the first process has been started."""
+        """The event is set once the first process has been started."""
         self._children: list[Child] = []
         self._cleanups: list[Callable[[], None]] = []
         self._watchdog: Watchdog | None = None
@@ -85,7 +85,7 @@ class ProbeContext:
     def start(
         self, argv: Sequence[str], *, env: Changes | None = None, limit: float | None = None
     ) -> Child:
-        """Raises OSError. `limit` is in seconds, and only ever shortens the deadline."""
+        """Start a child, or raise OSError. `limit`, in seconds, can shorten the deadline."""
         changed = {**self.machine.environ, **self._search_paths, **(env or {})}
         environ = {name: value for name, value in changed.items() if value is not None}
         seconds = self.seconds_left if limit is None else min(limit, self.seconds_left)
@@ -164,7 +164,7 @@ class ProbeContext:
 
 
 class Worker:
-    """Iterate it for its records. Afterwards, `failure` says whether it was cut short."""
+    """A worker is iterated for its records. Then `failure` says whether it was cut short."""
 
     def __init__(self, probe: str, child: Child, progress: Callable[[Progress], None]) -> None:
         self.probe = probe
@@ -178,7 +178,7 @@ class Worker:
         self.child.write(pack(message))
 
     def __iter__(self) -> Iterator[Any]:
-        """A loop that stops early can go on later where it left off."""
+        """Yield the records. A loop that stops early can go on later where it left off."""
         if self._ended:
             return
         for record in self._records():
@@ -199,7 +199,7 @@ class Worker:
         self.child.end()
 
     def wait(self) -> None:
-        """Let it end by itself, so that it has left its devices."""
+        """Let the worker end by itself, so that it has left its devices."""
         for _ in self:
             pass
 
@@ -223,7 +223,7 @@ class Worker:
 
 
 def in_parallel(jobs: Iterable[Callable[[], object]], deadline: float | None) -> list[bool]:
-    """Run jobs at once, and say which ended by the deadline. Raises the first job's error."""
+    """Run jobs at once, and say which ended by the deadline. Raise the first job's error."""
     errors: list[Exception] = []
 
     def guarded(job: Callable[[], object]) -> None:
@@ -249,7 +249,7 @@ def in_parallel(jobs: Iterable[Callable[[], object]], deadline: float | None) ->
 
 
 def worker_path() -> list[str]:
-    """The parent's import path, without the folders that belong to the user's project."""
+    """Return the parent's import path, without the folders that belong to the user's project."""
     mine = {os.path.realpath(Path(sys.argv[0]).parent)} if sys.argv else set()
     with contextlib.suppress(OSError):
         mine.add(os.path.realpath(Path.cwd()))

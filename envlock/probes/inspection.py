@@ -1,4 +1,4 @@
-"""All that a compiled file holds, stubs included, as the entries of `envlock inspect`."""
+"""`envlock inspect` lists all that a compiled file holds, stubs included."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from envlock.probes.loader.names import hides_code
 
 
 def inspect_file(name: str) -> list[dict[str, Any]]:
-    """One entry, or one for each compiled file in a wheel. Raises InputError."""
+    """Describe a compiled file, or each one in a wheel. Raise InputError."""
     try:
         files = read_file(Path(name))
     except (OSError, FormatError) as error:

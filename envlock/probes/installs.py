@@ -27,7 +27,7 @@ _MATLAB_PLACES = (
 
 
 def cuda(context: ProbeContext) -> list[Install]:
-    """The active toolkit is that of the nvcc on PATH; else CUDA_HOME's, or /usr/local/cuda."""
+    """List the toolkits. The active one has the nvcc on PATH, or is CUDA_HOME or the default."""
     machine = context.machine
     on_path = _root_of(machine, "nvcc")
     chosen = [on_path, *_from_variables(machine, "CUDA_HOME", "CUDA_PATH"), Path("/usr/local/cuda")]
@@ -77,7 +77,7 @@ def rocm(machine: Machine) -> list[Install]:
 
 
 def matlab(machine: Machine) -> list[Install]:
-    """The active one is on PATH; else the one that MATLAB_ROOT names; else the newest."""
+    """List the MATLABs. The active one is on PATH, or else MATLAB_ROOT, or else the newest."""
     named = _from_variables(machine, "MATLAB_ROOT", "MATLABROOT", "MATLAB_HOME")
     chosen = [_root_of(machine, "matlab"), *named]
     programs = machine.environ.get("PROGRAMFILES", "C:/Program Files")
@@ -95,7 +95,7 @@ def matlab(machine: Machine) -> list[Install]:
 
 
 def _matlab_release(machine: Machine, root: Path) -> str | None:
-    """VersionInfo.xml exists from R2017a; before, a toolbox's header or the folder's name says."""
+    """Read the release from VersionInfo.xml, or before R2017a from a toolbox or the name."""
     files = {"VersionInfo.xml": r"<release>\s*", "toolbox/matlab/general/Contents.m": r"\("}
     for name, before in files.items():
         if release := _stated(machine, root / name, before + _RELEASE):
@@ -112,7 +112,7 @@ def _installs(
     others: Iterable[Path],
     version_at: Callable[[Path], str | None],
 ) -> list[Install]:
-    """The first of `chosen` that holds the product is active, or else the newest of `others`.
+    """List a product's copies. The first of `chosen` is active, or else the newest of `others`.
 
     `version_at` gives None where the product is not, and "" where it states no version.
     """
@@ -138,7 +138,7 @@ def resolved(machine: Machine, path: Path) -> Path:
 
 
 def _root_of(machine: Machine, program: str) -> Path | None:
-    """The folder above the `bin` that a program on PATH really lies in."""
+    """Return the folder above the `bin` that a program on PATH really lies in."""
     found = machine.which(program)
     return resolved(machine, found).parent.parent if found else None
 

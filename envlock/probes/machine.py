@@ -24,7 +24,7 @@ def _this_system() -> str:
 @dataclass(frozen=True)
 class Machine:
     root: Path | None = None
-    """A directory that stands for `/`."""
+    """The root is a directory that stands for `/`."""
     environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     system: str = field(default_factory=_this_system)
 
@@ -38,7 +38,7 @@ class Machine:
             return None
 
     def glob(self, folder: str | Path, pattern: str) -> list[Path]:
-        """Sorted matches, named as the machine itself would name them."""
+        """Return the sorted matches, named as the machine itself would name them."""
         base = self.path(folder)
         try:
             return sorted(Path(folder) / match.relative_to(base) for match in base.glob(pattern))
@@ -46,7 +46,7 @@ class Machine:
             return []
 
     def absolute_entries(self, variable: str) -> list[str]:
-        """Empty and relative entries lead into the project, so they are left out."""
+        """List a variable's absolute entries. Empty and relative ones lead into the project."""
         entries = self.environ.get(variable, "").replace(";", os.pathsep).split(os.pathsep)
         return [entry for entry in entries if Path(entry).is_absolute()]
 
@@ -62,7 +62,7 @@ class Mount(NamedTuple):
     point: str
     type: str
     root: str
-    """The folder of the file system that is seen at `point`."""
+    """The root is the folder of the file system that is seen at `point`."""
     options: frozenset[str]
 
 
@@ -79,7 +79,7 @@ def mounts(machine: Machine) -> list[Mount]:
 
 
 def mount_of(path: str, table: list[Mount]) -> Mount | None:
-    """The mount that holds an absolute path without links."""
+    """Return the mount that holds an absolute path without links."""
     holding = [mount for mount in table if PurePosixPath(path).is_relative_to(mount.point)]
     return max(reversed(holding), key=lambda mount: len(mount.point), default=None)
 

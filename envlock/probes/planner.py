@@ -25,7 +25,7 @@ _STILL_OFFERED = (facts.BY_DRIVER, facts.BY_OTHER_VENDOR)
 def plan(
     context: ProbeContext, snapshot: Snapshot, place: Place, obstacle: Skip | None = None
 ) -> list[Job]:
-    """Record a device's plan and skips. It gives the job to run, if there is anything to run.
+    """Record a device's plan and skips, and return the job to run, if there is one.
 
     `obstacle` is what the caller knows to be in the way.
     """
@@ -56,7 +56,7 @@ def plan_gpus(context: ProbeContext, snapshot: Snapshot, backend: Backend) -> li
 def plan_between_gpus(
     context: ProbeContext, snapshot: Snapshot, finished: Sequence[Job]
 ) -> list[Job]:
-    """These tests wait for the others' results, since a faulty GPU would implicate its peers."""
+    """Plan the tests between GPUs that passed the rest. A faulty one would implicate its peers."""
     unproven = {run.place for run in snapshot.runs() if run.status != "ok"}
     whole_gpus = (job.place for job in finished if not job.facts.get(facts.GPU_MIG))
     places = [place for place in whole_gpus if place not in unproven]
@@ -132,7 +132,7 @@ def _driver_obstacle(snapshot: Snapshot, backend: Backend, gpu: Readings) -> Ski
 
 
 def _is_hidden(snapshot: Snapshot, ref: DeviceRef) -> bool:
-    """Drivers mostly hide from OpenCL what they hide from the job; if so, the counts agree."""
+    """Say whether OpenCL offers a hidden card, which shows as more devices than cards."""
     device = snapshot.device(ref)
     hidden = [
         gpu for gpu in snapshot.hidden_gpus if gpu.get(facts.GPU_HIDDEN_BY) not in _STILL_OFFERED

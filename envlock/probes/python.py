@@ -106,7 +106,7 @@ def _direct_source(name: str, record: dict[str, Any], project: Path) -> PackageS
 def _add_conda_packages(
     target: Target, versions: dict[str, str], sources: dict[str, PackageSource]
 ) -> None:
-    """Where pip has replaced a package that conda still lists, pip's is the one that runs."""
+    """Add conda's packages. Where pip has replaced one that conda still lists, pip's wins."""
     installed = {package.info.name: name for name, package in target.distributions.items()}
     for record in sorted((target.prefix / "conda-meta").glob("*-*-*.json")):
         spelt, version, build = record.stem.rsplit("-", 2)
@@ -130,7 +130,7 @@ def _conda_manager(target: Target) -> str:
 
 
 def _read_conda_record(record: Path) -> tuple[str, set[str]]:
-    """Its channel, and the Python distributions that it installed. Parsing the JSON is slower."""
+    """Read a package's channel and Python distributions. Parsing the JSON would be slower."""
     try:
         text = record.read_bytes()
     except OSError:

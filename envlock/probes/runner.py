@@ -22,7 +22,7 @@ _BETWEEN_GPUS_SECONDS = 60
 
 
 def start_worker(context: ProbeContext, backend: Backend, limit: float | None = None) -> Worker:
-    """The worker imports the back end at once, and then waits for one list of jobs."""
+    """Start a worker, which imports the back end at once and then waits for one list of jobs."""
     target, env = "envlock.probes.backends.worker:serve", dict.fromkeys(backend.unset)
     return context.worker(backend.name, target, backend.module, env=env, limit=limit)
 
@@ -30,7 +30,7 @@ def start_worker(context: ProbeContext, backend: Backend, limit: float | None = 
 def run_on_gpus(
     context: ProbeContext, snapshot: Snapshot, backend: Backend, waiting: Worker | None = None
 ) -> None:
-    """Each GPU gets a process of its own, all at once. `waiting` is a worker started early."""
+    """Test all GPUs at once, each in its own process. `waiting` is a worker started early."""
     if not (jobs := plan_gpus(context, snapshot, backend)):
         if waiting:
             waiting.child.end()
@@ -56,7 +56,7 @@ def run(
     jobs: Sequence[Job],
     diagnose: Callable[[], Skip | None] = lambda: None,
 ) -> None:
-    """`diagnose` can tell that a worker died for lack of something, and not by a fault."""
+    """Run the jobs. `diagnose` can tell that a worker died for lack of something, not a fault."""
     worker.send(jobs)
     _record(context, snapshot, worker, jobs, diagnose)
 
@@ -100,7 +100,7 @@ def _record(
 
 
 def _record_failure(snapshot: Snapshot, left: list[DeviceTest], failure: ProbeFailure) -> None:
-    """A crash fails the test that was running, and the others that are left are skipped."""
+    """Fail the test that was running in a crash, and skip the others that are left."""
     place, opening = failure.place, failure.step == OPENING
     # A driver that crashes while the device is opened would crash the job there too.
     running = next((test for test in left if opening or test.name == failure.step), None)

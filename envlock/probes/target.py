@@ -1,4 +1,4 @@
-"""The Python environment that the user will train in, found and read without importing from it."""
+"""The target is the Python that the user will train in. It is read, and never imported from."""
 
 from __future__ import annotations
 
@@ -19,7 +19,12 @@ from envlock.probes.context import Output, ProbeContext
 _ASK = """import json, platform, site, sys
 user = [site.getusersitepackages()] if {user} else []
 print("\\nenvlock:" + json.dumps([platform.python_version(), sys.prefix, user + sys.path]))"""
-_TOOL_FOLDERS = re.compile(r"[\\/](uv[\\/](tools|archive-v\d+|environments-v\d+)|\.?pipx)[\\/]")
+_TOOL_FOLDERS = re.compile(
+    r"""(?x) [\\/] (
+      uv [\\/] (tools | (archive|environments)-v\d+)  # ~/.cache/uv/archive-v0/
+    | \.?pipx                                         # ~/.local/share/pipx/
+    ) [\\/]"""
+)
 _TOOL_MARKS = ("uv-receipt.toml", "pipx_metadata.json")
 _CONDA_RECORD = "conda-meta/python-[0-9]*.json"
 _RELEASE = re.compile(r"python(\d\.\d+)")
@@ -29,10 +34,10 @@ _NOT_IN_PYENV = re.compile(r"pyenv: version `(.+?)' is not installed.*")
 @dataclass(frozen=True)
 class Distribution:
     name: str
-    """Normalised."""
+    """The name is normalised."""
     version: str
     info: Path
-    """Its `.dist-info` or `.egg-info`, which lies beside the folders that it installed."""
+    """The `.dist-info` or `.egg-info` lies beside the folders that the package installed."""
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,18 @@ class Target:
     python: Path
     prefix: Path
     kind: str
-    """`venv`, `conda` or `system`."""
+    """The kind is `venv`, `conda` or `system`."""
     version: Version | None
     path: tuple[Path, ...]
-    """The folders that packages are imported from, in order."""
+    """Packages are imported from these folders, in order."""
     fault: str = ""
-    """Why it cannot start, or cannot see its packages. It then has no version and no path."""
+    """A fault says why Python cannot start or see its packages. It has no version or path then."""
     wanted: str = ""
-    """With a fault, the release that the environment was made for or that pyenv is asked for."""
+    """A faulty environment was made for this release, or pyenv is asked for it."""
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
-        """By normalised name; the first on the path wins, as it does on import."""
+        """Return the packages by normalised name. The first on the path wins, as on import."""
         found: dict[str, Distribution] = {}
         for folder in self.path:
             for distribution in _distributions_in(folder):
@@ -60,7 +65,7 @@ class Target:
 
 
 def find_target(context: ProbeContext) -> Target | None:
-    """None when the machine has no Python. Probes that ask at once share one answer."""
+    """Return the target Python, or None if the machine has none."""
     return context.once(_choose)
 
 
@@ -78,7 +83,7 @@ def _choose(context: ProbeContext) -> Target | None:
 
 
 def _from_path(context: ProbeContext) -> Target | None:
-    """A `python` that fails, and that nothing asks for, gives way to a `python3` that works."""
+    """Choose from PATH. A failing `python` that nothing asks for gives way to `python3`."""
     failed: dict[str, Target] = {}
     for python in _on_path(context):
         if python.name in failed or _is_tool(python.parent.parent):
@@ -117,7 +122,7 @@ def _is_tool(prefix: Path) -> bool:
 
 
 def _python_in(prefix: Path) -> Path | None:
-    """In an environment that has lost its Python, this is the place where it was."""
+    """Return an environment's Python, or the place where it was if it has been lost."""
     for place in ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe"):
         if os.path.lexists(prefix / place):
             return prefix / place
@@ -130,7 +135,7 @@ def _python_in(prefix: Path) -> Path | None:
 
 
 def _read(context: ProbeContext, python: Path, *, may_run: bool) -> Target:
-    """An environment is read from its files; any other Python, such as a shim, is asked."""
+    """Read an environment from its files, or ask any other Python, such as a shim."""
     entries = context.machine.environ.get("PYTHONPATH", "").split(os.pathsep)
     first = [Path(entry).absolute() for entry in entries if entry]
     for prefix in (python.parent.parent, python.parent):
@@ -167,7 +172,7 @@ def _ask(context: ProbeContext, python: Path, first: list[Path]) -> Target:
 
 
 def _exit_fault(output: Output) -> str:
-    """A timeout, a signal or a process that could not be made proves nothing of the Python."""
+    """Describe a failing exit. A timeout, a signal or a failed start proves nothing."""
     if output.status is None or output.status <= 0:
         return ""
     first_line = [line[:300] for line in output.stderr.splitlines()[:1]]
@@ -200,7 +205,7 @@ def _link_fault(python: Path, version: Version | None) -> str:
 def _base_fault(
     context: ProbeContext, python: Path, version: Version | None, settings: dict[str, str]
 ) -> str:
-    """A venv has no standard library. Python looks above `home`, and then where it was built."""
+    """Say if a venv's base is gone. Python looks above `home`, and then where it was built."""
     home, implementation = settings.get("home"), settings.get("implementation", "CPython")
     if version is None or not home or implementation != "CPython":
         return ""
@@ -253,7 +258,7 @@ def _user_site(context: ProbeContext, version: Version) -> list[Path]:
 
 
 def _sites(prefix: Path, version: Version | None) -> list[Path]:
-    """The prefix's site-packages, and the folders that its `.pth` files add."""
+    """Return the prefix's site-packages, and the folders that its `.pth` files add."""
     python = f"python{version.first(2)}*" if version else "python*"
     patterns = (f"lib/{python}/site-packages", f"lib64/{python}/site-packages", "Lib/site-packages")
     sites = (site for pattern in reversed(patterns) for site in prefix.glob(pattern))
@@ -288,7 +293,7 @@ def names_in(folder: str | Path) -> list[str]:
 
 
 def read_head(path: Path, size: int = 65536) -> str:
-    """Empty for what is missing, unreadable or no regular file."""
+    """Read the start of a text file, or "" if it is missing, unreadable or no regular file."""
     try:
         if not path.is_file():
             return ""

@@ -47,7 +47,7 @@ def _gcc(context: ProbeContext) -> Reading:
 
 
 def _octave(context: ProbeContext) -> Reading:
-    """Octave takes longer to start than all other tools together, so its files go first."""
+    """Read Octave's version from its files if possible: it starts slower than all other tools."""
     machine = context.machine
     name = "octave-cli" if machine.which("octave-cli") else "octave"
     if program := machine.which(name):

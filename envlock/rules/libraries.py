@@ -1,4 +1,4 @@
-"""Compiled files that are not there, and libraries that the loader would miss or get wrong."""
+"""These rules find missing compiled files, and libraries that the loader misses or gets wrong."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _matters(library: Library, binary: Binary, snapshot: Snapshot, needs: Needs)
 
 
 def _only_for_gpu(library: Library, binary: Binary) -> bool:
-    """A run on the CPU does without it."""
+    """Say whether a run on the CPU does without the library."""
     return library.on_demand or (binary.role == "framework" and binary.package == "jax")
 
 
@@ -154,7 +154,7 @@ def _fix_not_found(binary: Binary, libraries: list[Library]) -> str:
 
 
 def _unusable(binary: Binary, path: str, uses: list[Library], needs: Needs) -> Finding:
-    """`uses` are the files that get this one copy, and that it fails."""
+    """Report one unusable copy. `uses` has a record for each file that the copy fails."""
     library = max(uses, key=lambda use: _is_fatal(use, binary, needs))
     release = f" ({library.version})" if library.version else ""
     takes = "takes" if library.certain else "may take"

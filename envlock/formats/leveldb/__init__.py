@@ -23,10 +23,10 @@ _BYTEWISE = "leveldb.BytewiseComparator"
 
 
 class Store:
-    """Every method raises LevelDBError, and whatever `opener` raises."""
+    """A store's methods raise LevelDBError, and whatever `opener` raises."""
 
     def __init__(self, sizes: Mapping[str, int], opener: Opener) -> None:
-        """`sizes` has each file in the store's folder, by name."""
+        """Open the store whose folder holds the files in `sizes`, which gives each one's size."""
         manifest = read_manifest(_current(sizes, opener), opener)
         numbers = {name: int(name[:-4]) for name in sizes if re.fullmatch(r"[0-9]+\.log", name)}
         # A repaired store has no log, and says so with number 0.
@@ -44,13 +44,13 @@ class Store:
             for log in logs
             if log.torn
         ]
-        """Signs of lost records that do not keep the library from opening the store."""
+        """A loss is a sign of lost records that does not keep the library from opening."""
         if log_is_lost:
             name = f"{manifest.log:06}.log"
             self.losses.append(LevelDBError("incomplete", name, "is missing"))
 
     def forward(self, first: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        """Live records from key `first` on."""
+        """Yield the live records from key `first` on."""
         self._check_order()
         last = None
         for key, tag, value in heapq.merge(*(source.forward(first) for source in self._sources)):
@@ -59,7 +59,7 @@ class Store:
             last = key
 
     def backward(self, before: bytes | None = None) -> Iterator[tuple[bytes, bytes]]:
-        """Live records below key `before`, or from the end, in falling order."""
+        """Yield the live records below key `before`, or from the end, in falling order."""
         self._check_order()
         merged = heapq.merge(*(source.backward(before) for source in self._sources), reverse=True)
         for _, versions in groupby(merged, itemgetter(0)):
@@ -74,7 +74,7 @@ class Store:
 
 
 class _TableChain:
-    """Tables whose keys do not overlap, so that only one of them is open at a time."""
+    """A chain holds tables whose keys do not overlap, so only one is open at a time."""
 
     def __init__(self) -> None:
         self.tables: list[Table] = []
@@ -93,7 +93,7 @@ class _TableChain:
 
 
 def _chains(tables: list[Table]) -> list[_TableChain]:
-    """Levels are ignored: sequence numbers alone say which entry is newest."""
+    """Chain the tables, ignoring levels: sequence numbers alone say which entry is newest."""
     chains: list[_TableChain] = []
     for table in tables:
         ended = (chain for chain in chains if chain.tables[-1].info.largest < table.info.smallest)

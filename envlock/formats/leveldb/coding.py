@@ -1,4 +1,4 @@
-"""What LevelDB's files have in common: numbers, checksums, entries and the one error."""
+"""LevelDB's files share their coding of numbers, checksums and entries, and one error type."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import BinaryIO, Literal
 import google_crc32c
 
 Opener = Callable[[str], BinaryIO]
-"""Opens one of the store's files by name."""
+"""An opener opens one of the store's files by name."""
 TaggedEntry = tuple[bytes, int, bytes]
-"""A key, its negated tag, and a value, so that a key's newest entry sorts first.
+"""An entry is a key, its negated tag and a value, so that a key's newest entry sorts first.
 
 A tag is a sequence number, followed by a byte that is 1 for a value and 0 for a deletion.
 """
@@ -39,13 +39,13 @@ def parsing(file: str) -> Iterator[None]:
 
 
 def checksum(data: bytes) -> int:
-    """CRC-32C, rotated and offset as LevelDB stores it."""
+    """Return the CRC-32C, rotated and offset as LevelDB stores it."""
     crc: int = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
-    """The number at `at`, and where it ends."""
+    """Return the number at `at`, and where it ends."""
     if data[at] < 0x80:
         return data[at], at + 1
     number = 0
@@ -57,7 +57,7 @@ def varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
 
 
 def counted(data: bytes | bytearray, at: int) -> tuple[int, int]:
-    """The start and the end of the bytes whose length is at `at`."""
+    """Return the start and the end of the bytes whose length is at `at`."""
     length, start = varint(data, at)
     if start + length > len(data):
         raise IndexError

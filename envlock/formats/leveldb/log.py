@@ -1,4 +1,4 @@
-"""The log format, which holds both the manifest and the newest records."""
+"""LevelDB's log format holds both the manifest and the newest records."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _PLACE = 2**_PLACE_BITS - 1
 
 
 class Records:
-    """Iterate it for each record and its place in the file. Raises ValueError."""
+    """A log's records come with their offsets in the file. Damage raises ValueError."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -71,7 +71,7 @@ class Records:
 
 
 class Log:
-    """The entries of a `.log` file in key order. Values stay on disk until they are asked for."""
+    """A log gives a `.log` file's entries in key order, and reads values only on demand."""
 
     def __init__(self, name: str, opener: Opener) -> None:
         self.name = name
@@ -117,7 +117,7 @@ class Log:
 
 
 def _advance(place: int, count: int) -> int:
-    """The place `count` bytes further into a record, past the header that starts each block."""
+    """Return the offset `count` bytes further into a record, past each block's header."""
     room = -place % BLOCK_SIZE
     if count < room:
         return place + count

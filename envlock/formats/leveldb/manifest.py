@@ -1,4 +1,4 @@
-"""The manifest: a log of edits that add and remove the store's tables."""
+"""The manifest is a log of edits that add and remove the store's tables."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _COMPARATOR, _LOG, _NEXT_FILE, _SEQUENCE, _POINTER, _REMOVED, _ADDED, _OLD_LOG =
 
 
 class TableInfo(NamedTuple):
-    """What the manifest says of one table."""
+    """The manifest records a table's range of keys, its file number and its size."""
 
     smallest: bytes
     largest: bytes
@@ -26,7 +26,7 @@ class Manifest:
     comparator: str = ""
     numbers: dict[int, int] = field(default_factory=dict)
     tables: dict[tuple[int, int], TableInfo] = field(default_factory=dict)
-    """By level and file number."""
+    """The tables are keyed by level and file number."""
     torn: bool = False
 
     @property
@@ -34,7 +34,7 @@ class Manifest:
         return self.numbers[_LOG]
 
     def replays(self, log: int) -> bool:
-        """Whether the log of this number holds records that are in no table yet."""
+        """Say whether the log of this number holds records that are in no table yet."""
         return log >= self.log or log == self.numbers.get(_OLD_LOG)
 
 

@@ -1,4 +1,4 @@
-"""Sorted tables: blocks of entries, an index of the blocks, and a footer that finds the index."""
+"""A table has sorted blocks of entries, an index of them, and a footer that finds the index."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MAGIC = bytes.fromhex("57fb808b247547db")
 _PLAIN, _SNAPPY, _ZSTD = range(3)
 _ZSTD_MAGIC = bytes.fromhex("28b52ffd")
 _MAX_UNPACKED_SIZE = 2**30
-"""For one block, or for the keys in it."""
+"""The limit holds for one block, and for the keys in it."""
 
 
 class Table:
@@ -57,7 +57,7 @@ class Table:
                 yield from reversed(entries[:kept])
 
     def read_index(self) -> list[TaggedEntry]:
-        """For each block, a key at or past its last one, and its handle."""
+        """Return each block's handle, under a key at or past the block's last one."""
         with self._opener(self.name) as file:
             return self._block(file, self._index_handle(file))
 

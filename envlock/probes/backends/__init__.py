@@ -1,4 +1,4 @@
-"""Each back end is one file here, which only workers import. These are the workers' messages."""
+"""Each back end is one file here, which only workers import. This file has their messages."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from envlock.model.readings import Readings
 from envlock.model.runs import DevicePlan, Place, ProbeFailure
 
 OPENING = "opening the device"
-"""This step makes the context and compiles the kernels."""
+"""In this step a worker makes the context and compiles the kernels."""
 
 
 class Job(NamedTuple):
-    """A worker gets this for each device."""
+    """A worker gets one job for each device."""
 
     plan: DevicePlan
     facts: Readings
     cards: tuple[Readings, ...]
-    """These are the GPUs that the device is, or could be."""
+    """The cards are the GPUs that the device is, or could be."""
 
     @property
     def place(self) -> Place:
@@ -30,13 +30,13 @@ class Job(NamedTuple):
 
 
 class DeviceRecord(NamedTuple):
-    """A step, run, reading or `Finished`, with the device that it is about."""
+    """A worker sends each step, run, reading or `Finished` with the device that it is about."""
 
     place: Place
     record: object
 
 
 class Finished(NamedTuple):
-    """The last record about a device."""
+    """A worker's last record about a device says whether it was cut short."""
 
     failure: ProbeFailure | None = None

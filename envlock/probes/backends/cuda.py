@@ -31,7 +31,7 @@ else:
 
 _DEVICE_UNAVAILABLE = 46
 _NO_JIT = (209, 221, 222, 223)
-"""This driver compiles no such PTX. Frameworks bring machine code, so they may well run."""
+"""With these errors the driver compiles no such PTX. Frameworks bring machine code, and may run."""
 _EXCLUSIVE_WAIT_SECONDS = 5
 """Another envlock may be about to leave a GPU that is in exclusive mode."""
 _MAX_UNIFIED_MEMORY = 2**30
@@ -60,7 +60,7 @@ def open_devices(jobs: Sequence[Job]) -> Iterator[list[CudaDevice]]:
 
 
 def call(function: str, *arguments: object) -> Any:
-    """Give the first result of a driver call. Raises CudaError or OutOfMemory."""
+    """Return the first result of a driver call, or raise CudaError or OutOfMemory."""
     try:
         status, *results = getattr(driver, function)(*arguments)
     except (KeyError, ValueError) as error:
@@ -74,7 +74,7 @@ def call(function: str, *arguments: object) -> Any:
 
 
 class CudaDevice:
-    """A GPU's primary context."""
+    """A CUDA device works in a GPU's primary context."""
 
     # These are from "Mathematical Functions" in the CUDA C++ Programming Guide. Its figures for
     # exp, log and tanh (2, 1 and 2) are measured and not promised, so each gets one more.
@@ -123,7 +123,7 @@ class CudaDevice:
         call("cuCtxSynchronize")
 
     def memory_to_test(self) -> int:
-        """Enough stays free for a desktop, or for a process that starts meanwhile."""
+        """Leave enough free for a desktop, or for a process that starts meanwhile."""
         # Under Windows and WSL, CUDA counts as free what it could take from other programs.
         free = int(self._call("cuMemGetInfo"))
         free = min(free, self._gpu.get(facts.GPU_MEMORY_FREE) or free)
@@ -156,7 +156,7 @@ class CudaDevice:
 
 
 def _check_bindings() -> None:
-    """CUDA has started through ctypes by now, so a refusal is the bindings' own."""
+    """Try the bindings. CUDA has started through ctypes by now, so a refusal is their own."""
     try:
         call("cuDriverGetVersion")
     except (RuntimeError, DeviceError):
@@ -165,7 +165,7 @@ def _check_bindings() -> None:
 
 
 def _handles(gpus: Sequence[Readings]) -> list[int]:
-    """Start CUDA with these GPUs alone, which is quick. Raises OSError."""
+    """Start CUDA with these GPUs alone, which is quick. Return their handles, or raise OSError."""
     os.environ[CUDA_VISIBLE_DEVICES] = ",".join(str(gpu.get(facts.GPU_SELECTOR)) for gpu in gpus)
     libcuda = Libcuda()
     if status := libcuda.start():
@@ -195,7 +195,7 @@ def _retain_context(gpu: Readings, handle: Any) -> Any:
 
 
 def _holder(gpu: Readings) -> list[Reading]:
-    """Where NVML showed the GPU idle, the holder came a moment ago, as this job's others would."""
+    """Record a holder, unless NVML saw none: one that just came may be this job's own."""
     if gpu.get(facts.GPU_PROCESSES) == 0 or gpu.get(facts.GPU_USED_BY_JOB):
         return []
     holders = gpu.get(facts.GPU_PROCESSES) or 1

@@ -29,7 +29,7 @@ class HostDevice:
         return padded[start : start + size].view(np.float32)
 
     def free(self, buffer: Array) -> None:
-        """NumPy frees a buffer with its last reference."""
+        """Do nothing, since NumPy frees a buffer with its last reference."""
 
     def upload(self, buffer: Array, array: Array) -> None:
         buffer.view(array.dtype)[: array.size] = array.ravel()
@@ -72,7 +72,7 @@ def _convolution(
 
 
 def _train(samples: Array, weights: Array, history: Array, step: int, rate: float) -> None:
-    """A sample is three inputs and a target. A unit is three input weights and an output weight."""
+    """Take one step. A sample is 3 inputs and a target; a unit, 3 weights in and 1 out."""
     rows, units = samples.reshape(-1, 1, 4), weights.reshape(-1, 4)
     hidden = np.tanh((rows[..., :3] * units[:, :3]).sum(axis=2))
     error = (hidden * units[:, 3]).sum(axis=1, keepdims=True) - rows[..., 3]

@@ -30,7 +30,7 @@ _SIMULATOR_TEST_SIZE = 2**18
 
 @contextlib.contextmanager
 def open_devices(jobs: Sequence[Job], handles: Mapping[str, Any]) -> Iterator[list[OpenCLDevice]]:
-    """`handles` are the devices that this worker has listed, by `opencl.id`."""
+    """Open the jobs' devices among `handles`, which this worker has listed by `opencl.id`."""
     with _translated():
         devices = [OpenCLDevice(handles[str(job.facts.get(OPENCL_ID))], job.cards) for job in jobs]
     yield devices
@@ -80,7 +80,7 @@ class OpenCLDevice:
             cl.enqueue_nd_range_kernel(self._queue, built, *sizes).wait()
 
     def memory_to_test(self) -> int:
-        """OpenCL cannot say what is free, and some drivers swap when they run out."""
+        """Take a safe share: OpenCL cannot say what is free, and some drivers swap when full."""
         kind = self._device.type
         if kind & cl.device_type.CPU and kind & cl.device_type.GPU:
             return _SIMULATOR_TEST_SIZE
@@ -99,7 +99,7 @@ class OpenCLDevice:
 
     @cached_property
     def _whole_program(self) -> Any:
-        """None if it does not build: then each kernel is built alone, and fails alone."""
+        """Build all kernels, or return None so that each is built alone, and fails alone."""
         with contextlib.suppress(cl.Error):
             return self._build()
         return None
@@ -126,7 +126,7 @@ def _translated() -> Iterator[None]:
 
 
 def _one_line(message: str) -> str:
-    """The failed call, and for a build the compiler's first complaint."""
+    """Return the failed call, and for a build the compiler's first complaint."""
     call, *log = message.splitlines()
     complaints = [line for line in log if re.search(r"error:|symbol|undefined|unres", line, re.I)]
     # The names of a compiler's temporary files differ from one build to the next.

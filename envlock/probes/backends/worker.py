@@ -21,16 +21,9 @@ from envlock.kernels.device import CannotRun, Device, DeviceError, Outcome, OutO
 from envlock.model.device_tests import DEVICE_TESTS, DeviceTest
 from envlock.model.facts.gpu import GPU_USED_BY_JOB
 from envlock.model.runs import Cause, KernelRun, Place, ProbeFailure
+from envlock.probes import channel
 from envlock.probes.backends import OPENING, DeviceRecord, Finished, Job
-from envlock.probes.channel import (
-    OWN_EXIT,
-    WorkerStep,
-    describe_error,
-    die_with_parent,
-    pack,
-    receive,
-    unpack,
-)
+from envlock.probes.channel import WorkerStep
 from envlock.probes.children import crash
 
 OpenDevices = Callable[[Sequence[Job]], AbstractContextManager[Sequence[Device]]]
@@ -40,11 +33,11 @@ _REAPING_SECONDS = 1
 
 
 def serve(module: str) -> Iterator[DeviceRecord]:
-    """All is imported while the parent lists the devices, and before any fork."""
+    """Import everything while the parent lists the devices, and then run its jobs."""
     open_devices = importlib.import_module(module).open_devices
     for test in DEVICE_TESTS.values():
         importlib.import_module(test.module)
-    yield from run_jobs(open_devices, receive())
+    yield from run_jobs(open_devices, channel.receive())
 
 
 def run_jobs(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[DeviceRecord]:
@@ -69,7 +62,7 @@ def _run_together(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[De
             for test in job.tests:
                 yield _report(job, test, _outcome_of(error, job))
     except Exception as error:
-        failure = ProbeFailure(jobs[0].place.backend, "error", detail=describe_error(error))
+        failure = ProbeFailure(jobs[0].place.backend, "error", detail=channel.describe_error(error))
     yield from (DeviceRecord(job.place, Finished(failure)) for job in jobs)
 
 
@@ -104,7 +97,7 @@ def _report(job: Job, test: DeviceTest, outcome: Outcome) -> DeviceRecord:
 
 
 def _run_forked(works: Mapping[Place, Work]) -> Iterator[DeviceRecord]:
-    """A forked child cannot use CUDA once its parent has started it, so each starts its own."""
+    """Run each work in a fork. Each starts CUDA itself, since a started one does not fork."""
     if sys.platform == "win32":
         raise NotImplementedError
     pipes = selectors.DefaultSelector()
@@ -120,7 +113,7 @@ def _run_forked(works: Mapping[Place, Work]) -> Iterator[DeviceRecord]:
             place, pid = pipe.data
             if chunk := os.read(pipe.fd, 65536):
                 *lines, unread[place] = (unread[place] + chunk).split(b"\n")
-                yield from (unpack(line) for line in lines if line)
+                yield from (channel.unpack(line) for line in lines if line)
                 continue
             pipes.unregister(pipe.fd)
             # After a job's own `Finished`, this one is not heeded.
@@ -129,17 +122,17 @@ def _run_forked(works: Mapping[Place, Work]) -> Iterator[DeviceRecord]:
 
 def _serve_fork(work: Work, writer: int) -> NoReturn:
     try:
-        die_with_parent()
+        channel.die_with_parent()
         with os.fdopen(writer, "wb") as pipe:
             for record in work():
-                pipe.write(pack(record))
+                pipe.write(channel.pack(record))
                 pipe.flush()
     finally:
-        os._exit(OWN_EXIT)
+        os._exit(channel.OWN_EXIT)
 
 
 def _reap(pid: int) -> int | None:
-    """None for a child that a wedged driver keeps from ending."""
+    """Return a child's exit status, or None if a wedged driver keeps it from ending."""
     if sys.platform == "win32":
         raise NotImplementedError
     deadline = time.monotonic() + _REAPING_SECONDS

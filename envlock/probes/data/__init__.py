@@ -1,4 +1,4 @@
-"""The matrix's `[[data]]` paths. Only workers touch them, since any of them can be a dead mount."""
+"""The data probe checks `[[data]]` paths. Only workers touch them, as any may be a dead mount."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fingerprints. They depend on what the data holds, and never on how it is laid out."""
+"""A fingerprint depends on what the data holds, and never on how it is laid out."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Record = tuple[bytes, bytes]
 
 CHUNK = 2**20
 SMALL_BYTES, SMALL_RECORDS = 16 * 2**20, 20_000
-"""An input within both costs so little that all of it is read at every depth."""
+"""An input within both limits costs so little that all of it is read at every depth."""
 _SPLITS = 31
 _SAMPLE_BYTES = 64 * 2**20
 _PIECE = 2**16
@@ -47,7 +47,7 @@ class Digest:
 
 
 class Throttle:
-    """Lets progress through ten times a second."""
+    """A throttle lets progress through ten times a second."""
 
     def __init__(self) -> None:
         self._next = 0.0
@@ -64,14 +64,14 @@ def shorten(sha256: str) -> str:
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
-    """At most `count` of them, evenly spaced from the first to the last."""
+    """Return at most `count` items, evenly spaced from the first to the last."""
     if len(items) <= count:
         return list(items)
     return [items[n * (len(items) - 1) // (count - 1)] for n in range(count)]
 
 
 def add_records(store: Ordered, digest: Digest) -> int:
-    """Add the first record, the last, and some between. Returns how many different keys those had.
+    """Add the first record, the last, and some between. Return the number of their keys.
 
     Positions cannot be sought, and tables and pages move in a compaction. So the range of keys is
     halved again and again, and the records on both sides of each cut are taken.
@@ -117,7 +117,7 @@ def sha256_of(path: Path, label: str) -> Generator[Progress, None, str]:
 
 
 def _between(low: bytes, high: bytes) -> bytes:
-    """No longer than they are, because LMDB's integer keys must keep their size."""
+    """Return the key midway, and no longer one: LMDB's integer keys must keep their size."""
     width = max(len(low), len(high))
     total = sum(int.from_bytes(key.ljust(width, b"\0"), "big") for key in (low, high))
     return ((total + 1) // 2).to_bytes(width, "big")

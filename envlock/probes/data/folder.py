@@ -1,4 +1,4 @@
-"""Reading a folder, whose entries are the files at any depth in it."""
+"""A folder's entries are the files at any depth in it."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ _NEVER_TEXT = frozenset(
 )
 _SIZES, _SAMPLES, _PIECES = 512, 64, 4
 _WIDE_TIMEOUT = 10
-"""Seconds. On a network file system, each link or name can cost a round trip."""
+"""The limit is in seconds. On a network file system, each link or name can cost a round trip."""
 
 
 class _Limits(NamedTuple):
-    """Locks hold the fingerprints that these give, so other limits need another fingerprint."""
+    """Locks hold the fingerprints that these limits give, so others need another fingerprint."""
 
     folders: int
     names: int
@@ -62,14 +62,14 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
     elif not outline.complete and outline.count < (wanted := need.min_entries or 1):
         count = sum(1 for _ in islice(folder.files(), wanted))
         yield {"entries": count, "counted_all": count < wanted}
-    # The run may not read every file, so a few bad ones among sound ones prove nothing.
+    # The run may not read every file, so a few bad ones among good ones prove nothing.
     mostly = 2 * sum(name in folder.problems for name in samples) >= len(samples)
     for _, problem in sorted(folder.problems.items())[:3]:
         yield replace(problem, certain=mostly)
 
 
 def _wide_fingerprint(path: Path, timeout: float) -> str:
-    """Give none where the listing takes too long."""
+    """Return the wide fingerprint, or "" where the listing takes too long."""
     folder = _Folder(path, time.monotonic() + timeout)
     outline = folder.outline(_WIDE)
     if time.monotonic() > folder.deadline:
@@ -80,18 +80,18 @@ def _wide_fingerprint(path: Path, timeout: float) -> str:
 
 @dataclass
 class _Outline:
-    """As much of a folder as a fixed effort shows, whatever the order that it is listed in."""
+    """An outline is as much of a folder as a fixed effort shows, in any order of listing."""
 
     digest: Digest = field(default_factory=Digest)
     files: list[str] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
-    """A few files of folders that are too large to list. Which ones is up to the file system."""
+    """The extras are whichever files come first in folders that are too large to list."""
     count: int = 0
     complete: bool = True
 
 
 class _Folder:
-    """Names are relative to the root, with `/` between their parts."""
+    """A folder's names are relative to its root, with `/` between their parts."""
 
     def __init__(self, root: Path, deadline: float = math.inf) -> None:
         self.root = root
@@ -100,7 +100,7 @@ class _Folder:
 
     @contextlib.contextmanager
     def catching(self, name: str) -> Iterator[None]:
-        """A problem with the root ends the check_path; one below it is noted."""
+        """Record a problem with a file or subfolder. One with the root ends the check."""
         try:
             yield
         except (OSError, DataError) as error:
@@ -132,7 +132,7 @@ class _Folder:
         return found
 
     def sample(self, outline: _Outline) -> tuple[int, list[str]]:
-        """Add some sizes and pieces to its digest. Give the sizes' sum, and the files opened."""
+        """Add some sizes and pieces to the digest. Return the sizes' sum and the files opened."""
         sizes = []
         for name in digests.spread(outline.files, _SIZES):
             with self.catching(name):
@@ -156,7 +156,7 @@ class _Folder:
                     yield name
 
     def _entries(self, folder: str) -> Iterator[str]:
-        """The names of folders end in `/`."""
+        """Yield the names in one folder. Those of subfolders end in `/`."""
         with self.catching(folder):
             for entry in noatime.scan(self.root / folder):
                 if time.monotonic() > self.deadline:
@@ -180,7 +180,7 @@ class _Folder:
 
 
 def _read_all(folder: _Folder, need: DataNeed) -> Messages:
-    """The digest is that of `sha256sum`'s list of the files, in the order of their names."""
+    """Hash every file. The digest is that of `sha256sum`'s list, in the order of the names."""
     names = sorted(folder.files(), key=_portable)
     yield {"entries": len(names), "counted_all": True}
     listing, throttle, label = hashlib.sha256(), Throttle(), f"hashing {need.path}"
@@ -198,7 +198,7 @@ def _read_all(folder: _Folder, need: DataNeed) -> Messages:
 
 
 def _reject_placeholder(path: Path) -> None:
-    """A folder of texts may hold pages, or empty files, on purpose."""
+    """Reject a failed download. A folder of texts may hold pages or empty files on purpose."""
     is_binary = path.suffix.lower() in _NEVER_TEXT
     paths.reject_placeholder(path, pages=is_binary)
     if is_binary and not path.stat().st_size:
@@ -206,5 +206,5 @@ def _reject_placeholder(path: Path) -> None:
 
 
 def _portable(name: str) -> bytes:
-    """macOS can store an accent apart from its letter."""
+    """Encode a name alike everywhere, though macOS can store an accent apart from its letter."""
     return os.fsencode(unicodedata.normalize("NFC", name))

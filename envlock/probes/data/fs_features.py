@@ -1,4 +1,4 @@
-"""What LMDB and LevelDB ask of a file system, tried on a store's own files without a change."""
+"""LMDB and LevelDB need mappings and locks, which are tried on a store without changing it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def require_mapping(path: Path) -> None:
 
 
 def require_unheld(lock: Path) -> None:
-    """Asks who holds a LevelDB's lock. Taking it could make another program's start fail."""
+    """Ask who holds a LevelDB's lock. Taking it could make another program's start fail."""
     if not os.access(lock, os.R_OK):
         return
     holder = _holder(lock)
@@ -36,7 +36,7 @@ def require_unheld(lock: Path) -> None:
 if sys.platform == "win32":
 
     def _holder(lock: Path) -> int | None:
-        """Windows refuses to open a lock that is held, and does not say by whom."""
+        """Return 0 for a held lock: Windows refuses to open it, and does not say who has it."""
         try:
             noatime.open_file(lock).close()
         except PermissionError:
@@ -50,7 +50,7 @@ else:
     _FLOCK, _ORDER = ("h22xi4x", 1) if sys.platform == "linux" else ("16xih10x", -1)
 
     def _holder(lock: Path) -> int | None:
-        """A process id, which is not positive when it cannot be told."""
+        """Return the holder's process id, which is not positive when it cannot be told."""
         query = struct.pack(_FLOCK, *(fcntl.F_WRLCK, 0)[::_ORDER])
         with noatime.open_file(lock) as file:
             try:

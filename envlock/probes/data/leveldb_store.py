@@ -1,4 +1,4 @@
-"""Reading a LevelDB from its files."""
+"""A LevelDB is checked by reading its files."""
 
 from __future__ import annotations
 

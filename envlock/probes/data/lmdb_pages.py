@@ -1,6 +1,6 @@
-"""The little of LMDB's layout that its library does not tell: whether a file is whole.
+"""LMDB's library does not tell whether a file is whole, so a little of its layout is read here.
 
-A sound file can be shorter than its header says, but only by pages that are on the free list.
+A valid file can be shorter than its header says, but only by pages that are on the free list.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 _MAGIC = struct.pack("=I", 0xBEEFC0DE)
 _PAGE_HEADERS = (16, 24)
-"""Their sizes in LMDB 0.9 and 1.0, on 64-bit machines."""
+"""A page's header has these sizes in LMDB 0.9 and 1.0, on 64-bit machines."""
 _META = struct.Struct("=4s20xI36xQ48xQQ")
 _NODE = struct.Struct("=IHH")
 _WORD = struct.Struct("=Q")
@@ -41,7 +41,7 @@ def has_magic(start: bytes) -> bool:
 
 
 def read_header(file: BinaryIO) -> LmdbHeader:
-    """The newer of the two. Raises EOFError, or ValueError for one that is not LMDB's."""
+    """Read the newer of the two headers. Raise EOFError, or ValueError if it is not LMDB's."""
     file.seek(0)
     start = file.read(32)
     skip = next((at for at in _PAGE_HEADERS if start.startswith(_MAGIC, at)), None)

@@ -1,4 +1,4 @@
-"""Reading an LMDB, without its lock file, so that nothing in it changes."""
+"""An LMDB is read without its lock file, so that nothing in it changes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _UNSUPPORTED = ("VersionMismatchError", "CryptoFailError", "EnvEncryptionError")
 _OF_THIS_PROCESS = ("Error", "MemoryError", "DbsFullError", "MapResizedError")
 _MAX_NAMED = 1000
 _NAMED_SIZE = 48
-"""Of the value by which the main database points to a named one."""
+"""The main database points to a named one with a value of this size."""
 
 
 def read(path: Path, need: DataNeed, full: bool) -> Messages:
@@ -58,9 +58,8 @@ def _check_file(path: Path) -> Generator[Revision, None, lmdb_pages.LmdbHeader]:
         try:
             header = lmdb_pages.read_header(file)
         except EOFError:
-            raise DataError(
-                "cut", f"{path.name} ends inside its header, at {size:,} bytes"
-            ) from None
+            detail = f"{path.name} ends inside its header, at {size:,} bytes"
+            raise DataError("cut", detail) from None
         except ValueError as error:
             raise DataError("damaged", f"{path.name} {error}") from None
         yield Revision(header.revision)
@@ -104,13 +103,13 @@ class _Database:
             return None
 
     def _portable(self, records: Iterator[Record]) -> Iterator[Record]:
-        """Without the pointers to named databases, whose page numbers change in a compaction."""
+        """Blank the pointers to named databases, whose page numbers change in a compaction."""
         for key, value in records:
             yield key, b"" if len(value) == _NAMED_SIZE and self.named(key) else value
 
 
 def _databases(store: Any) -> list[_Database]:
-    """The main database, and then those that it names."""
+    """Return the main database, and then those that it names."""
     transaction = store.begin()
     main = _Database(store, transaction)
     cursor = transaction.cursor()
@@ -153,7 +152,6 @@ def _read_all(databases: list[_Database], label: str) -> Messages:
             yield Progress(f"reading {label}", done, total)
     if done != total:
         found = "more" if done > total else f"{done:,}"
-        raise DataError(
-            "damaged", f"its header counts {total:,} records, and reading finds {found}"
-        )
+        detail = f"its header counts {total:,} records, and reading finds {found}"
+        raise DataError("damaged", detail)
     yield {"full_fingerprint": digest.short}

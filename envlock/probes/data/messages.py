@@ -1,4 +1,4 @@
-"""What a data worker tells the parent."""
+"""A data worker sends these messages to the parent."""
 
 from __future__ import annotations
 
@@ -33,23 +33,23 @@ _CAUSES: dict[str, Cause] = {
 
 
 class Scratch(NamedTuple):
-    """The folder that the worker is about to make, or None once it is gone."""
+    """The worker is about to make a folder at this path, or with None has removed it."""
 
     path: str | None
 
 
 class Revision(NamedTuple):
-    """The commit of an LMDB that the worker is about to read."""
+    """The worker is about to read this commit of an LMDB."""
 
     number: int
 
 
 Messages = Iterator[dict[str, Any] | DataProblem | Scratch | Revision | WorkerStep | Progress]
-"""A dict holds fields of the `DataStore`."""
+"""A dict among the messages holds fields of the `DataStore`."""
 
 
 class DataError(Exception):
-    """A problem that ends the check_path."""
+    """A data error carries a problem that ends the check of a path."""
 
     def __init__(self, cause: Cause, detail: str, subject: object = "") -> None:
         super().__init__(detail)

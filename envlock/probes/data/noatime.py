@@ -1,4 +1,4 @@
-"""Reading that leaves access times alone, where the system allows it."""
+"""These reads leave access times alone, where the system allows it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def head(path: Path, size: int = 1024) -> bytes:
 
 
 def scan(folder: Path) -> Iterator[os.DirEntry[str]]:
-    """An entry's methods work only until the scan ends."""
+    """Yield a folder's entries, whose methods work only until the scan ends."""
     with contextlib.ExitStack() as stack:
         if os.scandir in os.supports_fd:
             stack.callback(os.close, descriptor := _open(folder))
@@ -43,7 +43,7 @@ def scan(folder: Path) -> Iterator[os.DirEntry[str]]:
 
 
 def name_for_libraries(path: Path) -> str:
-    """A name for the file under which a library's own `open` leaves its access time alone.
+    """Return a name for the file under which a library's `open` leaves its access time alone.
 
     That takes a read-only view of it, which Linux gives only to root. The view is attached to no
     folder, and goes with this process.

@@ -1,4 +1,4 @@
-"""What is at a path, or exactly why nothing is."""
+"""These functions find what is at a path, or exactly why nothing is."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _WEB_PAGE = re.compile(
 )
 _MARKUP = (".htm", ".html", ".xhtml", ".shtml", ".php", ".jinja", ".j2")
 _MAX_NAMES = 200
-"""Entries that are looked at to tell what a folder is."""
+"""Only this many names are looked at to tell what a folder is."""
 
 
 def nearest_existing(path: Path) -> Path:
-    """The path itself, or the folder in which the rest of it would be made."""
+    """Return the path itself, or the folder in which the rest of it would be made."""
     for place in (path, *path.parents):
         try:
             place.stat()
@@ -74,7 +74,7 @@ def failure(error: OSError | DataError, path: Path) -> DataError:
 
 
 def denied(path: Path) -> DataError:
-    """Names the first thing on the way to `path` that is closed to this user."""
+    """Name the first thing on the way to `path` that is closed to this user."""
     real = Path(os.path.realpath(path))
     ways = (*reversed(path.parents), *reversed(real.parents))
     closed = next((folder for folder in ways if not os.access(folder, os.X_OK)), real)
@@ -86,7 +86,7 @@ def denied(path: Path) -> DataError:
 
 
 def kind_of(path: Path) -> str:
-    """One of the matrix's kinds, `rocksdb`, or `special` for a pipe or a device."""
+    """Return one of the matrix's kinds, `rocksdb`, or `special` for a pipe or a device."""
     if path.is_file():
         named = path.name == "data.mdb" or path.suffix == ".lmdb"
         return "lmdb" if named or lmdb_pages.has_magic(noatime.head(path)) else "file"
@@ -101,7 +101,7 @@ def kind_of(path: Path) -> str:
 
 
 def not_a_store(folder: Path, kind: str) -> DataError:
-    """For a plain folder where a store of `kind` should be."""
+    """Explain a plain folder that lies where a store of `kind` should be."""
     names = sorted(_first_names(folder))
     for inner in (folder / name for name in names):
         if os.access(inner, os.R_OK | os.X_OK) and inner.is_dir() and kind_of(inner) == kind:
@@ -113,7 +113,7 @@ def not_a_store(folder: Path, kind: str) -> DataError:
 
 
 def reject_placeholder(path: Path, *, pages: bool = True) -> None:
-    """Raises a DataError for what a failed download or checkout leaves in the place of data."""
+    """Raise DataError for what a failed download or checkout leaves in the place of data."""
     # Every file of a data set comes here, and few start like either, so few need decoding.
     if not re.match(rb"[^!-~]*[v<]", noatime.head(path)):
         return

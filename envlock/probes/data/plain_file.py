@@ -1,4 +1,4 @@
-"""Reading a single file, whose entries are its lines."""
+"""A plain file's entries are its lines."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The parent's side: one worker for each path, so that a dead mount holds up no other."""
+"""The data runner starts one worker for each path, so that a dead mount holds up no other."""
 
 from __future__ import annotations
 
@@ -67,12 +67,12 @@ class PathCheck:
             self._found = replace(store, alternative=self._alternative(store.kind or "directory"))
 
     def outcome(self) -> DataStore:
-        """It does not wait for `run`, whose worker a dead mount can keep from ending."""
+        """Return what is known now, since a dead mount can keep `run` from ever ending."""
         late = DataProblem("timeout", self._worker.step if self._worker else "starting")
         return self._found or _with_problems(self._partial, [late])
 
     def _confirmed(self) -> DataStore:
-        """A writer reuses pages under a reader that takes no lock, which looks like damage."""
+        """Check again after damage: a writer reuses pages under a reader that takes no lock."""
         earlier, full = None, self._context.request.depth == "full"
         for _ in range(_MAX_ATTEMPTS):
             store = self._run_job(self._blank, "check_path", self._need, self._blank.location, full)
@@ -86,7 +86,7 @@ class PathCheck:
     def _run_job(
         self, store: DataStore, job: str, *arguments: object, limit: float | None = None
     ) -> DataStore:
-        """`store`, with what one of the worker's jobs finds."""
+        """Run one of the worker's jobs, and return `store` with what it finds."""
         self._revision, made, problems = None, "", []
         target = f"{__package__}.worker:{job}"
         try:
@@ -132,7 +132,7 @@ class PathCheck:
                 yield folder
 
     def _remove_scratch(self) -> None:
-        """In a process of its own, which a dead mount can hold without holding envlock."""
+        """Remove scratch folders in a process that a dead mount can hold instead of envlock."""
         null = subprocess.DEVNULL
         for folder in list(self._scratch):
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):

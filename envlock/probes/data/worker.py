@@ -1,4 +1,4 @@
-"""The worker's side of a check_path to one `[[data]]` path."""
+"""A data worker checks one `[[data]]` path."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def check_path(need: DataNeed, location: str, full: bool) -> Messages:
 
 
 def try_folder(folder: str, kind: str) -> Messages:
-    """Whether a folder that exists would serve in the place of one that failed."""
+    """Test whether a folder that exists would serve in the place of one that failed."""
     yield _free_space(Path(folder))
     try:
         yield from writing.test_write(Path(folder), kind)
@@ -82,7 +82,7 @@ def _write(path: Path, need: DataNeed) -> Messages:
 
 
 def _require_kind(path: Path, kind: str, seen: str) -> None:
-    """A store may be taken as the file or folder that it is; a damaged one looks like those."""
+    """Require the kind. A store may pass as a file or folder, and a damaged one looks so."""
     shape = "directory" if path.is_dir() else "file" if path.is_file() else "special"
     if kind in (seen, shape) or kind in _MAY_BE.get(seen, ()):
         return
@@ -101,7 +101,7 @@ def _mount(path: str) -> dict[str, object]:
 
 
 def _free_space(place: Path) -> dict[str, object]:
-    """File systems with no fixed size or number of inodes say that they have none."""
+    """Read the free bytes and inodes. File systems with no fixed limit report a total of 0."""
     try:
         usage = shutil.disk_usage(place)
         room: dict[str, object] = {"free": usage.free if usage.total else None}

@@ -1,4 +1,4 @@
-"""Doing in a scratch folder what the run will do at the place that it writes to."""
+"""The write test does in a scratch folder what the run will do where it writes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _STORES = ("lmdb", "leveldb")
 
 
 def write(path: Path, place: Path, kind: str, seen: str) -> Messages:
-    """`place` is the nearest thing to `path` that exists, and `seen` is what `path` is, if any."""
+    """Test an output. `place` is its nearest existing path, and `seen` its kind if it exists."""
     if seen:
         _require_writable(path, seen)
     if seen == "leveldb":

@@ -17,7 +17,7 @@ _MAX_INTEGRATED_MEMORY = 4 * 2**30
 def probe(
     context: ProbeContext, snapshot: Snapshot, on_nvidia: Callable[[], object] = lambda: None
 ) -> None:
-    """`on_nvidia` is called before NVIDIA's GPUs are listed, where there may be any."""
+    """List the GPUs. `on_nvidia` is called before NVIDIA's are listed, if there may be any."""
     snapshot.facts.update(driver.kernel_module(context.machine))
     if context.machine.system == "macos":
         snapshot.facts.update(driver.no_libraries())
@@ -25,9 +25,8 @@ def probe(
         _apply_choice(context, snapshot)
         return
     cards = pci.cards(context.machine)
-    snapshot.facts[facts.PCI_GPUS] = (
-        Unknown("no PCI bus is listed") if cards is None else len(cards)
-    )
+    on_bus = Unknown("no PCI bus is listed") if cards is None else len(cards)
+    snapshot.facts[facts.PCI_GPUS] = on_bus
     nvidia_cards, amd_cards = (pci.made_by(vendor, cards or []) for vendor in ("nvidia", "amd"))
     if nvidia_cards or driver.may_have_driver(context.machine):
         from envlock.probes.gpus import nvidia
@@ -41,7 +40,7 @@ def probe(
 
 
 def _add_amd(snapshot: Snapshot, visible: list[Readings], hidden: list[Readings]) -> None:
-    """A job uses one vendor's GPUs, and a processor's graphics are no stand-in for a card."""
+    """Add AMD's GPUs. A job uses one vendor's, and integrated graphics replace no card."""
     integrated = all((gpu.get(facts.GPU_MEMORY) or 0) <= _MAX_INTEGRATED_MEMORY for gpu in visible)
     if snapshot.gpus or (snapshot.hidden_gpus and integrated):
         for gpu in visible + hidden:

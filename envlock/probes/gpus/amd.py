@@ -1,4 +1,4 @@
-"""AMD GPUs, from the topology that the kernel's compute driver (KFD) publishes."""
+"""AMD's GPUs are read from the topology that the kernel's compute driver (KFD) publishes."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from envlock.probes.machine import Machine
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _FRAME_BUFFERS = (1, 2)
-"""The heap types of public and private video memory."""
+"""Public and private video memory have these heap types."""
 
 
 def gpus(machine: Machine, cards: list[Readings]) -> tuple[list[Readings], list[Readings]]:
-    """Those that the job would get, in its order, and the rest."""
+    """Return the GPUs that the job would get, in its order, and then the hidden ones."""
     nodes = [node for node in machine.glob(_NODES, "*") if node.name.isdecimal()]
     in_order = (_gpu(machine, node) for node in sorted(nodes, key=lambda node: int(node.name)))
     found = [gpu for gpu in in_order if gpu]
@@ -35,7 +35,7 @@ def gpus(machine: Machine, cards: list[Readings]) -> tuple[list[Readings], list[
 
 
 def _after_variables(machine: Machine, gpus: list[Readings]) -> list[Readings]:
-    """ROCr filters first. HIP then numbers what is left, by its own variable or else CUDA's."""
+    """Apply ROCr's variable, and then HIP's or else CUDA's, which numbers what is left."""
     environ = machine.environ
     rocr = "ROCR_VISIBLE_DEVICES"
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in environ else CUDA_VISIBLE_DEVICES

@@ -16,13 +16,13 @@ from envlock.probes.machine import Machine
 
 _LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
 _DEVICES = ("/proc/driver/nvidia", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-gpu")
-"""The usual driver's, then WSL's, then Jetson's."""
+"""These paths belong to the usual driver, then WSL's, then Jetson's."""
 _SYSTEM_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
 COMPUTE_MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 
 
 def kernel_module(machine: Machine) -> Iterator[Reading]:
-    """NVML's answer replaces this one, where it has any."""
+    """Read the kernel module's version. NVML's answer replaces it, where there is one."""
     for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version"):
         first_line = (machine.text_or_none(path) or "").partition("\n")[0]
         if found := re.search(r"\b\d{2,4}\.\d+(\.\d+)?\b", first_line):
@@ -42,7 +42,7 @@ def no_libraries() -> Iterator[Reading]:
 
 
 def may_have_driver(machine: Machine) -> bool:
-    """False only where there is no device file, and no library in any place that is searched."""
+    """Say whether there is a device file, or a driver's library in any place that is searched."""
     if machine.system != "linux" or machine.environ.get("LD_PRELOAD"):
         return True
     folders: list[str | Path] = [Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib")]
@@ -59,12 +59,12 @@ def may_have_driver(machine: Machine) -> bool:
 
 
 def describe_name(name: str) -> Iterator[Reading]:
-    """A slice is named like `NVIDIA A100-SXM4-80GB MIG 1g.10gb`."""
+    """Split a name like `NVIDIA A100-SXM4-80GB MIG 1g.10gb` into its model and MIG profile."""
     model, _, profile = name.partition(" MIG ")
     yield GPU_NAME.known(model)
     yield GPU_MIG.known(profile) if profile else GPU_MIG.absent()
 
 
 def identity(uuid: str | None) -> str | None:
-    """A UUID without its `GPU-` or `MIG-`, which CUDA does not tell apart."""
+    """Return a UUID without its `GPU-` or `MIG-`, which CUDA does not tell apart."""
     return uuid and uuid.removeprefix("GPU-").removeprefix("MIG-").lower()

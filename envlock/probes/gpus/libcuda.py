@@ -1,4 +1,4 @@
-"""In a worker: load libcuda, start it, and list the GPUs as the job would see them.
+"""The libcuda worker starts CUDA, and lists the GPUs as the job would see them.
 
 This goes through ctypes, which gives the true error and works with a driver of any age.
 """
@@ -32,7 +32,7 @@ ATTRIBUTES = {
     "COMPUTE_CAPABILITY_MINOR": 76,
     "MPS_ENABLED": 133,
 }
-"""Of CUdevice_attribute."""
+"""The numbers are those of CUdevice_attribute."""
 _LIMITS = {
     facts.GPU_MAX_THREADS: "MAX_THREADS_PER_BLOCK",
     facts.GPU_MAX_BLOCKS: "MAX_GRID_DIM_X",
@@ -40,11 +40,13 @@ _LIMITS = {
     facts.GPU_MULTIPROCESSORS: "MULTIPROCESSOR_COUNT",
 }
 _LOAD_LIBRARY_SEARCH_SYSTEM32 = 0x800
+_NOT_FOUND = ("libcuda.so.1: cannot open", "Could not find", "Error loading shared")
+"""The loaders of glibc, Windows and musl start like this when there is no such library."""
 
 
 class Libcuda:
     def __init__(self) -> None:
-        """Raises OSError."""
+        """Load libcuda, or raise OSError."""
         if sys.platform == "win32":
             self._library = ctypes.WinDLL("nvcuda.dll", winmode=_LOAD_LIBRARY_SEARCH_SYSTEM32)
         else:
@@ -64,7 +66,7 @@ class Libcuda:
         return Version.parse(f"{number // 1000}.{number % 1000 // 10}") if number else None
 
     def devices(self) -> list[int]:
-        """Raises OSError."""
+        """Return the devices' handles, or raise OSError."""
         count = self._number("cuDeviceGetCount")
         handles = [self._number("cuDeviceGet", ordinal) for ordinal in range(count or 0)]
         if count is None or None in handles:
@@ -84,7 +86,7 @@ class Libcuda:
         return size.value if self._call("cuDeviceTotalMem_v2", ctypes.byref(size), device) else None
 
     def uuid(self, device: int) -> str | None:
-        """The second form gives a MIG slice's own; the first, its card's."""
+        """Return the UUID. The `_v2` call gives a MIG slice's own, and the old one its card's."""
         raw = ctypes.create_string_buffer(16)
         if not any(self._call(f"cuDeviceGetUuid{form}", raw, device) for form in ("_v2", "")):
             return None
@@ -124,7 +126,7 @@ def list_gpus() -> Iterator[WorkerStep | Reading | Readings]:
 
 def _not_loaded(message: str) -> Iterator[Reading]:
     yield from no_libcuda()
-    if not re.match(r"libcuda\.so\.1: cannot open|Could not find|Error loading shared", message):
+    if not message.startswith(_NOT_FOUND):
         yield driver_facts.DRIVER_ERROR.known(message)
 
 

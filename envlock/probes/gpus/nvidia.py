@@ -1,4 +1,4 @@
-"""Ask NVML and CUDA for their GPUs, and make one list of the two and of what PCI shows."""
+"""NVIDIA's GPUs are joined into one list from those of NVML, CUDA and the PCI bus."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _read(worker: Worker, snapshot: Snapshot) -> Iterator[Readings]:
 
 
 def _cuda_has_answered(snapshot: Snapshot, visible: str | None) -> bool:
-    """Whether CUDA's list, even an empty one, is what the job would get."""
+    """Say whether CUDA's list, even an empty one, is what the job would get."""
     status = snapshot.get(driver.DRIVER_CUDA_STATUS)
     entries = visible_entries(visible or "")
     names_one_twice = status == driver.CUDA_INVALID_DEVICE and len(set(entries)) < len(entries)
@@ -73,7 +73,7 @@ def _cuda_has_answered(snapshot: Snapshot, visible: str | None) -> bool:
 def _join(
     listed: list[Readings], units: list[Readings], visible: str | None
 ) -> tuple[list[Readings], list[Readings]]:
-    """CUDA says which GPUs the job gets and in what order; NVML says how they are."""
+    """Join CUDA's list, which has the job's GPUs in order, with NVML's, which has their health."""
     left, unmatched = list(units), []
     for gpu in listed:
         gpu[facts.GPU_LOST] = Unknown("NVML does not describe this GPU")
@@ -109,12 +109,12 @@ def _join(
 
 
 def _find(gpu: Readings, units: list[Readings]) -> int | None:
+    for position, unit in enumerate(units):
+        if _same_uuid(gpu, unit):
+            return position
     address = gpu.get(facts.GPU_PCI_ADDRESS)
-    by_uuid = [n for n, unit in enumerate(units) if _same_uuid(gpu, unit)]
-    by_bus = [
-        n for n, unit in enumerate(units) if address and unit.get(facts.GPU_PCI_ADDRESS) == address
-    ]
-    return next(iter(by_uuid + by_bus), None)
+    addresses = [unit.get(facts.GPU_PCI_ADDRESS) for unit in units]
+    return addresses.index(address) if address and address in addresses else None
 
 
 def _same_uuid(gpu: Readings, unit: Readings) -> bool:
@@ -130,25 +130,22 @@ def _merge(gpu: Readings, unit: Readings) -> None:
             unit.values.pop(fact.name, None)
     if unit.get(facts.GPU_MPS) and gpu.get(facts.GPU_MPS) is False:
         # An MPS server that this job does not go through is one more process on the GPU.
-        unit[facts.GPU_MPS], unit[facts.GPU_PROCESSES] = (
-            False,
-            (unit.get(facts.GPU_PROCESSES) or 0) + 1,
-        )
+        unit[facts.GPU_MPS] = False
+        unit[facts.GPU_PROCESSES] = (unit.get(facts.GPU_PROCESSES) or 0) + 1
     gpu.merge(unit)
 
 
 def _mark_lost(units: list[Readings]) -> list[Readings]:
-    """Of the GPUs that CUDA does not list, those that NVML cannot reach either are lost."""
+    """Mark as lost the GPUs that CUDA does not list and NVML cannot reach either."""
     for unit in units:
-        if unit.get(facts.GPU_NVML_ERROR) and not (
-            why_broken(unit) or unit.get(facts.GPU_HIDDEN_BY)
-        ):
+        is_explained = why_broken(unit) or unit.get(facts.GPU_HIDDEN_BY)
+        if unit.get(facts.GPU_NVML_ERROR) and not is_explained:
             unit[facts.GPU_LOST] = True
     return units
 
 
 def _broken_unlisted(listed: list[Readings], units: list[Readings]) -> list[Readings]:
-    """CUDA leaves out a broken card, though the job was meant to have it or one slice of it."""
+    """Return the broken cards that CUDA leaves out, though the job was to have all or a slice."""
     cards = {gpu.get(facts.GPU_INDEX) for gpu in listed}
     broken = []
     for unit in filter(why_broken, units):
@@ -161,7 +158,7 @@ def _broken_unlisted(listed: list[Readings], units: list[Readings]) -> list[Read
 def _without_cuda(
     units: list[Readings], visible: str | None
 ) -> tuple[list[Readings], list[Readings]]:
-    """The GPUs that the job would get once CUDA starts, taken in NVML's order."""
+    """Return the GPUs that the job would get once CUDA starts, taken in NVML's order."""
     usable = [unit for unit in units if not unit.get(facts.GPU_HIDDEN_BY)]
     gpus = select(usable, CUDA_VISIBLE_DEVICES, visible)
     return gpus, [unit for unit in units if unit.get(facts.GPU_HIDDEN_BY)]
@@ -175,11 +172,9 @@ def _only_on_pci(
     bound = [card for card in unlisted if card.get(facts.GPU_KERNEL_DRIVER) == "nvidia"]
     unbound = [card for card in unlisted if card.get(facts.GPU_KERNEL_DRIVER) != "nvidia"]
     works = snapshot.get(driver.DRIVER_CUDA_STATUS) in (0, driver.CUDA_NO_DEVICE)
+    reason = facts.BY_PERMISSIONS if works else facts.BY_DRIVER
     # A GPU that NVML cannot reach has no address, and is one of these.
-    withheld = _hide(
-        bound[addresses.count(None) :], facts.BY_PERMISSIONS if works else facts.BY_DRIVER
-    )
-    return withheld + _hide(unbound, facts.BY_DRIVER)
+    return _hide(bound[addresses.count(None) :], reason) + _hide(unbound, facts.BY_DRIVER)
 
 
 def _hide(gpus: list[Readings], reason: str) -> list[Readings]:

@@ -1,4 +1,4 @@
-"""In a worker: every GPU as NVML shows it, before envlock has touched any."""
+"""The NVML worker describes every GPU, before envlock has touched any."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _UNREADABLE = (
 # Field ids, from nvml.h. Older releases of pynvml lack the last.
 _REMAP_PENDING, _REMAP_FAILED, _RECOVERY_ACTION = 144, 145, 230
 _VALUE_MEMBERS = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")))
-"""The member of nvmlValue_t for each nvmlValueType_t."""
+"""Each nvmlValueType_t selects one member of nvmlValue_t."""
 _ACTIONS = {
     0: facts.NO_ACTION,
     1: facts.RESET,
@@ -49,7 +49,7 @@ _ACTIONS = {
 }
 # Bits of nvmlClocksEventReasons.
 _IDLE, _HARDWARE, _SOFTWARE_HEAT, _HEAT, _POWER_BRAKE = 0x1, 0x8, 0x20, 0x40, 0x80
-_SLOWEST_WORKING_STATE = 2
+_MAX_WORKING_STATE = 2
 """Compute runs in P0 to P2. Below that a GPU saves power, in its clocks and its link."""
 _IN_A_GUEST = (
     pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
@@ -58,7 +58,7 @@ _IN_A_GUEST = (
 _SUPERCHIP = re.compile(r"\bG[HB][23]00\b")
 _SETTLING_SECONDS = 2
 _MAX_GPUS, _MAX_SLICES = 64, 8
-"""These bound the search where NVML does not give the number."""
+"""These limits bound the search where NVML does not give the number."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class _Failure:
 
 
 class _NvmlDevice:
-    """Every query of a GPU or a slice goes through this, since any of them can show a fault."""
+    """An NVML device keeps the failure of every query, since any of them can show a fault."""
 
     def __init__(self, handle: Any, parent: _NvmlDevice | None = None) -> None:
         self.handle = handle
@@ -190,7 +190,7 @@ def _health(device: _NvmlDevice) -> Iterator[Reading]:
     counter = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
     yield from _read(facts.GPU_ECC_ERRORS, device.ask("nvmlDeviceGetTotalEccErrors", *counter))
     state = device.ask("nvmlDeviceGetPerformanceState")
-    asleep = isinstance(state, int) and state > _SLOWEST_WORKING_STATE
+    asleep = isinstance(state, int) and state > _MAX_WORKING_STATE
     reasons = device.ask_any(
         "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"
     )
@@ -268,14 +268,14 @@ def _record_faults(unit: Readings, failures: list[_Failure]) -> None:
 
 
 def _is_numa_node(device: _NvmlDevice, unit: Readings) -> bool:
-    """Older drivers and slices do not answer the query, so the model's name counts too."""
+    """Say whether the memory is a NUMA node. Old drivers and slices show it only by name."""
     node = device.ask("nvmlDeviceGetNumaNodeId")
     named = _SUPERCHIP.search(unit.get(facts.GPU_NAME) or "") is not None
     return named or (isinstance(node, int) and node >= 0)
 
 
 def _unused_memory(total: int, processes: list[tuple[Holder, int | None]] | None) -> int | Unknown:
-    """The system caches files in a NUMA node's memory, which NVML then counts as used."""
+    """Return what no process holds. NVML counts a NUMA node's file cache as used."""
     sizes = [size for _, size in processes or () if size is not None]
     if processes is None or len(sizes) < len(processes):
         return Unknown("NVML does not tell the system's cache from what processes hold")

@@ -1,4 +1,4 @@
-"""Cards on the PCI bus, which shows them whether or not they have a driver."""
+"""The PCI bus shows cards whether or not they have a driver."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from envlock.probes.machine import Machine
 _DEVICES = "/sys/bus/pci/devices"
 _VENDORS = {"0x10de": "nvidia", "0x1002": "amd"}
 _CLASSES = ("0x03", "0x12")
-"""Display controllers and processing accelerators; not a card's audio, or an NVSwitch."""
+"""The classes are display controllers and accelerators, and not a card's audio or an NVSwitch."""
 
 
 def cards(machine: Machine) -> list[Readings] | None:
-    """None where the bus cannot be seen. These files are cached, so they wake no sleeping card."""
+    """List the cards, or return None with no bus. The files are cached, so no card wakes."""
     folders = machine.glob(_DEVICES, "*")
     found = (_card(machine, folder) for folder in folders)
     return [card for card in found if card] if folders else None
@@ -27,12 +27,12 @@ def made_by(vendor: str, cards: list[Readings]) -> list[Readings]:
 
 
 def address(text: str) -> str:
-    """In the kernel's form. NVML writes eight digits of domain, and capitals."""
+    """Put an address in the kernel's form. NVML writes eight digits of domain, and capitals."""
     return re.sub(r"^0+(?=\w{4,}:)", "", text.lower())
 
 
 def limit_to_slot(machine: Machine, gpu: Readings) -> None:
-    """NVML can give the card's own lanes as the most, though the port above it has fewer."""
+    """Cap the link's width at its port's, since NVML can give the card's own lanes."""
     width, most = gpu.get(facts.GPU_LINK_WIDTH), gpu.get(facts.GPU_MAX_LINK_WIDTH)
     if width and most and width < most:
         port = f"{_DEVICES}/{gpu.get(facts.GPU_PCI_ADDRESS)}/.."

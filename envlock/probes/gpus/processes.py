@@ -38,13 +38,13 @@ class LocalRank(NamedTuple):
     among: int
 
     def owns(self, position: int, gpus: int) -> bool:
-        """The ranks share the GPUs out in turn, so that each GPU has one that tests it."""
+        """Say whether this rank tests a GPU. The ranks take them in turn, so each has one."""
         turn = min(self.among, gpus)
         return position % turn == self.number % turn
 
 
 def local_rank(environ: Mapping[str, str]) -> LocalRank | None:
-    """None for a process that is alone."""
+    """Return this process's rank on its machine, or None if it is alone."""
     for number_name, count_name in _LAUNCHERS:
         # Slurm's count looks like `8(x2)`.
         pair = f"{environ.get(number_name)} {environ.get(count_name)}"
@@ -82,17 +82,17 @@ def identify(pid: int) -> Holder:
 
 
 def caller_has_context() -> bool:
-    """For where NVML cannot say so: in a container, and under WSL."""
+    """Say whether envlock's caller has a context, which NVML misses in containers and WSL."""
     return any(map(_has_context, _ancestors()))
 
 
 def _has_context(pid: int) -> bool:
-    """A terminal that only draws on the GPU maps its other device files."""
+    """Look for CUDA's device files. A terminal that only draws on the GPU maps others."""
     return re.search(r"/dev/(nvidia-uvm|dxg)", _read(pid, "maps")) is not None
 
 
 def _ancestors() -> Iterator[int]:
-    """The script or notebook that called envlock may have a context already."""
+    """Yield envlock's ancestors, since a script or notebook may have a context already."""
     pid = os.getppid()
     while pid > 0:
         # In a container, the first process is often the job itself.

@@ -1,4 +1,4 @@
-"""Apply a variable such as CUDA_VISIBLE_DEVICES, where no driver is there to do it."""
+"""A variable such as CUDA_VISIBLE_DEVICES is applied here, where no driver is there to do it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from envlock.model.readings import Readings
 
 
 def select(gpus: list[Readings], variable: str, value: str | None) -> list[Readings]:
-    """The GPUs that `value` names, in its order. The others are marked as hidden by it."""
+    """Return the GPUs that `value` names, in its order, and mark the others as hidden."""
     if value is None:
         return gpus
     chosen: list[int] = []
@@ -21,7 +21,7 @@ def select(gpus: list[Readings], variable: str, value: str | None) -> list[Readi
 
 
 def select_for_hip(gpus: list[Readings], variable: str, value: str | None) -> list[Readings]:
-    """Unlike CUDA, HIP passes over a repeat, and stops at a number that is not written plainly."""
+    """Select as HIP does: skip a repeat, and stop at a number that is not written plainly."""
     if value is None:
         return gpus
     chosen: list[int] = []

@@ -1,4 +1,4 @@
-"""The host as the job would get it. It reads a few small files, and starts no process."""
+"""The host probe sees the host as the job would. It reads small files, and starts no process."""
 
 from __future__ import annotations
 

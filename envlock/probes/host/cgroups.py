@@ -1,4 +1,4 @@
-"""The limits that Linux control groups, of either version, put on this process."""
+"""Linux control groups, of either version, put limits on this process."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Cgroups:
         return [int(word) for word in words if word.isdecimal()]
 
     def _folders(self, controller: str) -> Iterator[PurePosixPath]:
-        """The process's own group and those above it, since any of them can hold the limit."""
+        """Yield the process's own group and those above it, since any can hold the limit."""
         for mount in self._mounts:
             key = "" if mount.type == "cgroup2" else controller
             if key not in self._groups or (key and key not in mount.options):

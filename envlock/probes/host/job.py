@@ -1,4 +1,4 @@
-"""What the environment says of the job: its scheduler, its GPUs and its variables."""
+"""The environment shows the job's scheduler, whether it was given GPUs, and its variables."""
 
 from __future__ import annotations
 

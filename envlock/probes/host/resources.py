@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from envlock.model.facts import Fact, Reading
 from envlock.model.facts import host as facts
+from envlock.model.values import Unknown
 from envlock.probes.host.cgroups import Cgroups
 from envlock.probes.machine import Machine
 
@@ -21,11 +22,7 @@ def read(machine: Machine) -> Iterator[Reading]:
     status = _table(machine, "/proc/self/status")
     cgroups = Cgroups(machine)
     name = _table(machine, "/proc/cpuinfo").get("model name") or _native_cpu_name()
-    yield (
-        facts.CPU_NAME.known(" ".join(name.split()))
-        if name
-        else facts.CPU_NAME.unknown("it is not stated")
-    )
+    yield Reading(facts.CPU_NAME.name, " ".join(name.split()) or Unknown("it is not stated"))
     online = machine.text_or_none("/sys/devices/system/cpu/online") or ""
     cpus = [_count_cpus(online) or os.cpu_count(), _count_cpus(status.get("Cpus_allowed_list", ""))]
     yield _least(facts.CPU_COUNT, [*cpus, *cgroups.cpu_limits()])
@@ -37,7 +34,7 @@ def read(machine: Machine) -> Iterator[Reading]:
 
 
 def _table(machine: Machine, path: str) -> dict[str, str]:
-    """The first block of `name: value` lines. The kernel is slow to write all of cpuinfo."""
+    """Read the first block of `name: value` lines. The kernel is slow to write all of cpuinfo."""
     table = {}
     try:
         with machine.path(path).open(encoding="utf-8", errors="replace") as file:
@@ -50,7 +47,7 @@ def _table(machine: Machine, path: str) -> dict[str, str]:
 
 
 def _count_cpus(ranges: str) -> int:
-    """`0-3,8` holds five."""
+    """Count the CPUs in a list such as `0-3,8`, which holds five."""
     spans = re.findall(r"(\d+)(?:-(\d+))?", ranges)
     return sum(int(last or first) - int(first) + 1 for first, last in spans)
 
@@ -71,10 +68,8 @@ def _shared_memory(machine: Machine, memory: int | None) -> list[Reading]:
     except FileNotFoundError:
         return [facts.SHM_SIZE.absent(), facts.SHM_FREE.absent()]
     except OSError as error:
-        return [
-            fact.unknown(f"cannot read /dev/shm: {error}")
-            for fact in (facts.SHM_SIZE, facts.SHM_FREE)
-        ]
+        reason = f"cannot read /dev/shm: {error}"
+        return [facts.SHM_SIZE.unknown(reason), facts.SHM_FREE.unknown(reason)]
     if not usage.total:  # A tmpfs with no limit states no size.
         return [_least(facts.SHM_SIZE, [memory]), facts.SHM_FREE.unknown("/dev/shm has no limit")]
     return [facts.SHM_SIZE.known(usage.total), facts.SHM_FREE.known(usage.free)]
@@ -82,12 +77,8 @@ def _shared_memory(machine: Machine, memory: int | None) -> list[Reading]:
 
 def _limits(status: dict[str, str]) -> Iterator[Reading]:
     wanted = [facts.LIMIT_OPEN_FILES, facts.LIMIT_OPEN_FILES_MAX, facts.LIMIT_LOCKED_MEMORY]
-    wanted += [
-        facts.LIMIT_ADDRESS_SPACE,
-        facts.LIMIT_DATA_SIZE,
-        facts.LIMIT_STACK_SIZE,
-        facts.LIMIT_FILE_SIZE,
-    ]
+    wanted += [facts.LIMIT_ADDRESS_SPACE, facts.LIMIT_DATA_SIZE]
+    wanted += [facts.LIMIT_STACK_SIZE, facts.LIMIT_FILE_SIZE]
     if sys.platform == "win32":
         yield from (fact.absent() for fact in wanted)
     else:
@@ -108,9 +99,8 @@ def _limits(status: dict[str, str]) -> Iterator[Reading]:
 def _infiniband(machine: Machine) -> Iterator[Reading]:
     if machine.system != "linux":
         reason = "it is read on Linux only"
-        yield from (
-            fact.unknown(reason) for fact in (facts.INFINIBAND_PORTS, facts.INFINIBAND_PORTS_UP)
-        )
+        yield facts.INFINIBAND_PORTS.unknown(reason)
+        yield facts.INFINIBAND_PORTS_UP.unknown(reason)
         return
     # A container sees the host's ports in /sys even when it was given none of the devices.
     usable = os.path.lexists(machine.path("/dev/infiniband"))

@@ -34,11 +34,8 @@ _FIRST_WINDOWS_11_BUILD = 22000
 def read(machine: Machine) -> Iterator[Reading]:
     yield facts.OS_SYSTEM.known(machine.system)
     arch = _arch(machine).lower()
-    yield (
-        facts.CPU_ARCH.known(facts.CPU_ARCH.aliases.get(arch, arch))
-        if arch
-        else facts.CPU_ARCH.unknown("unstated")
-    )
+    arch = facts.CPU_ARCH.aliases.get(arch, arch)
+    yield facts.CPU_ARCH.known(arch) if arch else facts.CPU_ARCH.unknown("unstated")
     if machine.system == "linux":
         yield from _linux(machine)
         return
@@ -105,7 +102,7 @@ def _windows() -> Iterator[Reading]:
 
 
 def windows_versions(major: int, minor: int, build: int) -> Iterator[Reading]:
-    """Windows 11 calls itself 10.0."""
+    """Yield the versions of Windows and its kernel. Windows 11 calls itself 10.0."""
     sold_as = 11 if major == 10 and build >= _FIRST_WINDOWS_11_BUILD else major
     yield _version(facts.OS_VERSION, str(sold_as))
     yield _version(facts.OS_KERNEL, f"{major}.{minor}.{build}")
@@ -127,7 +124,7 @@ def _version(fact: Fact[Version], text: str) -> Reading:
 
 
 def identity(machine: Machine) -> Iterator[Reading]:
-    """From variables first: the account database can be a directory server that is down."""
+    """Yield the names to mask, from variables first: the account server can be down."""
     environ = machine.environ
     windows = machine.system == "windows"
     host = environ.get("COMPUTERNAME") if windows else None

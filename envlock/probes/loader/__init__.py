@@ -1,1 +1,1 @@
-"""The copy of each library that glibc's loader would choose, worked out without running it."""
+"""The copy of each library that glibc's loader would choose is worked out without running it."""

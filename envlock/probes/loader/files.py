@@ -42,11 +42,11 @@ class File:
     versions_needed: dict[str, list[str]] = field(default_factory=dict)
     error: str = ""
     identity: tuple[int, int] = (0, 0)
-    """The same for every path to one file."""
+    """The identity is the same for every path to one file."""
 
     @classmethod
     def read(cls, path: Path) -> File:
-        """Raises OSError for a file that the loader would pass over."""
+        """Read a file, or raise OSError for one that the loader would pass over."""
         file = cls(path, identity=_identity(path))
         try:
             with open_source(path) as source:
@@ -58,7 +58,7 @@ class File:
         return file
 
     def suits(self, other: File) -> bool:
-        """The loader passes over a file for another machine, and stops at any other."""
+        """Say whether the loader would stop at this file, as it does unless the CPUs differ."""
         return not (self.cpu and other.cpu) or self.cpu == other.cpu
 
     @cached_property
@@ -67,7 +67,7 @@ class File:
 
     @cached_property
     def shown(self) -> str:
-        """Without the `..` that $ORIGIN brings, unless a link on the way gives it another sense."""
+        """Return the path without the `..` that $ORIGIN brings, unless a link needs them."""
         plain = os.path.normpath(self.path)
         with suppress(OSError):
             if _identity(Path(plain)) == self.identity:
@@ -76,7 +76,7 @@ class File:
 
     @cached_property
     def version(self) -> Version | None:
-        """None where only the soname's number is known, since `9` would be compared as 9.0."""
+        """Return the version, or None if only the soname gives it: `9` would compare as 9.0."""
         named = re.search(r"\.so\.(\d{1,9}(\.\d{1,9})+)$", self.real.name)
         version = Version.parse(named[1]) if named else None
         if version and len(version.parts) > 2:
@@ -92,7 +92,7 @@ class File:
 
     @cached_property
     def gpu_imports(self) -> list[str]:
-        """The symbols that it takes from CUDA's and ROCm's libraries."""
+        """Return the symbols that the file takes from CUDA's and ROCm's libraries."""
         return self._read(lambda elf: elf.imports(_PREFIXES), [])
 
     @cached_property
@@ -104,17 +104,17 @@ class File:
         return self._read(Elf.exports, set())
 
     def mentions(self, text: bytes) -> bool:
-        """Whether any of its symbols' names holds the text. True if they cannot be read."""
+        """Say whether any symbol's name holds the text, or the names cannot be read."""
         return self._read(lambda elf: elf.strings.find(text) is not None, True)
 
     def without(self, symbols: list[str]) -> list[str]:
-        """Those that it certainly does not define, since it does not even name them."""
+        """Return the symbols that the file cannot define, since it does not even name them."""
         names = self._read(lambda elf: elf.strings.read(0, elf.strings.size, "its symbols"), None)
         return [symbol for symbol in symbols if names and f"{symbol}\0".encode() not in names]
 
     @cached_property
     def is_stub(self) -> bool:
-        """The toolkit's stubs lie in a folder of that name, and most also say so when called."""
+        """Recognise a toolkit's stub by its folder, or by the message that most of them hold."""
 
         def has_message(elf: Elf) -> bool:
             small = elf.source.size <= _MAX_STUB_SIZE

@@ -21,26 +21,26 @@ _MATLAB_FOLDERS = ("sys/os", "bin", "extern/lib", "runtime")
 
 @dataclass(frozen=True)
 class Host:
-    """What has happened in a process by the time it loads a file. A program needs none of it."""
+    """A host has done these things by the time it loads a file. A program needs none."""
 
     program: Path | None = None
-    """The interpreter. Its own libraries are loaded, and its RPATH applies."""
+    """The program is the interpreter. Its own libraries are loaded, and its RPATH applies."""
     loaded: tuple[Path, ...] = ()
-    """Files that are loaded first, in this order, with all that they need."""
+    """These files are loaded first, in this order, with all that they need."""
     preloaded: tuple[Path, ...] = ()
-    """Folders that a framework supplies libraries from, so that those count as available."""
+    """A framework supplies libraries from these folders, so those count as available."""
     opens: tuple[str, ...] = ()
-    """Libraries that the file asks for by name as it runs. It may do without them."""
+    """The file asks for these libraries by name as it runs, and may do without them."""
     provides: tuple[str, ...] = ()
-    """How the names start of libraries that it has loaded already, from places unknown."""
+    """Libraries whose names start like these are loaded already, from places unknown."""
     binds_now: bool = False
-    """It looks every symbol up as it loads a file, as Python does."""
+    """The host looks every symbol up as it loads a file, as Python does."""
     library_path: tuple[Path, ...] = ()
-    """Folders that MATLAB's launcher puts ahead of LD_LIBRARY_PATH."""
+    """MATLAB's launcher puts these folders ahead of LD_LIBRARY_PATH."""
 
 
 def in_python(binary: Binary, python: Path | None, frameworks: Mapping[str, Host]) -> Host:
-    """A framework's own file, or a module that is imported after the frameworks."""
+    """Return the host of a framework's own file, or of a module imported after the frameworks."""
     if binary.role == "framework":
         return replace(frameworks.get(binary.package, Host()), program=python, binds_now=True)
     linked = [frameworks[name] for name in _linked_frameworks(binary) if name in frameworks]
@@ -56,14 +56,14 @@ def is_framework_library(library: str) -> bool:
 
 
 def is_for_python(binary: Binary, file: File) -> bool:
-    """A module, or a library of operators, which a framework's Python API loads."""
+    """Say whether a file is a Python module, or operators that a framework's Python API loads."""
     if file.dynamic.is_program:
         return False
     return bool(_linked_frameworks(binary)) or file.mentions(b"PyInit_")
 
 
 def in_matlab(machine: Machine) -> Host | None:
-    """MATLAB puts its own folders first, and has its own C++ runtime loaded before any MEX file."""
+    """Return MATLAB as a host, which puts its own folders and C++ runtime before all others."""
     roots = [machine.path(matlab.path) for matlab in installs.matlab(machine) if matlab.active]
     if not roots or not os.access(roots[0] / "bin/glnxa64", os.F_OK):
         return None
@@ -73,7 +73,7 @@ def in_matlab(machine: Machine) -> Host | None:
 
 
 def in_program(file: File, programs: Mapping[Path, Sequence[str]]) -> Host:
-    """`programs` gives the files that each of the project's programs loads."""
+    """Return the program that loads a file, given the files that each of `programs` loads."""
     for program, loaded in programs.items():
         if any(Path(os.path.realpath(path)) == file.real for path in loaded):
             return Host(program)

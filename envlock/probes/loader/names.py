@@ -1,4 +1,4 @@
-"""What a library's name says about it."""
+"""A library's name shows which product it belongs to, and whether it leads to a GPU."""
 
 from __future__ import annotations
 
@@ -37,29 +37,29 @@ SYMBOL_PREFIXES = {
     "libamdhip64": ("hip", "__hip"),
     "librccl": ("nccl",),
 }
-"""Libraries that add symbols from one release to the next without a new symbol version."""
+"""These libraries add symbols from one release to the next without a new symbol version."""
 
 
 @cache
 def stem(name: str) -> str:
-    """`libcudart`, also for the `libcudart-d0da41ae.so.11.0` of a repaired wheel."""
+    """Return a stem such as `libcudart`, also for a wheel's `libcudart-d0da41ae.so.11.0`."""
     return re.sub(r"-[0-9a-f]{8}$", "", name.rpartition("/")[2].partition(".")[0])
 
 
 @cache
 def product(name: str) -> str:
-    """One name for the libraries that must be of one release: cuDNN's parts, and cuBLAS's."""
+    """Return one name for libraries that must be of one release: cuDNN's parts, or cuBLAS's."""
     return re.sub(r"^(libcudnn|libcublas)(_\w+|Lt)$", r"\1", stem(name))
 
 
 def taken_from(library: str, symbols: list[str]) -> list[str]:
-    """Those of a library's own: `cublasCreate` is cuBLAS's, and `cublasLtCreate` is not."""
+    """Return a library's own symbols: `cublasCreate` is cuBLAS's, and `cublasLtCreate` is not."""
     own = re.compile(f"({'|'.join(SYMBOL_PREFIXES[library])})(?!Lt)[A-Z]")
     return list(filter(own.match, symbols))
 
 
 def is_watched(name: str) -> bool:
-    """Whether a snapshot records which copy is chosen, even when that is sound."""
+    """Say whether a snapshot records the chosen copy of a library, even when it is usable."""
     return _is(f"cuda|{_NVIDIA}|{_AMD}|stdc\\+\\+|c\\+\\+", name)
 
 
@@ -68,17 +68,17 @@ def is_for_gpu(name: str) -> bool:
 
 
 def is_basic(name: str) -> bool:
-    """Whether it is part of the C or C++ runtime, which never leads to a GPU."""
+    """Say whether a library is part of the C or C++ runtime, which never leads to a GPU."""
     return _is(_BASIC, name)
 
 
 def hides_code(name: str) -> bool:
-    """NVIDIA's libraries keep kernels outside the sections that can be listed."""
+    """Say whether a library is NVIDIA's, and so keeps kernels where they cannot be listed."""
     return _is(_NVIDIA, name)
 
 
 @cache
 def _is(choices: str, name: str) -> bool:
-    """Windows adds a word size and a version, as in `cudart64_12.dll`."""
+    """Match a name, to which Windows adds a word size and a version: `cudart64_12.dll`."""
     pattern = f"(lib)?({choices})(64)?(_[\\d_]+|_static)?"
     return re.fullmatch(pattern, stem(name), re.IGNORECASE | re.VERBOSE) is not None

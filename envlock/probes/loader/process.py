@@ -1,4 +1,4 @@
-"""glibc's search, played through for one process."""
+"""A `Process` simulates glibc's search for the libraries of one process."""
 
 from __future__ import annotations
 
@@ -27,20 +27,20 @@ class Loaded:
     file: File
     route: Route
     parent: Loaded | None = None
-    """The file whose RPATH its own needs inherit."""
+    """This file's own needs inherit its parent's RPATH."""
     is_program: bool = False
     doubtful: bool = False
     """The framework may preload another copy before this one is looked for."""
 
     @property
     def origin(self) -> str:
-        """`$ORIGIN` follows links for a program, and not for a library."""
+        """Return `$ORIGIN`, which follows links for a program and not for a library."""
         return str((self.file.real if self.is_program else self.file.path).parent)
 
 
 @dataclass(frozen=True)
 class Link:
-    """One file's need of one library."""
+    """A link is one file's need of one library."""
 
     requester: Loaded
     name: str
@@ -53,7 +53,7 @@ class Process:
         self.system = system
         self.host = host
         self.links: dict[Loaded, list[Link]] = {}
-        """Everything that is loaded, with what it needs."""
+        """Every loaded file has its needs here."""
         self._by_name: dict[str, Loaded] = {}
         self._by_file: dict[tuple[int, int], Loaded] = {}
         self._waiting: deque[Loaded] = deque()
@@ -80,7 +80,7 @@ class Process:
         return self.load(file, "matlab" if self.host.library_path else "framework")
 
     def open(self, requester: Loaded, names: Iterable[str]) -> Link:
-        """As dlopen does, with the first of the names that can be found."""
+        """Load the first of the names that can be found, as dlopen does."""
         for name in names:
             if (link := self._link(requester, name, on_demand=True)).provider:
                 break
@@ -89,7 +89,7 @@ class Process:
         return link
 
     def reach(self, roots: Iterable[Loaded]) -> list[Link]:
-        """Every link that the roots lead to, those for the start before those on demand."""
+        """List the links that the roots lead to, those for the start before those on demand."""
         links: list[Link] = []
         seen = set(roots := list(roots))
         waiting = deque((root, False) for root in roots)
@@ -109,14 +109,14 @@ class Process:
         return links
 
     def copies(self, name: str, requester: Loaded) -> Iterator[Loaded]:
-        """Each file that the search would accept, in its order."""
+        """Yield each file that the search would accept, in its order."""
         for path, route in self._candidates(name, requester):
             file = self.system.file(path)
             if file and file.suits(requester.file):
                 yield Loaded(file, route, requester)
 
     def supplied(self, name: str, requester: Loaded) -> Loaded | None:
-        """The framework's own copy."""
+        """Return the framework's own copy of a library, if it has one."""
         files = (self.system.file(f"{folder}/{name}") for folder in self.host.preloaded)
         file = next((file for file in files if file and file.suits(requester.file)), None)
         return Loaded(file, Route("framework"), requester) if file else None
@@ -197,7 +197,7 @@ class Process:
         return self._search_paths[owner]
 
     def _expand(self, entry: str, owner: Loaded) -> list[str]:
-        """An empty or relative entry starts from the current folder."""
+        """Expand a search path's entry. An empty or relative one starts from the cwd."""
         if "$" not in entry:
             return [entry if entry.startswith("/") else str(Path(entry).absolute())]
 

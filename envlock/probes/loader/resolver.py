@@ -1,4 +1,4 @@
-"""A binary's libraries as records, each with what is wrong with it and where a better copy is."""
+"""The resolver records a binary's libraries, their faults, and where better copies are."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CUDNN_PARTS = {
     "8": ("ops_infer", "ops_train", "cnn_infer", "cnn_train"),
     "9": ("graph", "ops", "cnn"),
 }
-"""By major version: the parts that libcudnn opens for a convolution."""
+"""Each major version of libcudnn opens these parts for a convolution."""
 _USUAL_FOLDERS = (
     "usr/local/cuda*/lib64",
     "usr/local/cuda*/extras/CUPTI/lib64",
@@ -40,14 +40,14 @@ _MAX_LACKS = 5
 @dataclass(frozen=True)
 class Resolution:
     libraries: list[Library] = field(default_factory=list)
-    """All that the file leads to: each sound copy once, and each fault for each requester."""
+    """The list has each usable copy once, and each fault once for each requester."""
     unresolved: str = ""
-    """Why they were not looked for."""
+    """The text says why the libraries were not looked for."""
 
 
 class Loader:
     def __init__(self, machine: Machine, spare: Sequence[Path] = ()) -> None:
-        """`spare` folders are off the search path, and may hold a copy for a fix to name."""
+        """Take `spare` folders, off the search path, that may hold a copy for a fix to name."""
         glibc = glibc_version() if machine.system == "linux" else None
         self.system = System(machine, glibc) if glibc else None
         self._machine = machine
@@ -55,7 +55,7 @@ class Loader:
         self._lacking = cache(_lacking)
 
     def file(self, path: Path) -> File | None:
-        """None for anything but a sound ELF file."""
+        """Return a valid ELF file, or None for anything else."""
         file = self.system.file(str(path.absolute())) if self.system else None
         return None if file and file.error else file
 
@@ -83,7 +83,7 @@ class Loader:
         return Resolution(list(distinct.values()))
 
     def installed(self, stem: str) -> Library | None:
-        """The release of `libcudnn`, say, that a program with no paths of its own would get."""
+        """Return the release of `libcudnn`, say, that a program with no RPATH would get."""
         if not self.system:
             return None
         process = Process(self.system, Host(), None)
@@ -95,7 +95,7 @@ class Loader:
         return None
 
     def _releases(self, stem: str) -> Iterator[str]:
-        """Its sonames: by folder, then in the cache, and the newest first in each."""
+        """Yield a stem's sonames: by folder, then from the cache, and newest first in each."""
         assert self.system
         cached = list(self.system.cache(self.system.cpu))
         listings = [*map(names_in, self.system.library_path), cached]
@@ -152,7 +152,7 @@ class Loader:
         )
 
     def _only_in_others(self, link: Link, file: File, process: Process) -> list[str]:
-        """The symbols that the requester would get from a copy that the environment hides.
+        """Return the symbols that the requester would get from a copy that a variable hides.
 
         A file does not say which library each symbol comes from, so it takes that copy to tell.
         """
@@ -167,7 +167,7 @@ class Loader:
         return file.without(doubted) if doubted else []
 
     def _wanted(self, link: Link, file: File, process: Process) -> Version | None:
-        """cuDNN's parts must be of one release, as must cuBLAS's; and cuDNN must not go back."""
+        """Return the release due: cuDNN's or cuBLAS's parts must match, and cuDNN not go back."""
         product, requester = names.product(link.name), link.requester.file
         if product not in ("libcudnn", "libcublas") or not (version := file.version):
             return None
@@ -208,7 +208,7 @@ class Loader:
 
 
 def _lacking(requester: File, name: str, provider: File) -> tuple[list[str], list[str]]:
-    """The symbol versions that a copy lacks, and the symbols."""
+    """Return the symbol versions that a copy lacks, and the symbols."""
     if provider.error:
         return [], []
     needed = requester.versions_needed.get(name, [])
@@ -221,7 +221,7 @@ def _lacking(requester: File, name: str, provider: File) -> tuple[list[str], lis
 
 
 def _undefined(symbols: list[str], link: Link, process: Process) -> list[str]:
-    """Any loaded file may define a symbol. One that imports it does not."""
+    """Return the symbols that no loaded file defines. One that imports a symbol does not."""
     for loaded in process.links:
         if not symbols:
             break

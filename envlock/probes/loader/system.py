@@ -1,4 +1,4 @@
-"""The places that the machine itself gives the loader."""
+"""The machine itself gives the loader some places to search."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LEVELS = {
     "x86-64-v3": "avx avx2 bmi1 bmi2 f16c fma abm movbe xsave",
     "x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl",
 }
-"""What each level adds to the one before, as /proc/cpuinfo names it."""
+"""Each level adds these flags of /proc/cpuinfo to the level before."""
 _ALSO_RUNS = {("i686", "x86"), ("arm", "aar"), ("arm", "arm")}
 _HWCAPS = "glibc-hwcaps"
 _FOLDER_LIST = re.compile(rb"(?:(?:/[\w.+-]+)*/lib\w*(?:/[\w-]+)?/\0)+")
@@ -50,7 +50,7 @@ def _built_in_folders(loader: Path) -> list[str]:
 
 
 class System:
-    """Each file and folder is looked at once, however many binaries ask."""
+    """The system looks at each file and folder once, however many binaries ask."""
 
     def __init__(self, machine: Machine, glibc: Version) -> None:
         self.machine = machine
@@ -69,7 +69,7 @@ class System:
         return cpu == self.cpu or (cpu, self.cpu[:3]) in _ALSO_RUNS
 
     def in_folder(self, folder: str, name: str) -> Iterator[str]:
-        """The paths that are tried for one folder of a search path."""
+        """Return the paths that are tried for one folder of a search path."""
         return (f"{subfolder}/{name}" for subfolder in self._subfolders(folder))
 
     def cached(self, name: str, cpu: str) -> list[str]:
@@ -86,7 +86,7 @@ class System:
 
     @cached_property
     def preloads(self) -> list[tuple[str, SearchStep]]:
-        """Each name or path, and what asks for it."""
+        """List each preloaded name or path, with the step that asks for it."""
         listed = re.sub("#.*", "", self.machine.text_or_none("/etc/ld.so.preload") or "")
         named = self.machine.environ.get(PRELOAD, "")
         sources: dict[SearchStep, str] = {"env-preload": named, "file-preload": listed}
@@ -116,7 +116,7 @@ class System:
 
     @cached_property
     def _levels(self) -> list[str]:
-        """Those that this CPU has, from the highest."""
+        """List the x86-64 levels that this CPU has, from the highest."""
         cpuinfo = self.machine.text_or_none("/proc/cpuinfo") or ""
         stated = re.search(r"^flags\s*:(.*)", cpuinfo, re.MULTILINE)
         flags = set(stated[1].split()) if stated else set()

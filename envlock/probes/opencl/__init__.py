@@ -8,11 +8,11 @@ from envlock.model.opencl import OpenCLVendor
 from envlock.model.readings import Readings
 
 STARTING_LOADER = "listing the platforms"
-"""The step in which the loader loads every vendor's driver."""
+"""In this step the loader loads every vendor's driver."""
 
 
 class InDriver(NamedTuple):
-    """Whether the time from now on is a vendor's, and not that of Python's imports."""
+    """The worker says whether the time from now on is a vendor's, or that of Python's imports."""
 
     inside: bool
 

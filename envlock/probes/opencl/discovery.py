@@ -20,7 +20,7 @@ _MIN_TIMEOUT, _MAX_TIMEOUT = 2.0, 30.0
 
 
 class OpenCLSession:
-    """Use it in one thread: its worker dies with the thread that starts it."""
+    """A session drives one OpenCL worker, from one thread: the worker dies with that thread."""
 
     def __init__(
         self,
@@ -33,9 +33,9 @@ class OpenCLSession:
         self._context, self._registered, self._own = context, registered, own
         self._env = {**_PLAIN_PYOPENCL, **env}
         self.in_driver = False
-        """Whether vendors' code was running when the listing ended."""
+        """Vendors' code was running when the listing ended."""
         self.timeout: float | None = None
-        """Seconds that the drivers were given, if they had all of them before the deadline."""
+        """The drivers were given this many seconds, if all came before the deadline."""
         self._start()
 
     @property
@@ -47,7 +47,7 @@ class OpenCLSession:
         return self._worker.child.stderr
 
     def listing(self, share: float) -> DeviceList | None:
-        """None after a failure. The drivers get this share of the time that is left."""
+        """List the devices in this share of the time left, or return None after a failure."""
         for record in self._worker:
             if isinstance(record, DeviceList):
                 return record
@@ -60,7 +60,7 @@ class OpenCLSession:
         return None
 
     def worker(self, share: float) -> Worker:
-        """Give the worker for one job. If an earlier device ended it, a new one takes over."""
+        """Return the worker for one job. If an earlier device ended it, a new one takes over."""
         if self.failure:
             self._start()
             self.listing(share)
@@ -83,13 +83,13 @@ class OpenCLSession:
 class Discovery(NamedTuple):
     session: OpenCLSession
     listing: DeviceList | None
-    """None when the session failed."""
+    """The listing is None when the session failed."""
     culprits: Sequence[OpenCLVendor] = ()
-    """Vendors that had to be left out."""
+    """The culprits are the vendors that had to be left out."""
 
 
 def discover(context: ProbeContext, env: Changes) -> Discovery:
-    """Each of the three rounds leaves time for those after it."""
+    """List the devices in up to three rounds, each of which leaves time for those after it."""
     registered = registrations(context.machine)
     together = OpenCLSession(context, registered, env)
     listing = together.listing(share=1 / 3 if registered else 1)

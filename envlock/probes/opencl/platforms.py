@@ -1,4 +1,4 @@
-"""Platforms and the facts of their devices, through pyopencl. Only a worker imports this."""
+"""Platforms and their devices' facts come from pyopencl, so only a worker imports this file."""
 
 from __future__ import annotations
 
@@ -38,13 +38,13 @@ _QUERIES: dict[Fact[Any], Callable[[Any], Any]] = {
 class Platform:
     name: str = ""
     devices: dict[str, Any] = field(default_factory=dict)
-    """By `opencl.id`."""
+    """The devices are keyed by `opencl.id`."""
     facts: list[Readings] = field(default_factory=list)
     error: str = ""
 
 
 def list_platforms(loader: ctypes.CDLL | None) -> dict[int, Platform]:
-    """By handle, in the loader's order."""
+    """Return the platforms by handle, in the loader's order."""
     try:
         found = cl.get_platforms()
     except cl.Error as error:

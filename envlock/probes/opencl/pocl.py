@@ -1,4 +1,4 @@
-"""What PoCL needs from the machine. Without these a sound PoCL looks broken."""
+"""PoCL needs a writable cache and a linker. Without them a working PoCL looks broken."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ NO_LINKER = Skip(Cause.UNAVAILABLE, "PoCL found no working linker; install gcc a
 
 
 def spare_cache(context: ProbeContext) -> Changes:
-    """Empty, unless PoCL cannot write its cache: then it would offer no device at all."""
+    """Give PoCL a temporary cache if it cannot write its own, or it would offer no device."""
     if context.machine.system == "windows" or _can_create(_cache_folder(context.machine)):
         return {}
     try:
@@ -28,14 +28,14 @@ def spare_cache(context: ProbeContext) -> Changes:
 
 
 def has_no_cache(context: ProbeContext) -> bool:
-    """Not even a spare one. A cache folder that exists but is closed still lists the device."""
+    """Say whether not even a spare cache exists. A closed cache folder still lists the device."""
     if context.machine.system == "windows":
         return False
     return not (_can_create(_cache_folder(context.machine)) or spare_cache(context))
 
 
 def could_not_link(stderr: str) -> bool:
-    """PoCL runs the system's linker for each new kernel, and aborts if that fails."""
+    """Say whether PoCL aborted because the linker, which it runs for each kernel, failed."""
     lacking = r"""(?x)
           Executable\ "\S*ld\S*"\ doesn't\ exist  # Executable "ld" doesn't exist!
         | cannot\ find\ (-l|\S*crt|\S*libgcc)     # ld: cannot find crtbeginS.o

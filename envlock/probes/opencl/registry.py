@@ -1,4 +1,4 @@
-"""Where the loader learns of vendors' drivers, and how to show it only some of them."""
+"""Files and variables register vendors' drivers with the loader, and can hide some from it."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ _MAX_ENTRY_LENGTH = 4096
 
 class Registration(NamedTuple):
     icd: str
-    """The `.icd` file, or the variable that names the library."""
+    """The ICD is the `.icd` file, or the variable that names the library."""
     entry: bytes
-    """The library's name as the loader reads it."""
+    """The entry is the library's name as the loader reads it."""
 
     @property
     def library(self) -> str:
@@ -35,7 +35,7 @@ class Registration(NamedTuple):
 
 
 def registrations(machine: Machine) -> list[Registration]:
-    """Windows and macOS keep no such files, so there a bad driver cannot be singled out."""
+    """List the registered drivers. Windows and macOS keep no such files, and give none."""
     if machine.system != "linux":
         return []
     given = {name: value for name in _VARIABLES if (value := machine.environ.get(name))}
@@ -48,7 +48,7 @@ def registrations(machine: Machine) -> list[Registration]:
 
 
 def showing_only(chosen: Sequence[Registration], folder: Path) -> Changes:
-    """The environment for that. `folder` must be empty."""
+    """Return variables that show the loader only these drivers. `folder` must be empty."""
     for number, registration in enumerate(chosen):
         if registration.icd != LIST_VARIABLE:
             (folder / f"{number}.icd").write_bytes(registration.entry + b"\n")
@@ -57,7 +57,7 @@ def showing_only(chosen: Sequence[Registration], folder: Path) -> Changes:
 
 
 def _variables_of_loader(machine: Machine) -> Sequence[str]:
-    """A loader's file holds the name of each variable that it reads. pyopencl's reads them all."""
+    """Return the variables that the loader's file names, and so reads. pyopencl's reads all."""
     from envlock.probes.loader.system import System
 
     if (glibc := glibc_version()) is None:
@@ -89,7 +89,7 @@ def _files(
 
 
 def _read(machine: Machine, path: Path) -> Registration | None:
-    """None for what the loader passes over too."""
+    """Read an `.icd` file, or return None for one that the loader passes over too."""
     try:
         if not machine.path(path).is_file():
             return None

@@ -27,7 +27,7 @@ _MAX_PLATFORMS = 64
 
 
 def serve(registered: Sequence[Registration], own: bool) -> Iterator[object]:
-    """With `own`, use pyopencl's loader, since the system may have none."""
+    """List the devices and run jobs. With `own`, use pyopencl's loader: there may be no other."""
     yield WorkerStep(STARTING_LOADER)
     yield InDriver(True)
     system = None if own else _system_loader()
@@ -84,11 +84,11 @@ def _vendor(registration: Registration, platforms: Mapping[int, Platform]) -> Op
 
 
 class Unloadable(Exception):
-    """A registered library that the loader cannot use."""
+    """The loader cannot use a registered library."""
 
 
 def _system_loader() -> ctypes.CDLL | None:
-    """Loaded before pyopencl, it answers in place of the loader that pyopencl's wheel bundles."""
+    """Load the system's loader. If that precedes pyopencl, it replaces the wheel's own."""
     try:
         return ctypes.CDLL(_LOADERS.get(sys.platform, "libOpenCL.so.1"), ctypes.RTLD_GLOBAL)
     except OSError:
@@ -96,7 +96,7 @@ def _system_loader() -> ctypes.CDLL | None:
 
 
 def _platform_handles(get_ids: Callable[..., int]) -> list[int]:
-    """From `clGetPlatformIDs`, or a vendor's call of the same form."""
+    """List the platforms through `clGetPlatformIDs`, or a vendor's call of the same form."""
     count, handles = ctypes.c_uint(), (ctypes.c_void_p * _MAX_PLATFORMS)()
     if get_ids(0, None, ctypes.byref(count)) != 0 or not count.value:
         return []
@@ -105,7 +105,7 @@ def _platform_handles(get_ids: Callable[..., int]) -> list[int]:
 
 
 def _vendor_handles(registration: Registration) -> list[int]:
-    """The platforms of one vendor. Raises Unloadable, with the reason that the loader hides."""
+    """List one vendor's platforms, or raise Unloadable with the reason that the loader hides."""
     library = _already_loaded(registration.library) or _load(registration)
     try:
         find: Any = library.clGetExtensionFunctionAddress
