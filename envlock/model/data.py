@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Cause = Literal[
+DataCause = Literal[
     "missing",
     "nested",
     "dangling-link",
@@ -34,7 +34,7 @@ Cause = Literal[
 
 @dataclass(frozen=True)
 class DataProblem:
-    cause: Cause
+    cause: DataCause
     detail: str
     subject: str = ""
     """A fix acts on the subject: a path, a process id, or the kind that was seen."""

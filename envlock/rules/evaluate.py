@@ -20,7 +20,7 @@ _COUNTS_TRIED = 256
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Assessment:
     requirement: Requirement
     holds: bool | None
     actual: str
@@ -32,7 +32,7 @@ def applicable(requirements: Iterable[Requirement], needs: Needs) -> list[Requir
     return [asked for asked in requirements if needs.covers(asked.fact.name)]
 
 
-def assess(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Outcome:
+def assess(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Assessment:
     """Every GPU must meet a `gpu.*` constraint, and the OpenCL device in use an `opencl.*` one."""
     fact = requirement.fact
     if fact.scope is Scope.GPU:
@@ -46,8 +46,10 @@ def assess(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Outcom
         # A text that shows two GPUs shows that there are at least two.
         counts = range(len(snapshot.gpus), len(snapshot.gpus) + _COUNTS_TRIED)
         if (holds := _agreed(requirement.holds(count) for count in counts)) is not None:
-            return Outcome(requirement, holds, f"gpu.count is {counts[0]} or more", topics.GPUS)
-    return Outcome(requirement, holds, _actual(requirement, snapshot.facts), about or topics.HOST)
+            return Assessment(requirement, holds, f"gpu.count is {counts[0]} or more", topics.GPUS)
+    return Assessment(
+        requirement, holds, _actual(requirement, snapshot.facts), about or topics.HOST
+    )
 
 
 def meets(requirement: Requirement, readings: Readings) -> bool | None:
@@ -103,11 +105,11 @@ def other_device_fix(snapshot: Snapshot, needs: Needs, scope: Scope) -> str:
     return topics.selecting(snapshot, fit[:size]) if 0 < size < len(snapshot.gpus) else ""
 
 
-def _on_gpus(requirement: Requirement, snapshot: Snapshot) -> Outcome:
+def _on_gpus(requirement: Requirement, snapshot: Snapshot) -> Assessment:
     if not snapshot.gpus:
         if snapshot.get(GPU_COUNT) == 0:
-            return Outcome(requirement, False, "the job has no GPU", topics.GPUS)
-        return Outcome(requirement, None, _why_unknown(snapshot, "GPU"), topics.GPUS)
+            return Assessment(requirement, False, "the job has no GPU", topics.GPUS)
+        return Assessment(requirement, None, _why_unknown(snapshot, "GPU"), topics.GPUS)
     answers = [meets(requirement, gpu) for gpu in snapshot.gpus]
     holds = all_hold(answers)
     culprits = [position for position, answer in enumerate(answers) if answer is holds]
@@ -118,23 +120,23 @@ def _on_gpus(requirement: Requirement, snapshot: Snapshot) -> Outcome:
     )
     if requirement.fact.name == "gpu.name" and not alike[1:]:
         place = f"GPU {alike[0]}"
-    return Outcome(requirement, holds, f"{first} on {place}", topics.gpu_topic(culprits[0]))
+    return Assessment(requirement, holds, f"{first} on {place}", topics.gpu_topic(culprits[0]))
 
 
-def _on_opencl(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Outcome:
+def _on_opencl(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Assessment:
     if snapshot.opencl_cut_short:
-        return Outcome(requirement, None, "an OpenCL driver did not answer", topics.OPENCL)
+        return Assessment(requirement, None, "an OpenCL driver did not answer", topics.OPENCL)
     position = snapshot.opencl_in_use(needs.device.opencl)
     if position is None:
         if snapshot.get(OPENCL_COUNT) is not None and (
             snapshot.opencl or not snapshot.get(OPENCL_COUNT)
         ):
-            return Outcome(requirement, False, "the job has no OpenCL device", topics.OPENCL)
-        return Outcome(requirement, None, _why_unknown(snapshot, "OpenCL device"), topics.OPENCL)
+            return Assessment(requirement, False, "the job has no OpenCL device", topics.OPENCL)
+        return Assessment(requirement, None, _why_unknown(snapshot, "OpenCL device"), topics.OPENCL)
     device = snapshot.opencl[position]
     actual = f"{_actual(requirement, device)} on {topics.opencl_label(device)}"
     holds = meets(requirement, device)
-    return Outcome(requirement, holds, actual, topics.opencl_topic(position))
+    return Assessment(requirement, holds, actual, topics.opencl_topic(position))
 
 
 def _why_unknown(snapshot: Snapshot, device: str) -> str:

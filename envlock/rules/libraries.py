@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from envlock.knowledge.frameworks import spec_of
 from envlock.model.binaries import LIBRARY_PATH, PRELOAD, Binary, Library, SearchStep
 from envlock.model.facts.driver import CUDA_STUB_LIBRARY, DRIVER_CUDA_STATUS
 from envlock.model.finding_kinds import LIBRARY_MISSING, LIBRARY_SHADOWED
@@ -16,7 +17,6 @@ from envlock.model.values import count_of, some_of
 from envlock.rules.topics import file_topic
 
 _SUBJECT = "libraries"
-_FALL_BACK_TO_CPU = ("jax", "tensorflow")
 _HEADLINES = {"libcudart": "CUDA runtime", "libcudnn": "cuDNN", "libnccl": "NCCL"}
 _STEP_NAMES: dict[SearchStep, str] = {
     "path": "its path",
@@ -104,14 +104,18 @@ def _matters(library: Library, binary: Binary, snapshot: Snapshot, needs: Needs)
 
 def _only_for_gpu(library: Library, binary: Binary) -> bool:
     """Say whether a run on the CPU does without the library."""
-    return library.on_demand or (binary.role == "framework" and binary.package == "jax")
+    return library.on_demand or (
+        binary.role == "framework" and spec_of(binary.package).has_gpu_plugin
+    )
 
 
 def _is_fatal(library: Library, binary: Binary, needs: Needs) -> bool:
     if binary.role == "extension" and f"package.{binary.package}" not in needs.matrix.fact_names():
         return False
     if _only_for_gpu(library, binary):
-        vital = binary.package in _FALL_BACK_TO_CPU and not library.name.startswith("libnccl.")
+        vital = spec_of(binary.package).falls_back_to_cpu and not library.name.startswith(
+            "libnccl."
+        )
         return library.certain and vital and needs.gpus > 0
     return library.certain
 

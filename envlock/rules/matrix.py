@@ -16,7 +16,7 @@ from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
 from envlock.rules import topics
-from envlock.rules.evaluate import Outcome, applicable, assess, device_meets, other_device_fix
+from envlock.rules.evaluate import Assessment, applicable, assess, device_meets, other_device_fix
 
 _FIXES = {
     "gpu": "use a machine whose GPUs have {}",
@@ -130,13 +130,13 @@ def tested_rows(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         )
 
 
-def _distance(outcomes: list[Outcome]) -> tuple[int, int, int]:
+def _distance(outcomes: list[Assessment]) -> tuple[int, int, int]:
     answers = [outcome.holds for outcome in outcomes]
     wrong = answers.count(False)
     return wrong, 0 if wrong else answers.count(None), -answers.count(True)
 
 
-def _untested(row: Row, outcomes: list[Outcome], unknown: str, needs: Needs) -> Finding:
+def _untested(row: Row, outcomes: list[Assessment], unknown: str, needs: Needs) -> Finding:
     wrong = [outcome for outcome in outcomes if outcome.holds is False]
     evidence = [f"{outcome.actual}; the row has {outcome.requirement.text}" for outcome in wrong]
     subjects = {outcome.about.partition(":")[0] for outcome in wrong}

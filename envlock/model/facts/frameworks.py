@@ -1,4 +1,4 @@
-"""Facts of the frameworks in the target environment, and of the CUDA libraries that they get."""
+"""These facts describe the target's frameworks, and the CUDA libraries that they get."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import lmdb
 
-from envlock.model.data import Cause
+from envlock.model.data import DataCause
 from envlock.model.matrix import DataNeed
 from envlock.probes.channel import WorkerStep
 from envlock.probes.context import Progress
@@ -68,7 +68,7 @@ def _check_file(path: Path) -> Generator[Revision, None, lmdb_pages.LmdbHeader]:
     return header
 
 
-def _cause(error: Exception, header: lmdb_pages.LmdbHeader) -> Cause:
+def _cause(error: Exception, header: lmdb_pages.LmdbHeader) -> DataCause:
     name = type(error).__name__
     # Releases that do not know LMDB 1.0 call its files invalid.
     if name in _UNSUPPORTED or (name == "InvalidError" and header.is_new_format):

@@ -6,13 +6,13 @@ import errno
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from envlock.model.data import Cause, DataProblem
+from envlock.model.data import DataCause, DataProblem
 from envlock.probes.channel import WorkerStep
 from envlock.probes.context import Progress
 
 SCRATCH_PREFIX = ".envlock-scratch-"
 
-_CAUSES: dict[str, Cause] = {
+_CAUSES: dict[str, DataCause] = {
     "ENOENT": "missing",
     "ENOTDIR": "missing",
     "ENAMETOOLONG": "missing",
@@ -51,12 +51,14 @@ Messages = Iterator[dict[str, Any] | DataProblem | Scratch | Revision | WorkerSt
 class DataError(Exception):
     """A data error carries a problem that ends the check of a path."""
 
-    def __init__(self, cause: Cause, detail: str, subject: object = "") -> None:
+    def __init__(self, cause: DataCause, detail: str, subject: object = "") -> None:
         super().__init__(detail)
         self.problem = DataProblem(cause, detail, str(subject))
 
     @staticmethod
-    def of(error: OSError, doing: str, subject: object, otherwise: Cause = "io-error") -> DataError:
+    def of(
+        error: OSError, doing: str, subject: object, otherwise: DataCause = "io-error"
+    ) -> DataError:
         code = errno.errorcode.get(error.errno or 0, "")
         reason = f"{error.strerror} ({code})" if code else str(error)
         return DataError(_CAUSES.get(code, otherwise), f"{doing} failed: {reason}", subject)

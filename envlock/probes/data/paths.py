@@ -117,8 +117,7 @@ def reject_placeholder(path: Path, *, pages: bool = True) -> None:
     # Every file of a data set comes here, and few start like either, so few need decoding.
     if not re.match(rb"[^!-~]*[v<]", noatime.head(path)):
         return
-    # A page that is cut inside a letter is not valid UTF-8, so most are read to their end.
-    text = str(decode_head(noatime.head(path, 2**16)))[:1024]
+    text = re.sub(r"^[^!-~]*", "", str(decode_head(noatime.head(path, 4096))))[:1024]
     if _LFS_POINTER.match(text):
         raise DataError("lfs-pointer", f"{path} is a Git LFS pointer", path)
     if pages and path.suffix.lower() not in _MARKUP and _WEB_PAGE.match(text):

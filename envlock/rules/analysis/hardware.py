@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from envlock.knowledge import archs, cuda
@@ -15,9 +14,9 @@ from envlock.model.facts.gpu import (
     GPU_COUNT,
     GPU_GFX,
     GPU_NAME,
-    GPU_POSSIBLE_CAPABILITIES,
 )
 from envlock.model.facts.host import OS_SYSTEM
+from envlock.model.gpu_use import possible_capabilities
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
@@ -133,11 +132,8 @@ def has_run(snapshot: Snapshot, backend: str, positions: Sequence[int] = ()) -> 
 
 
 def _capabilities(gpu: Readings) -> tuple[Version, ...]:
-    if capability := gpu.get(GPU_COMPUTE_CAPABILITY):
-        return (capability,)
-    with suppress(ValueError):
-        return tuple(sorted(map(Version.parse, gpu.get(GPU_POSSIBLE_CAPABILITIES) or ())))
-    return ()
+    capability = gpu.get(GPU_COMPUTE_CAPABILITY)
+    return (capability,) if capability else tuple(possible_capabilities(gpu))
 
 
 def _may_be_forward_compatible(snapshot: Snapshot) -> bool:

@@ -504,3 +504,9 @@ def test_a_folder_of_failed_downloads(content, cause):
     store, said = look()
     assert (raised(said), store.problems[0].cause) == (["error[data-unreadable]"], cause)
     assert raised(look("texts")[1]) == []
+
+
+@pytest.mark.parametrize("pad", ["", " "])
+def test_a_long_page_with_a_byte_order_mark_is_found_wherever_its_head_ends(pad):
+    make_file(STORE, (f"<html><title>Erreur</title>{pad}" + "é" * 50_000).encode("utf-8-sig"))
+    rejected("web-page", "Erreur")
