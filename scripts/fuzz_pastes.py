@@ -14,33 +14,34 @@ from envlock.render import markdown, terminal
 from tests.pastes.reading import judged
 from tests.pastes.samples import TOOLS
 
-SLOWEST = 5.0
-"""Seconds of processor time for one text, of at most `MAX_LENGTH` characters."""
+MAX_SECONDS = 5.0
+"""One text of at most `MAX_LENGTH` characters may take this much processor time."""
 MAX_LENGTH = 200_000
-SEEDS = [text for text, _ in TOOLS.values()] + [each.example for each in signatures().values()]
+SEEDS = [text for text, _ in TOOLS.values()]
+SEEDS += [wording.example for signature in signatures().values() for wording in signature.wordings]
 SEEDS += ["I have two GTX 1080 Ti GPUs, Ubuntu 22.04, CUDA 11.8, gcc 9.4 and Matlab 2019b.\n"]
 NUMBERS = ["0", "1", "-1", "99", "1.", "1e999", "1.2.3.4.5.6", "9" * 30, "9" * 5000, "\u0663", ""]
 MARKS = [*"\n\r\t\0\\|:,.'\"([{<>`*# \ud800\u0130\U0001f680", "\x1b[", "...", "\\\n"]
 
 
-def mangle(text, chance):
-    start = chance.randrange(len(text) + 1)
-    end = min(len(text), start + chance.choice([1, 3, 10, 80]))
+def mangle(text, rng):
+    start = rng.randrange(len(text) + 1)
+    end = min(len(text), start + rng.choice([1, 3, 10, 80]))
     lines = text.splitlines(keepends=True)
 
     def number(found):
-        return chance.choice(NUMBERS) if chance.random() < 0.1 else found[0]
+        return rng.choice(NUMBERS) if rng.random() < 0.1 else found[0]
 
-    return chance.choice(
+    return rng.choice(
         [
             lambda: text[:start],
             lambda: text[start:],
             lambda: text[:start] + text[end:],
-            lambda: text[:start] + chance.choice(MARKS) + text[start:],
-            lambda: text[:start] + text[start:end] * chance.choice([2, 50, 3000]) + text[end:],
-            lambda: text[:start] + chance.choice(SEEDS) + text[start:],
-            lambda: text.replace("\n", chance.choice([" ", ""])),
-            lambda: "".join(chance.sample(lines, len(lines))),
+            lambda: text[:start] + rng.choice(MARKS) + text[start:],
+            lambda: text[:start] + text[start:end] * rng.choice([2, 50, 3000]) + text[end:],
+            lambda: text[:start] + rng.choice(SEEDS) + text[start:],
+            lambda: text.replace("\n", rng.choice([" ", ""])),
+            lambda: "".join(rng.sample(lines, len(lines))),
             lambda: re.sub(r"\d+", number, text),
         ]
     )()[:MAX_LENGTH]
@@ -52,15 +53,15 @@ def try_text(text):
     shown = terminal.render(result) + markdown.render(result)
     Snapshot.from_dict(json.loads(json.dumps(result.to_dict()))["snapshot"])
     assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", shown), "a control code got through"
-    assert time.process_time() - started < SLOWEST, "it stalled"
+    assert time.process_time() - started < MAX_SECONDS, "it stalled"
 
 
 def main(seconds, seed=0):
-    chance, deadline, count = random.Random(seed), time.monotonic() + seconds, 0
+    rng, deadline, count = random.Random(seed), time.monotonic() + seconds, 0
     while time.monotonic() < deadline:
-        text = "\n".join(chance.choices(SEEDS, k=chance.randint(1, 4)))
-        for _ in range(chance.randint(1, 5)):
-            text = mangle(text, chance)
+        text = "\n".join(rng.choices(SEEDS, k=rng.randint(1, 4)))
+        for _ in range(rng.randint(1, 5)):
+            text = mangle(text, rng)
         try:
             try_text(text)
         except Exception:
@@ -73,6 +74,6 @@ def main(seconds, seed=0):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3) or not all(each.isdigit() for each in sys.argv[1:]):
+    if len(sys.argv) not in (2, 3) or not all(word.isdigit() for word in sys.argv[1:]):
         sys.exit(__doc__)
     main(*map(int, sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""The lines of a text that match an error signature, and whether each stopped the run."""
+"""This reader finds the lines that match a signature, and tells which of them stopped the run."""
 
 from __future__ import annotations
 
@@ -17,53 +17,65 @@ from envlock.pastes.text import Hit, Text
 
 Details = dict[str, str]
 
-_LOOK_BACK = 20_000
+_MAX_LOOK_BACK = 20_000
 _MAX_HITS = 40
 _MAX_LINES = 3
-_QUOTED = 200
-_NUMBERED = (
-    r"(?:(?i:cuda ?(?:runtime |driver )?(?:error|failure))"
-    r"|cu(?:Init|daGetDeviceCount)\S* (?:returned|failed)|== cudaSuccess)"
-    r"(?: with)?(?: error)?(?: code)?[ :=(#]{1,4}(\d{2,3})\b(?![.:]\d)"
-)
-_LOGGED_SOFTLY = (
-    r"(?i:\bwarn|warning\b)|\bINFO\b|\bDEBUG\b|\u8b66\u544a"
-    r"|(?:^|[ \[])[WI](?:\d{4})? \S{1,160}[:\]]"
-)
+_MAX_CUE_LENGTH = 40
+"""`Text` can miss a longer cue that wraps over lines."""
+_MAX_QUOTE_LENGTH = 200
+_NUMBERED = r"""(?x)
+    (?: (?i:cuda\ ?(?:runtime\ |driver\ )?(?:error|failure))  # cuda runtime error (35)
+      | cu(?:Init|daGetDeviceCount)\S*\ (?:returned|failed)   # cuInit() failed with code 803
+      | ==\ cudaSuccess                                       # error == cudaSuccess (35 vs. 0)
+    )(?:\ with)?(?:\ error)?(?:\ code)?[ :=(\#]{1,4}(\d{2,3})\b(?![.:]\d)
+"""
+_LOGGED_SOFTLY = r"""(?x)
+    (?i:\bwarn|warning\b) | \u8b66\u544a          # UserWarning, or "warning" in Chinese
+    | \bINFO\b | \bDEBUG\b                        # NCCL INFO
+    | (?:^|[ \[])[WI](?:\d{4})?\ \S{1,160}[:\]]   # W dso_loader.cc:64]
+"""
+_LOGGED_AS_ERROR = r"(?:^|[ \[])[EF](?:\d{4})? \S{1,160}[:\]]"
 _RAISED = r"(?i:error\b|exception\b|fatal\b)|Check failed"
 _THROWN = r"\w(?:Error|Exception)\b|Check failed|\berror while loading"
-_LOGGED_AS_ERROR = r"(?:^|[ \[])[EF](?:\d{4})? \S{1,160}[:\]]"
-_FAILURE = (
-    r"(?i)error|exception|fatal|fail|fault\b|abort"
-    r"|can ?not|could ?n.t|not (?:found|loaded)|unable to"
-)
-_HANDLED = (
-    r"(?i)fall(?:ing|s)? ?back|\bignor(?:ed|ing)\b|\bskipping\b|\bretrying\b"
-    r"|(?:will be|are) (?:disabled|unavailable)"
-)
+_FAILURE = r"""(?xi)
+    error | exception | fatal | fail | fault\b | abort                # Segmentation fault
+    | can\ ?not | could\ ?n.t | not\ (?:found|loaded) | unable\ to    # couldn't open
+"""
+_HANDLED = r"""(?xi)
+    fall(?:ing|s)?\ ?back                                 # falling back to the CPU
+    | \bignor(?:ed|ing)\b | \bskipping\b | \bretrying\b   # skipping the plug-in
+    | (?:will\ be|are)\ (?:disabled|unavailable)          # fused kernels will be disabled
+"""
 _CAUGHT = r"Exception ignored|(?:DEBUG|INFO|WARNING)\b.*(?i:failed|could not|unable)"
-_SOURCE_CODE = (
-    r"""(?:[=!]= ?(?:\w+(?:\.|::))*|\bcase |#define |\bexcept [\w.]*|\bif .{0,60}["']"""
-    r"|\bgrep .{0,20})$"
-)
+_SOURCE_CODE = r"""(?x)
+    (?: [=!]=\ ?(?:\w+(?:\.|::))*   # status == cudaErrorNoDevice
+      | \bcase\  | \#define\        # case CUDA_ERROR_NO_DEVICE:
+      | \bexcept\ [\w.]*            # except pynvml.NVMLError_GpuIsLost:
+      | \bif\ .{0,60}["']           # if "CUDA out of memory" in message:
+      | \bgrep\ .{0,20}             # dmesg | grep "fallen off the bus"
+    )$
+"""
 _PROGRESS_CUES = "loss|accuracy|result = pass|tokens per second|training complete|epochs completed"
-_PROGRESS = (
-    r"""(?i)(?:loss|accuracy)['"]?(?: ?[:=] ?| )\d+\.\d|Result = PASS|tokens per second"""
-    r"|training complete|epochs completed"
-)
-_SAID_TO_RUN = (
-    r"(?i)\b(?:but|although|however,?|though) (?:the |my )?(?:training|it|everything|code|program"
-    r"|script|model) (?:still |seems to )?(?:runs?|works?|continues?|trains?) "
-    r"(?:just )?(?:fine|well|normally|correctly|anyway|ok)(?:[.,!]|$| and )"
-)
+_PROGRESS = r"""(?xi)
+    (?:loss|accuracy)['"]?(?:\ ?[:=]\ ?|\ )\d+\.\d   # 'loss': 0.41
+    | Result\ =\ PASS | tokens\ per\ second          # 31.5 tokens per second
+    | training\ complete | epochs\ completed         # 10 epochs completed
+"""
+_REPORTED_TO_RUN = r"""(?xi)
+    \b(?:but|although|however,?|though)\ (?:the\ |my\ )?                  # but my
+    (?:training|it|everything|code|program|script|model)\ (?:still\ |seems\ to\ )?  # code still
+    (?:runs?|works?|continues?|trains?)\ (?:just\ )?                      # runs just
+    (?:fine|well|normally|correctly|anyway|ok)(?:[.,!]|$|\ and\ )         # fine.
+"""
 _ACTIVITY = r"\b100%\||^Epoch \d+/\d+$|^Mapped name \w+ to device"
-"""Less than progress: one rank of several may print it after another has raised."""
+"""Activity proves less than progress: one rank may print it after another has raised."""
 
 
 def read(paste: Paste, mask: Mask) -> list[ErrorLine]:
+    """Return the paste's error lines in order, and keep their words from the other readers."""
     text = paste.text
     went_on_until = max(
-        _last(text, _PROGRESS_CUES, _PROGRESS), _last(text, "but |though|however", _SAID_TO_RUN)
+        _last(text, _PROGRESS_CUES, _PROGRESS), _last(text, "but |though|however", _REPORTED_TO_RUN)
     )
     active_until = _last(text, "100%|epoch |mapped name", _ACTIVITY)
     claimed: set[int] = set()
@@ -88,7 +100,8 @@ def read(paste: Paste, mask: Mask) -> list[ErrorLine]:
                 line = ErrorLine(signature.id, number, quoted, stopped, details)
                 found.setdefault(signature.id, []).append(line)
     kept = [line for lines in found.values() for line in _distinct(lines)]
-    for hit in _own_verdicts(text)[:1]:
+    if verdicts := _own_verdicts(text):
+        hit = verdicts[0]
         kept.append(ErrorLine(QUOTED_VERDICT, text.line_number(hit.start), mask(_quote(text, hit))))
     return sorted(kept, key=lambda line: line.line)
 
@@ -113,35 +126,48 @@ def _last(text: Text, cues: str, pattern: str) -> int:
 
 
 def _candidates(text: Text) -> Iterator[tuple[Signature, list[Hit]]]:
+    """Yield each signature's matches in order of precedence: all wordings, then bare numbers."""
     for signature in signatures().values():
-        yield signature, text.find_wrapped(signature.cues, signature.pattern)
+        yield signature, _matches(text, signature)
     numbered = text.find("cuda|cuinit", _NUMBERED)
     for signature in signatures().values():
         yield signature, [hit for hit in numbered if int(hit[1]) in signature.codes]
 
 
+def _matches(text: Text, signature: Signature) -> list[Hit]:
+    """Return the matches of a signature's wordings in order, dropping any that overlap."""
+    hits: list[Hit] = []
+    for wording in signature.wordings:
+        hits += text.find_wrapped(wording.cue[:_MAX_CUE_LENGTH], wording.pattern)
+    apart: list[Hit] = []
+    for hit in sorted(hits, key=lambda hit: hit.start):
+        if not apart or hit.start >= apart[-1].end:
+            apart.append(hit)
+    return apart
+
+
 def _survived(text: Text, hits: list[Hit], went_on_until: int) -> set[str]:
-    """Messages that the run outlived twice. Once is too few: a report's title quotes its error."""
+    """Return the messages that the run outlived twice. Once may be a title quoting the error."""
     lines = {(hit[0], text.line_number(hit.start)) for hit in hits if hit.start <= went_on_until}
     return {message for message, n in Counter(message for message, _ in lines).items() if n > 1}
 
 
 def _message_end(text: Text, hit: Hit, line_end: int) -> int:
-    """A message fills its line, unless the reporter's own words follow it."""
+    """Return where a message ends: at the end of its line, or at the reporter's own words."""
     resumed = text.within(hit.end, line_end, f"{FIRST_PERSON}|{ON_A_CARD}")
     return resumed[0].start if resumed else max(hit.end, line_end)
 
 
 def _details(text: Text, signature: Signature, hit: Hit) -> Details | None:
-    """What the line and those above it tell, or None if the signature's conditions fail."""
+    """Return the details on the line and above it, or None if the signature's conditions fail."""
     groups = list(hit.match.groupdict("").items())
-    before = text.body[max(0, hit.start - _LOOK_BACK) : hit.start]
-    if signature.only_after and not re.search(signature.only_after, before[-_LOOK_BACK // 10 :]):
+    before = text.body[max(0, hit.start - _MAX_LOOK_BACK) : hit.start]
+    just_before = before[-_MAX_LOOK_BACK // 10 :]
+    if signature.only_after and not re.search(signature.only_after, just_before):
         return None
-    if signature.earlier:
-        for earlier in list(re.finditer(signature.earlier, before))[-1:]:
-            groups[:0] = earlier.groupdict("").items()
-    details = {re.sub(r"_\d+$", "", name): value for name, value in groups if value}
+    if signature.earlier and (earlier := list(re.finditer(signature.earlier, before))):
+        groups[:0] = earlier[-1].groupdict("").items()
+    details = {name: value for name, value in groups if value}
     try:
         holds = not signature.only_if or _CONDITIONS[signature.only_if](details)
     except ValueError:
@@ -158,7 +184,7 @@ def _is_source_code(text: Text, hit: Hit) -> bool:
 
 
 def _is_soft(text: Text, signature: Signature, hit: Hit) -> bool:
-    """Whether the program only logged it, as a warning or beside what it would do instead."""
+    """Tell whether the program only logged the message, as a warning or beside a fallback."""
     if signature.weight == "certain":
         return False
     start, end = text.line_span(hit.start)
@@ -168,19 +194,21 @@ def _is_soft(text: Text, signature: Signature, hit: Hit) -> bool:
     above = text.line(start - 1) if start else ""
     if "Warning:" in above and not re.search(_RAISED, lead + hit[0]):
         return True
-    traceback = text.body.rfind("Traceback (most recent", max(0, start - _LOOK_BACK // 4), start)
+    traceback = text.body.rfind(
+        "Traceback (most recent", max(0, start - _MAX_LOOK_BACK // 4), start
+    )
     if traceback > 0:
         opening = text.line_span(traceback)[0] - 1
         if opening > 0 and re.search(_CAUGHT, text.log_prefix(opening) + text.line(opening)[:300]):
             return True
-    near = text.body[max(0, hit.start - _QUOTED) : hit.end + _QUOTED]
+    near = text.body[max(0, hit.start - _MAX_QUOTE_LENGTH) : hit.end + _MAX_QUOTE_LENGTH]
     return not (re.search(_LOGGED_AS_ERROR, lead) or re.search(_FAILURE, lead + near))
 
 
 def _quote(text: Text, hit: Hit) -> str:
-    """The match with as much of its line as fits, cut between words."""
+    """Return the match with as much of its line as fits, cut between words."""
     start, end = text.line_span(hit.start)[0], text.line_span(hit.end - 1)[1]
-    room = max(0, _QUOTED - (hit.end - hit.start)) // 2
+    room = max(0, _MAX_QUOTE_LENGTH - (hit.end - hit.start)) // 2
     before, after = text.body[start : hit.start], text.body[hit.end : end]
     if len(before) > room:
         before = "... " + before[len(before) - room :].partition(" ")[2]
@@ -190,7 +218,7 @@ def _quote(text: Text, hit: Hit) -> str:
 
 
 def _distinct(lines: list[ErrorLine]) -> list[ErrorLine]:
-    """The first few that differ in their details; one that stopped the run goes before the rest."""
+    """Return the first few lines that differ in their details, fatal ones first."""
     by_details: dict[tuple[str, ...], ErrorLine] = {}
     for line in sorted(lines, key=lambda line: (not line.stopped, not line.details, line.line)):
         by_details.setdefault(tuple(line.details.values()), line)
@@ -207,7 +235,7 @@ def _others_hold_the_memory(details: Details) -> bool:
 
 
 def _is_outside_the_range(details: Details) -> bool:
-    """Machine code runs on any later minor version, which PyTorch's own test forgets."""
+    # Machine code runs on any later minor version, which PyTorch's own test forgets.
     cc, least, most = (Version.parse(details[name]) for name in ("cc", "least", "most"))
     return cc < least or cc.major > most.major
 

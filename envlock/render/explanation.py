@@ -1,4 +1,4 @@
-"""What a finding or an error message means, and what to do."""
+"""An explanation says what a finding or an error message means, and what to do."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _WIDTH = 100
 _MAX_EXAMPLES = 6
 _FAULTS = {
     "machine": "The machine is at fault, whatever the project.",
-    "setup": "The setup does not fit this project; the machine itself may be sound.",
+    "setup": "The setup does not fit this project; the machine itself may be healthy.",
 }
 _WEIGHTS = {
     "harmless": "Healthy runs print this too, and there is nothing to do.",
@@ -44,7 +44,7 @@ def of_kind(kind: FindingKind) -> str:
 
 
 def of_errors(errors: Sequence[tuple[ApiError, ErrorLine | None]]) -> str:
-    """Errors that show the same thing share one explanation."""
+    """Explain API errors. Errors that show the same thing share one explanation."""
     groups: dict[str, list[tuple[ApiError, ErrorLine | None]]] = {}
     for error, line in errors:
         groups.setdefault(line.signature if line else "", []).append((error, line))

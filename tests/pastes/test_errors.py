@@ -1,14 +1,20 @@
 import re
 import textwrap
+from dataclasses import replace
+from typing import get_args
 
 import pytest
 
 from envlock import pastes
 from envlock.knowledge import errors
-from envlock.knowledge.signatures import signatures
+from envlock.knowledge.signatures import PRECEDENCE, Weight, Wording, signatures
 from envlock.model.finding_kinds import KINDS
+from envlock.model.snapshot import Snapshot
 from tests.pastes.reading import faults, judged
 from tests.pastes.samples import collect_env, detectron2, smi, smi_query
+from tests.support.command import envlock
+from tests.support.needs import ROOT
+from tests.support.snapshots import judge_saved, needing
 
 NO_IMAGE = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
 NO_DEVICE = "RuntimeError: No CUDA GPUs are available\n"
@@ -27,20 +33,92 @@ def matched(text):
     return [line.signature for line in pastes.read(text).error_lines]
 
 
+WORDINGS = {
+    f"{signature.id}-{n}": (signature, wording)
+    for signature in signatures().values()
+    for n, wording in enumerate(signature.wordings)
+}
+ORDINARY_LOG = "error: warning: failed to load the library for cuda device 0, gpu 1 with version 2"
+
+
+@pytest.mark.parametrize(("signature", "wording"), WORDINGS.values(), ids=WORDINGS)
+def test_an_example_finds_its_signature_through_its_own_wording(signature, wording, monkeypatch):
+    assert matched(wording.example) == [signature.id]
+    alone = replace(signature, wordings=(wording,), codes=())
+    monkeypatch.setitem(signatures(), signature.id, alone)
+    assert matched(wording.example) == [signature.id]
+
+
+def test_every_pattern_has_a_cue_that_rules_out_ordinary_lines():
+    for _, wording in WORDINGS.values():
+        assert re.fullmatch(r"[ -{}~]{4,}", wording.cue), wording.pattern
+        assert wording.cue not in ORDINARY_LOG, wording.pattern
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cue"),
+    [
+        (r"Bus error", "bus error"),
+        (r"lib\w+\.so\.1: gone", ".so.1: gone"),
+        (r"no devices? found", "no device"),
+        (r"x{1,20}abc[)(|\]]+de", "abc"),
+        (r"(?i)no (?:(?:very )?long words|\) more) here", " here"),
+        (r"(?:first|second)\d", ""),
+        (r"one message|or another", ""),
+    ],
+)
+def test_a_cue_is_the_longest_text_that_every_match_holds(pattern, cue):
+    assert Wording(pattern, "", "", "").cue == cue
+
+
 @pytest.mark.parametrize("id", signatures())
-def test_each_signature_claims_its_own_example(id):
+def test_a_signature_names_a_finding_and_only_details_that_it_can_have(id):
     signature = signatures()[id]
-    assert matched(signature.example) == [id]
     assert bool(signature.finding) == (signature.weight not in ("harmless", "unclear"))
-    assert not signature.finding or signature.finding in KINDS
-    groups = {*re.compile(signature.pattern).groupindex, *re.compile(signature.earlier).groupindex}
+    assert signature.finding in ("", *KINDS)
+    assert signature.weight in get_args(Weight)
+    patterns = [signature.earlier, *(wording.pattern for wording in signature.wordings)]
+    groups = {name for pattern in patterns for name in re.compile(pattern).groupindex}
     assert set(re.findall(r"\{(\w+)", signature.summary + signature.fix)) <= groups
+
+
+def test_every_file_has_a_precedence_and_no_id_repeats():
+    files = list((ROOT / "envlock/knowledge/signatures").glob("*.toml"))
+    assert sorted(file.stem for file in files) == sorted(PRECEDENCE)
+    tables = sum(file.read_text(encoding="utf-8").count("\n[") for file in files)
+    assert tables == len(signatures())
+
+
+def test_a_source_is_an_address_a_released_file_or_a_listed_key():
+    listed = re.findall(r"`([\w.-]+)`", (ROOT / "docs/sources.md").read_text(encoding="utf-8"))
+    for _, wording in WORDINGS.values():
+        is_cited = re.fullmatch(r"https://\S+|[\w .+-]+: [^/\s]\S+", wording.source)
+        assert is_cited or wording.source in listed, wording.pattern
+
+
+@pytest.mark.parametrize(
+    ("line", "finding"),
+    [
+        ("fatal error: 'clc/clc.h' file not found", "error[opencl-broken-platform]"),
+        ("RuntimeError: No GPU found", "error[no-gpu]"),
+    ],
+)
+def test_check_finds_a_signature_by_any_of_its_wordings(line, finding):
+    ran = envlock("check", "--from", "-", stdin=line + "\n")
+    assert ran.code == 1
+    assert finding in ran.out
+
+
+def test_a_snapshot_without_error_lines_loads_no_signatures():
+    signatures.cache_clear()
+    judge_saved(Snapshot(), needing("gpu.count>=1"))
+    assert signatures.cache_info().currsize == 0
 
 
 def test_a_number_means_its_signature_in_every_cuda_numbering():
     for signature in signatures().values():
         for code in signature.codes:
-            meanings = [each for each in errors.numbered(code) if each.api.startswith("cuda")]
+            meanings = [error for error in errors.numbered(code) if error.api.startswith("cuda")]
             texts = [f"{meaning.symbol}: {meaning.message}" for meaning in meanings]
             assert {id for text in texts for id in matched(text)} == {signature.id}
 
@@ -50,6 +128,13 @@ def test_a_wrapped_message_is_found(width):
     at_words = textwrap.fill(NO_IMAGE, width)
     anywhere = "\n".join(NO_IMAGE[n : n + width] for n in range(0, len(NO_IMAGE), width))
     assert matched(at_words) == matched(anywhere) == ["no-kernel-image"]
+
+
+def test_a_wrapped_message_is_found_across_a_long_list_of_processes():
+    example = signatures()["memory-held-by-other-processes"].example
+    processes = "Process 12345 has 2.00 GiB memory in use. " * 10
+    text = textwrap.fill(example.replace("Process", processes + "Process"), 80)
+    assert matched(text) == ["memory-held-by-other-processes"]
 
 
 CASES = {
@@ -118,6 +203,13 @@ CASES = {
         "This package was compiled without GPU support.\n",
         ["warning[cpu-only-build]"],
     ),
+    "TensorFlow without this GPU's code is no CPU build": (
+        "W gpu_device.cc:2431] TensorFlow was not built with CUDA kernel binaries compatible with "
+        "compute capability 12.0. CUDA kernels will be jit-compiled from PTX\n",
+        ["warning[arch-not-built]"],
+    ),
+    "no GPU, and the run went on": ("Error: No GPU found\n" + PROGRESS, ["warning[no-gpu]"]),
+    "a traceback's line of source": ('raise RuntimeError("No GPU found")\n', []),
     "shared memory, not the disk": (
         "RuntimeError: unable to write to file </torch_18_1>: No space left on device (28)\n",
         ["error[shm-too-small]"],
@@ -154,7 +246,11 @@ def test_judgement(case):
 
 
 def test_healthy_runs_noise_raises_nothing():
-    noise = [each.example for each in signatures().values() if each.weight == "harmless"]
+    noise = [
+        wording.example
+        for signature, wording in WORDINGS.values()
+        if signature.weight == "harmless"
+    ]
     result = judged(collect_env() + "\n".join(noise))
     assert (result.verdict, result.findings) == ("pass", ())
 

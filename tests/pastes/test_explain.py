@@ -24,7 +24,7 @@ CASES = {
 def test_explain(words):
     ran = envlock("explain", *words)
     assert ran.code == 0
-    assert [each for each in CASES[words] if each not in " ".join(ran.out.split())] == []
+    assert [phrase for phrase in CASES[words] if phrase not in " ".join(ran.out.split())] == []
 
 
 def test_the_text_can_come_from_stdin():

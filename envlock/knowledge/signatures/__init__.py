@@ -1,0 +1,118 @@
+"""The TOML files in this folder map error messages to what each shows.
+
+A signature is a table named `[FINDING.ID]`. One that makes no finding is `[harmless.ID]`, where
+healthy runs print it, or `[unclear.ID]`, where it has many causes or follows from another.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Weight = Literal[
+    "fatal",  # An error, unless it was logged as a warning or the run went on.
+    "if-fatal",  # The same, but a line that stopped nothing makes no finding.
+    "certain",  # An error however it was logged.
+    "fallback",  # The program goes on without the GPU: an error only where one is needed.
+    "suspect",  # A warning.
+    "unclear",
+    "harmless",
+]
+
+PRECEDENCE = "harmless", "driver", "devices", "builds", "libraries", "opencl", "storage", "unclear"
+"""A line belongs to the first signature that matches it: by these files, then from the top."""
+
+_PLACEHOLDER = r"\{(\w+)(?:\|([^}]*))?\}"
+"""A placeholder is `{name}`, or `{name|words}` with words for a line that lacks the detail."""
+
+# The `re` module's own parser is private, and several times slower than this.
+_TOKEN = r"""(?x)
+    ((?:(?:[^\\\[(){|.*+?^$]|\\\W)(?![*?{]))+)  # required text: `lib\.so`, but not the `s` of `s?`
+    | \[(?:\\.|[^\]])+\] | \{[\d,]+\}           # a class or a count: `[\w.]`, `{1,40}`
+    | (\\?.)                                    # any other symbol: `(`, `\d`, `?`
+"""
+
+
+class Wording(NamedTuple):
+    """A wording is one message, as one program prints it."""
+
+    pattern: str
+    """Line breaks count as spaces, named groups are the details, and `|` belongs in a group."""
+    example: str
+    program: str
+    source: str
+    """The source is where the wording was seen (see docs/sources.md), or `unverified`."""
+
+    @property
+    def cue(self) -> str:
+        """Return the longest text outside the pattern's groups, which every match must hold."""
+        depth, literals = 0, [""]
+        for literal, symbol in re.findall(_TOKEN, self.pattern):
+            if symbol == "|" and depth == 0:
+                return ""
+            if symbol in ("(", ")"):
+                depth += 1 if symbol == "(" else -1
+            elif literal and depth == 0:
+                literals.append(literal.replace("\\", ""))
+        return max(literals, key=len).lower()
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A signature is the wordings that show one thing. Reports store its id."""
+
+    id: str
+    wordings: tuple[Wording, ...]
+    summary: str
+    finding: str = ""
+    weight: Weight = "fatal"
+    fix: str = ""
+    codes: tuple[int, ...] = ()
+    """The codes are CUDA error numbers that mean the same in every numbering that has them."""
+    earlier: str = ""
+    """The groups of this pattern add details from the lines above."""
+    only_after: str = ""
+    """A line matches only if this pattern matches the lines above."""
+    only_if: str = ""
+    """A line matches only if its details pass this test from `pastes/errors.py`."""
+
+    @property
+    def example(self) -> str:
+        return self.wordings[0].example
+
+    def summary_with(self, details: Mapping[str, str]) -> str:
+        return _filled(self.summary, details)
+
+    def fix_with(self, details: Mapping[str, str]) -> str:
+        """Return the fix, or nothing if it needs a detail that the line did not give."""
+        is_complete = all(name in details for name, _ in re.findall(_PLACEHOLDER, self.fix))
+        return _filled(self.fix, details) if is_complete else ""
+
+
+@cache
+def signatures() -> dict[str, Signature]:
+    """Return the signatures by id, in the order in which they claim lines."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    by_id = {}
+    for subject in PRECEDENCE:
+        text = Path(__file__).with_name(f"{subject}.toml").read_text(encoding="utf-8")
+        for heading, tables in tomllib.loads(text).items():
+            for id, table in tables.items():
+                table["weight" if heading in ("harmless", "unclear") else "finding"] = heading
+                table["wordings"] = tuple(Wording(**wording) for wording in table["wordings"])
+                table["codes"] = tuple(table.get("codes", ()))
+                by_id[id] = Signature(id, **table)
+    return by_id
+
+
+def _filled(template: str, details: Mapping[str, str]) -> str:
+    return re.sub(_PLACEHOLDER, lambda blank: details.get(blank[1]) or blank[2] or "", template)
