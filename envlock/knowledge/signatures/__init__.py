@@ -32,7 +32,7 @@ _PLACEHOLDER = r"\{(\w+)(?:\|([^}]*))?\}"
 
 # The `re` module's own parser is private, and several times slower than this.
 _TOKEN = r"""(?x)
-    ((?:(?:[^\\\[(){|.*+?^$]|\\\W)(?![*?{]))+)  # required text: `lib\.so`, but not the `s` of `s?`
+    ((?:(?:[^\\\[(){|.*+?^$]+|\\\W)(?![*?{]))+) # required text: `lib\.so`, but not the `s` of `s?`
     | \[(?:\\.|[^\]])+\] | \{[\d,]+\}           # a class or a count: `[\w.]`, `{1,40}`
     | (\\?.)                                    # any other symbol: `(`, `\d`, `?`
 """
@@ -43,9 +43,9 @@ class Wording(NamedTuple):
 
     pattern: str
     """Line breaks count as spaces, named groups are the details, and `|` belongs in a group."""
-    example: str
-    program: str
-    source: str
+    example: str = ""
+    program: str = ""
+    source: str = ""
     """The source is where the wording was seen (see docs/sources.md), or `unverified`."""
 
     @property
@@ -83,7 +83,7 @@ class Signature:
 
     @property
     def example(self) -> str:
-        return self.wordings[0].example
+        return signatures(with_examples=True)[self.id].wordings[0].example
 
     def summary_with(self, details: Mapping[str, str]) -> str:
         return _filled(self.summary, details)
@@ -95,8 +95,12 @@ class Signature:
 
 
 @cache
-def signatures() -> dict[str, Signature]:
-    """Return the signatures by id, in the order in which they claim lines."""
+def signatures(*, with_examples: bool = False) -> dict[str, Signature]:
+    """Return the signatures by id, in the order in which they claim lines.
+
+    A wording's example, program and source are left out unless they are asked for, since parsing
+    them would take longer than searching a short paste.
+    """
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -105,6 +109,8 @@ def signatures() -> dict[str, Signature]:
     by_id = {}
     for subject in PRECEDENCE:
         text = Path(__file__).with_name(f"{subject}.toml").read_text(encoding="utf-8")
+        if not with_examples:
+            text = re.sub(r", example = .* }", " }", text)
         for heading, tables in tomllib.loads(text).items():
             for id, table in tables.items():
                 table["weight" if heading in ("harmless", "unclear") else "finding"] = heading
