@@ -18,7 +18,7 @@ MAX_SECONDS = 5.0
 """One text of at most `MAX_LENGTH` characters may take this much processor time."""
 MAX_LENGTH = 200_000
 SEEDS = [text for text, _ in TOOLS.values()]
-for signature in signatures(with_examples=True).values():
+for signature in signatures().values():
     SEEDS += [wording.example for wording in signature.wordings]
 SEEDS += ["I have two GTX 1080 Ti GPUs, Ubuntu 22.04, CUDA 11.8, gcc 9.4 and Matlab 2019b.\n"]
 NUMBERS = ["0", "1", "-1", "99", "1.", "1e999", "1.2.3.4.5.6", "9" * 30, "9" * 5000, "\u0663", ""]

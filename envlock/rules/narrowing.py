@@ -39,6 +39,4 @@ def _is_about_gpus(line: ErrorLine) -> bool:
     from envlock.knowledge.signatures import signatures
 
     signature = signatures().get(line.signature)
-    return signature is not None and (
-        signature.finding in GPU_KINDS or signature.id == "stub-driver"
-    )
+    return signature is not None and (signature.finding in GPU_KINDS or signature.needs_gpu)

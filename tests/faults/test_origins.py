@@ -39,6 +39,7 @@ def test_a_lock_from_a_machine_still_pins_every_place():
     "fault",
     [
         MISMATCH,
+        "AssertionError: Torch not compiled with CUDA enabled\n",
         "export CUDA_VISIBLE_DEVICES=-1\n",
         "RuntimeError: CUDA error: CUDA driver is a stub library\n",
         "RuntimeError: CUDA error: no kernel image is available for execution on the device\n",

@@ -35,7 +35,7 @@ def matched(text):
 
 WORDINGS = {
     f"{signature.id}-{n}": (signature, wording)
-    for signature in signatures(with_examples=True).values()
+    for signature in signatures().values()
     for n, wording in enumerate(signature.wordings)
 }
 ORDINARY_LOG = "error: warning: failed with the library for cuda device 0, gpu 1 of version 2"
@@ -68,7 +68,7 @@ def test_every_pattern_has_a_cue_that_rules_out_ordinary_lines():
     ],
 )
 def test_a_cue_is_the_longest_text_that_every_match_holds(pattern, cue):
-    assert Wording(pattern).cue == cue
+    assert Wording(pattern, "", "", "").cue == cue
 
 
 @pytest.mark.parametrize("id", signatures())
@@ -89,11 +89,8 @@ def test_every_file_has_a_precedence_and_no_id_repeats():
     assert tables == len(signatures())
 
 
-def test_leaving_out_the_examples_changes_nothing_else():
-    for id, full in signatures(with_examples=True).items():
-        assert all(all(wording) for wording in full.wordings)
-        patterns = tuple(Wording(wording.pattern) for wording in full.wordings)
-        assert signatures()[id] == replace(full, wordings=patterns)
+def test_every_wording_has_all_of_its_fields():
+    assert all(all(wording) for _, wording in WORDINGS.values())
 
 
 def test_a_source_is_an_address_a_released_file_or_a_listed_key():

@@ -43,9 +43,9 @@ class Wording(NamedTuple):
 
     pattern: str
     """Line breaks count as spaces, named groups are the details, and `|` belongs in a group."""
-    example: str = ""
-    program: str = ""
-    source: str = ""
+    example: str
+    program: str
+    source: str
     """The source is where the wording was seen (see docs/sources.md), or `unverified`."""
 
     @property
@@ -80,10 +80,12 @@ class Signature:
     """A line matches only if this pattern matches the lines above."""
     only_if: str = ""
     """A line matches only if its details pass this test from `pastes/errors.py`."""
+    needs_gpu: bool = False
+    """Only a run on a GPU meets this fault, though other causes of its finding need none."""
 
     @property
     def example(self) -> str:
-        return signatures(with_examples=True)[self.id].wordings[0].example
+        return self.wordings[0].example
 
     def summary_with(self, details: Mapping[str, str]) -> str:
         return _filled(self.summary, details)
@@ -95,12 +97,8 @@ class Signature:
 
 
 @cache
-def signatures(*, with_examples: bool = False) -> dict[str, Signature]:
-    """Return the signatures by id, in the order in which they claim lines.
-
-    A wording's example, program and source are left out unless they are asked for, since parsing
-    them would take longer than searching a short paste.
-    """
+def signatures() -> dict[str, Signature]:
+    """Return the signatures by id, in the order in which they claim lines."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -109,8 +107,6 @@ def signatures(*, with_examples: bool = False) -> dict[str, Signature]:
     by_id = {}
     for subject in PRECEDENCE:
         text = Path(__file__).with_name(f"{subject}.toml").read_text(encoding="utf-8")
-        if not with_examples:
-            text = re.sub(r", example = .* }", " }", text)
         for heading, tables in tomllib.loads(text).items():
             for id, table in tables.items():
                 table["weight" if heading in ("harmless", "unclear") else "finding"] = heading
