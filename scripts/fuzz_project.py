@@ -29,10 +29,11 @@ from envlock.rules.differences import compare
 from envlock.rules.judge import judge
 
 SAMPLES = Path(__file__).parents[1] / "tests/samples"
-SLOWEST_SECONDS = 10
+MAX_SECONDS = 10
 VALUES = ["null", "true", "false", "0", "-1", "1", "99", "1e999", "9" * 30, "[]", "{}", '""', '"0"']
 VALUES += ['"x"', '"12"', '"0.0"', '"99.99"', '"sm_"', '["sm_"]', '[""]', '"\\u0000"', '"\\ud800"']
 VALUES += ['">=1,<"', '"*"', '"R2099b"', '"gfx"', '"`|<"', '"1!2"', '"/"', '"wrong"', '"timeout"']
+VALUES += ['"~=2.1"', '"~=2"', '"===1.0"', '">=2.6.0rc1"', '"<1.0.post1"']
 TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|[\w.]+')
 
 
@@ -80,7 +81,7 @@ def main(seconds, seed=0):
         try:
             with contextlib.suppress(InputError):
                 exercise(*inputs)
-            assert time.monotonic() - start < SLOWEST_SECONDS
+            assert time.monotonic() - start < MAX_SECONDS
         except Exception as error:
             places = traceback.extract_tb(error.__traceback__)[-3:]
             fault = f"{type(error).__name__} at " + " ".join(

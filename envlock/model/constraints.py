@@ -1,7 +1,8 @@
-"""The constraint language of matrices and `--require`."""
+"""This module parses and evaluates the constraints of matrices and `--require`."""
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import operator
 import re
@@ -12,6 +13,7 @@ from typing import Any
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Fact, find_fact
 from envlock.model.facts.env import RECORDED
+from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.registry import COUNT, FLAG, NAME, NAMES, SIZE, TEXT, VERSION
 from envlock.model.values import Unknown, Version
 
@@ -20,9 +22,14 @@ _MIN_SIZE = 4096
 _SAME_SIZE = 0.1
 """A card's name rounds its memory and mixes GB with GiB, so `=` on one takes 10% either way."""
 
-_CLAUSE = re.compile(r"\s*(==|!=|<=|>=|=|<|>)?\s*(.*?)\s*", re.DOTALL)
+_CLAUSE = re.compile(r"\s*(===|~=|==|!=|<=|>=|=|<|>)?\s*(.*?)\s*", re.DOTALL)
 _EXPRESSION = re.compile(r"\s*([\w.-]+)\s*([=!<>~].*)", re.DOTALL)
-_VERSION_TAIL = re.compile(r"(\+\w|-(?!\d+\.\d+(\.\d+)?$)\w|\.?(a|b|rc|dev|post)\d)[\w.+-]*")
+_STAGE = r"\.?(a|b|rc|dev|post)\d"
+_VERSION_SUFFIX = re.compile(
+    rf"""(?x)( \+\w                        # 2.5.1+cu124
+             | -(?!\d+\.\d+(\.\d+)?$)\w    # 6.8.0-49, but not the range 3.10-3.12
+             | {_STAGE} )[\w.+-]*          # 2.6.0rc1, 2.7.4.post1"""
+)
 _MAX_CAPABILITY = 20
 _ORDER: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -44,13 +51,13 @@ _EXAMPLES = {
 @dataclass(frozen=True)
 class Clause:
     op: str
-    """One of the six comparisons, or `present`."""
+    """The operator is one of the six comparisons, `~=`, `===` or `present`."""
     operand: Any
 
 
 @dataclass(frozen=True)
 class Requirement:
-    """A constraint on one fact: any one of `options`, each a run of clauses that all hold."""
+    """A requirement constrains one fact: all the clauses of any one of `options` must hold."""
 
     fact: Fact[Any]
     options: tuple[tuple[Clause, ...], ...]
@@ -58,7 +65,7 @@ class Requirement:
     where: str = ""
 
     def holds(self, value: Any, *, cut_short: bool = False) -> bool | None:
-        """None when it cannot be told. With `cut_short`, version 12 may stand for any 12.x."""
+        """Say whether a value passes, or None if unsure. With `cut_short`, 12 may be any 12.x."""
         if isinstance(value, Unknown):
             return None
         answers = [
@@ -67,8 +74,12 @@ class Requirement:
         ]
         return True if True in answers else None if None in answers else False
 
+    def pip_specifier(self) -> str:
+        """Return a version's first option in pip's syntax, such as `>=2.1,!=2.3.*`."""
+        return ",".join(_for_pip(clause) for clause in self.options[0] if clause.op != "present")
+
     def __str__(self) -> str:
-        return f"{self.fact.name} {self.text if self.text[0] in '<>!=' else '= ' + self.text}"
+        return f"{self.fact.name} {self.text if self.text[0] in '<>!=~' else '= ' + self.text}"
 
 
 def all_hold(answers: list[bool | None]) -> bool | None:
@@ -76,7 +87,7 @@ def all_hold(answers: list[bool | None]) -> bool | None:
 
 
 def parse_expression(expression: str, *, where: str = "--require") -> Requirement:
-    """`FACT OP VALUE`, as in `gpu.memory >= 24 GB`."""
+    """Parse `FACT OP VALUE`, as in `gpu.memory >= 24 GB`."""
     found = _EXPRESSION.fullmatch(expression)
     if not found:
         fix = "write FACT OP VALUE in quotes, as in 'gpu.count>=1'"
@@ -105,7 +116,7 @@ def parse_requirement(name: str, raw: Any, *, where: str) -> Requirement:
 
 
 def name_matches(pattern: str, name: str) -> bool:
-    """Whether the pattern's words stand together in the name, in any letter case."""
+    """Say whether the pattern's words stand together in the name, in any letter case."""
     # Drivers before 465 leave the maker out of a card's name.
     words = _words(pattern).removeprefix("nvidia ")
     return fnmatch.fnmatchcase(f" {_words(name)} ", f"* {words} *")
@@ -153,9 +164,11 @@ def _clauses(fact: Fact[Any], text: str) -> tuple[Clause, ...]:
 def _clause(fact: Fact[Any], text: str) -> Clause:
     found = _CLAUSE.fullmatch(text)
     assert found is not None
-    op, operand = (found[1] or "=").replace("==", "="), _unquoted(found[2])
+    op, operand = "=" if found[1] in (None, "==") else found[1], _unquoted(found[2])
     if not operand or operand[0] in "=<>!~^":
         raise ValueError(f"`{text.strip()}` is not one of = == != < <= > >= and then a value")
+    if op in ("~=", "==="):
+        return Clause(op, _specifier_operand(fact, op, operand))
     if operand.lower() in ("true", "false") and op in ("=", "!="):
         return Clause("present", (operand.lower() == "true") == (op == "="))
     if fact.kind in (NAME, NAMES, TEXT):
@@ -172,12 +185,44 @@ def _clause(fact: Fact[Any], text: str) -> Clause:
 
 def _version(fact: Fact[Any], operand: str) -> Version:
     version = Version.parse(operand.removesuffix(".*").removesuffix(".x"))
-    if version.suffix and not _VERSION_TAIL.fullmatch(version.suffix):
+    if version.suffix and not _VERSION_SUFFIX.fullmatch(version.suffix):
         raise ValueError(f"`{operand}` is not a version")
     if fact.name == "gpu.compute_capability" and version.major > _MAX_CAPABILITY:
         fix = f"write {version.major // 10}.{version.major % 10}"
         raise InputError("a compute capability has a point in it", fix=fix)
     return version
+
+
+def _is_package(fact: Fact[Any]) -> bool:
+    return fact.name.startswith("package.") or any(fact is known.version for known in FRAMEWORKS)
+
+
+def _specifier_operand(fact: Fact[Any], op: str, operand: str) -> Version:
+    from packaging.specifiers import Specifier
+
+    if not _is_package(fact):
+        raise ValueError(f"`{op}` is only for the version of a Python package")
+    try:
+        Specifier(op + operand)
+    except ValueError:
+        fix = 'write it like "~=2.1", "~=2.1.0" or "===2.1.0"'
+        raise InputError(f"`{op}{operand}` is not a specifier that pip takes", fix=fix) from None
+    if "*" in operand:
+        raise InputError("`===` takes no wildcard", fix=f'write "{operand}"')
+    return Version.parse(operand) if op == "===" else _version(fact, operand)
+
+
+def _for_pip(clause: Clause) -> str:
+    op, version = clause.op, clause.operand
+    if op in ("=", "!="):
+        return f"{op[0]}={version}" if version.suffix else f"{op[0]}={version}.*"
+    if op == "===":
+        return f"{op}{version}"
+    if re.match(_STAGE, version.suffix):
+        return op + str(version).partition("+")[0]
+    numbers = version.text.removesuffix(version.suffix)
+    # To pip, 2.1.1 is above 2.1.
+    return f">{numbers},!={numbers}.*" if op == ">" else f"{op}{numbers}"
 
 
 def _pattern(fact: Fact[Any], operand: str) -> str:
@@ -211,18 +256,35 @@ def _holds(fact: Fact[Any], clause: Clause, value: Any, cut_short: bool) -> bool
         items = value if fact.kind is NAMES else [value]
         return any(fnmatch.fnmatchcase(item.casefold(), pattern) for item in items) == (op == "=")
     if fact.kind is VERSION:
-        return _version_holds(op, value, operand, cut_short)
+        return _version_holds(fact, op, value, operand, cut_short)
     if fact.slack and op in ("=", "!="):
         return bool(abs(value - operand) <= _SAME_SIZE * operand) == (op == "=")
     return _ORDER[op](value, operand * (1 - fact.slack) if fact.slack and op == ">=" else operand)
 
 
-def _version_holds(op: str, value: Version, operand: Version, cut_short: bool) -> bool | None:
+def _version_holds(
+    fact: Fact[Any], op: str, value: Version, operand: Version, cut_short: bool
+) -> bool | None:
     places = len(operand.parts)
+    if op == "~=":
+        bounds = ((">=", operand), ("=", operand.first(places - 1)))
+        return all_hold([_version_holds(fact, o, value, bound, cut_short) for o, bound in bounds])
+    if op == "===":
+        may_go_on = cut_short and re.match(rf"{re.escape(value.text)}\D", operand.text)
+        return None if may_go_on else value.text.lower() == operand.text.lower()
+    stage = re.match(_STAGE, operand.suffix) if op[0] in "<>" and _is_package(fact) else None
+    if stage and stage[1] == "post" and cut_short and value == operand and not value.suffix:
+        return None
     if cut_short and len(value.parts) < places and operand.first(len(value.parts)) == value:
         settled = op in (">=", "<") and operand == value
         return op == ">=" if settled else None
     if operand.suffix and op in ("=", "!="):
         tag = re.match(rf"{re.escape(operand.suffix)}(?![^\W_])", value.suffix, re.IGNORECASE)
         return (value == operand and tag is not None) == (op == "=")
+    if stage:
+        from packaging.version import InvalidVersion, parse
+
+        # A version from conda may not follow PEP 440, and then its numbers decide.
+        with contextlib.suppress(InvalidVersion):
+            return _ORDER[op](*(parse(side.text.partition("+")[0]) for side in (value, operand)))
     return _ORDER[op](value.first(places), operand)

@@ -1,4 +1,4 @@
-"""The values that a fact can hold."""
+"""This module defines the values that a fact can hold, and how sizes and lists are worded."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAX_NAMED = 3
 
 @dataclass(frozen=True)
 class Unknown:
-    """A fact that could not be learned. It is neither true nor false."""
+    """An unknown stands for a fact that could not be learned. It is neither true nor false."""
 
     reason: str = ""
 
@@ -29,7 +29,7 @@ UNKNOWN = Unknown()
 
 @dataclass(frozen=True, order=True)
 class Version:
-    """Dotted numbers, and whatever follows them. Order and equality use the numbers alone."""
+    """A version is dotted numbers and any suffix. Order and equality use the numbers alone."""
 
     _significant: tuple[int, ...] = field(repr=False)
     parts: tuple[int, ...] = field(compare=False, repr=False)
@@ -56,7 +56,7 @@ class Version:
         return self.parts[1] if len(self.parts) > 1 else 0
 
     def first(self, count: int) -> Version:
-        """12.4.131 cut to two places is 12.4."""
+        """Return the first `count` numbers as a version: 12.4.131 to two places is 12.4."""
         numbers = self.text.removesuffix(self.suffix).split(".")
         return Version.parse(".".join(numbers[:count]))
 
@@ -66,7 +66,7 @@ class Version:
 
 @dataclass(frozen=True, order=True)
 class Release:
-    """A MATLAB release, such as R2014b."""
+    """A MATLAB release is a year and its half, such as R2014b."""
 
     year: int
     half: str
@@ -83,7 +83,7 @@ class Release:
 
 
 def parse_size(text: str) -> int:
-    """Bytes. GB is 10^9 of them and GiB is 2^30."""
+    """Return a size in bytes. GB is 10^9 of them, and GiB is 2^30."""
     found = _SIZE.fullmatch(text.strip())
     if not found:
         raise ValueError(f"`{text}` is not a size, such as 24 GB or 512 MiB")
@@ -101,17 +101,17 @@ def format_size(size: int) -> str:
 
 
 def count_of(count: int, noun: str, plural: str = "") -> str:
-    """`1 GPU`, `2 GPUs`."""
+    """Return a count with its noun, as in `1 GPU` and `2 GPUs`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def all_of(names: Sequence[str]) -> str:
-    """`a, b and c`."""
+    """Join names as in `a, b and c`."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def some_of(names: Iterable[str]) -> str:
-    """`a, b, c and 4 more`, with each name once."""
+    """Join the first few distinct names, as in `a, b, c and 4 more`."""
     distinct = list(dict.fromkeys(names))
     more = len(distinct) - _MAX_NAMED
     return all_of([*distinct[:_MAX_NAMED], f"{more:,} more"] if more > 2 else distinct)

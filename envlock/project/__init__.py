@@ -1,1 +1,1 @@
-"""Reading and writing the user's files."""
+"""This package reads and writes the user's files."""

@@ -1,4 +1,4 @@
-"""Where the project's matrix and lock are."""
+"""This module finds the project's matrix, and the folder of its lock."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from pathlib import Path
 
 from envlock.model.errors import InputError, nearest
 from envlock.model.matrix import Matrix
-from envlock.project.files import LOCK_FILE, MATRIX_FILE, PYPROJECT_FILE, read_text, shown
+from envlock.project import files
+from envlock.project.files import LOCK_FILE, MATRIX_FILE, PYPROJECT_FILE, TOML_ENCODINGS, shown
 from envlock.project.matrix import embedded_table, matrix_from, parse_matrix
 from envlock.project.syntax import parse_toml
 
@@ -17,15 +18,14 @@ _HAS_TABLE = re.compile(r"""^[ \t[]*(["']?tool["']?\s*\.\s*["']?envlock\b|envloc
 
 
 def load_matrix(choice: str | os.PathLike[str] | None) -> Matrix:
-    """The named file or ready matrix; else the project's own; else an empty one."""
+    """Return the named file or ready matrix, else the project's own, else an empty one."""
     if choice is None:
         found = find_matrix_file()
         return _load(found) if found else Matrix(root=_folder_of_lock())
     path, ready = Path(choice), ready_matrices()
     if str(choice).lower() in ready and not os.path.isfile(path):  # noqa: PTH113
         name = str(choice).lower()
-        text = read_text(ready[name], megabytes=MATRIX_MEGABYTES)
-        return parse_matrix(text, f"the {name} matrix", _here())
+        return parse_matrix(read_matrix(ready[name]), f"the {name} matrix", _current_folder())
     if not os.path.lexists(path):
         fix = nearest(str(choice), ready, "check the path; `envlock init --list` has the names")
         raise InputError(f"no file or ready matrix is named `{choice}`", where="--matrix", fix=fix)
@@ -33,7 +33,7 @@ def load_matrix(choice: str | os.PathLike[str] | None) -> Matrix:
 
 
 def find_matrix_file() -> Path | None:
-    for folder in (_here(), *_here().parents):
+    for folder in (_current_folder(), *_current_folder().parents):
         if os.path.lexists(folder / MATRIX_FILE):
             return folder / MATRIX_FILE
         if _holds_matrix(folder / PYPROJECT_FILE):
@@ -50,9 +50,12 @@ def ready_matrices() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
+def read_matrix(path: Path) -> str:
+    return files.read_text(path, megabytes=MATRIX_MEGABYTES, encodings=TOML_ENCODINGS)
+
+
 def _load(path: Path) -> Matrix:
-    name, root = shown(path), path.absolute().parent
-    text = read_text(path, megabytes=MATRIX_MEGABYTES)
+    name, root, text = shown(path), path.absolute().parent, read_matrix(path)
     if path.name != PYPROJECT_FILE:
         return parse_matrix(text, name, root)
     if (table := embedded_table(parse_toml(text, name))) is None:
@@ -61,22 +64,23 @@ def _load(path: Path) -> Matrix:
 
 
 def _holds_matrix(pyproject: Path) -> bool:
-    """A pyproject.toml that says nothing of envlock is none of its business, sound or not."""
+    """Say whether a pyproject.toml has envlock's table. One without it need not be valid."""
     try:
-        text = read_text(pyproject, megabytes=MATRIX_MEGABYTES)
+        data = files.read_bytes(pyproject, megabytes=MATRIX_MEGABYTES)
+        # Most never name envlock, and are not worth decoding. UTF-16 pads its letters with NULs.
+        text = read_matrix(pyproject) if b"envlock" in data.replace(b"\0", b"") else ""
     except InputError:
         return False
-    if not _HAS_TABLE.search(text):
-        return False
-    return embedded_table(parse_toml(text, shown(pyproject))) is not None
+    has_table = _HAS_TABLE.search(text) is not None
+    return has_table and embedded_table(parse_toml(text, shown(pyproject))) is not None
 
 
 def _folder_of_lock() -> Path:
-    folders = (_here(), *_here().parents)
-    return next((folder for folder in folders if os.path.lexists(folder / LOCK_FILE)), _here())
+    here = _current_folder()
+    return next((up for up in (here, *here.parents) if os.path.lexists(up / LOCK_FILE)), here)
 
 
-def _here() -> Path:
+def _current_folder() -> Path:
     try:
         return Path.cwd()
     except OSError:

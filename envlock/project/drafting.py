@@ -1,11 +1,12 @@
-"""New text for a matrix: a first file, and a machine as a `[[tested]]` row."""
+"""This module writes new text for a matrix: a first file, and a machine as a `[[tested]]` row."""
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from envlock.model.errors import InputError
 from envlock.model.facts import Fact, Scope, find_fact
@@ -17,12 +18,12 @@ from envlock.model.privacy import mask_for
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.project.discovery import MATRIX_MEGABYTES
-from envlock.project.files import decode, encoding_of, read_bytes, shown, write_atomically
+from envlock.project.files import TOML_ENCODINGS, decode, read_bytes, shown, write_atomically
 from envlock.project.matrix import embedded_table, parse_matrix
 from envlock.project.syntax import parse_toml
 
-# What describes a configuration, and to how many places: a row outlives patch releases.
-_DESCRIBING = {
+# A row states these facts, and each version to so many places that it outlives patch releases.
+_ROW_FACTS = {
     "os.name": 0,
     "os.version": 2,
     "gpu.name": 0,
@@ -68,7 +69,7 @@ def first_matrix(snapshot: Snapshot, row: str) -> str:
 
 
 def tested_row(snapshot: Snapshot, matrix: Matrix, opencl: int | None) -> str:
-    """The row's lines, with the facts that the matrix's other rows state too."""
+    """Return a machine as a row, one fact a line, with the facts that other rows state too."""
     stated = {
         requirement.fact.name: 2
         for row in matrix.tested
@@ -80,7 +81,7 @@ def tested_row(snapshot: Snapshot, matrix: Matrix, opencl: int | None) -> str:
         stated[GPU_COUNT.name] = 0
     mask = mask_for(snapshot)
     lines = []
-    for name, places in (_DESCRIBING | _OPENCL | stated | _DESCRIBING).items():
+    for name, places in (_ROW_FACTS | _OPENCL | stated | _ROW_FACTS).items():
         fact = find_fact(name)
         devices = {
             Scope.HOST: [snapshot.facts],
@@ -90,30 +91,33 @@ def tested_row(snapshot: Snapshot, matrix: Matrix, opencl: int | None) -> str:
         values = [device.get(fact) for device in devices]
         if values and None not in values and "" not in values and not fact.private:
             texts = list(dict.fromkeys(mask(_constraint(fact, value, places)) for value in values))
-            key = name if name.replace(".", "").replace("_", "").isalnum() else json.dumps(name)
-            value = json.dumps(texts if texts[1:] else texts[0], ensure_ascii=False)
-            lines.append(f"{key} = {texts[0] if fact is GPU_COUNT else value}\n")
+            lines.append(_toml_line(name, values[0] if fact is GPU_COUNT else texts))
     return "".join(lines)
 
 
+def _toml_line(name: str, value: int | list[str]) -> str:
+    """Write a fact as people do: with a dotted key, and a list on one line."""
+    subject, _, member = name.partition(".")
+    line = tomli_w.dumps({member: value if isinstance(value, int) or value[1:] else value[0]})
+    return f"{subject}." + re.sub(r"(?<=\[)\n +|,\n(?=\])", "", line).replace(",\n    ", ", ")
+
+
 def append_row(path: Path, row: str) -> None:
-    """The bytes that are there stay, so comments, line ends and encoding do."""
-    name, data = shown(path), read_bytes(path, megabytes=MATRIX_MEGABYTES)
-    text = decode(data)
-    title = (
-        "tool.envlock.tested" if embedded_table(parse_toml(text, name)) is not None else "tested"
-    )
-    added = "\n" * (not text.endswith("\n")) + f"\n[[{title}]]\n{row}"
-    try:
-        parse_matrix(text + added, name, path.parent)
-    except InputError as error:
-        fix = f"write the tested rows as [[{title}]] tables, or add this one by hand: {row}"
-        raise InputError(f"cannot add a row: {error.message}", where=name, fix=fix) from None
+    """Add a tested row to a matrix file, which keeps its comments, line ends and encoding."""
+    name = shown(path)
+    text, encoding = decode(read_bytes(path, megabytes=MATRIX_MEGABYTES), name, TOML_ENCODINGS)
+    is_embedded = embedded_table(parse_toml(text, name)) is not None
+    title = "[[tool.envlock.tested]]" if is_embedded else "[[tested]]"
+    added = f"\n{title}\n{row}" if text.endswith("\n") else f"\n\n{title}\n{row}"
     added = added.replace("\n", "\r\n") if "\r\n" in text else added
-    encoding = encoding_of(data).removesuffix("-sig")
-    if encoding in ("utf-16", "utf-32"):
-        encoding += "-le" if data.startswith(b"\xff") else "-be"
-    write_atomically(path, data + added.encode(encoding, errors="replace"))
+    # A letter that the encoding lacks becomes an escape, which TOML reads as that letter.
+    data = (text + added).encode(encoding, errors="backslashreplace")
+    try:
+        parse_matrix(data.decode(encoding), name, path.parent)
+    except InputError as error:
+        fix = f"write the tested rows as {title} tables, or add this one by hand: {row}"
+        raise InputError(f"cannot add a row: {error.message}", where=name, fix=fix) from None
+    write_atomically(path, data)
 
 
 def _constraint(fact: Fact[Any], value: Any, places: int) -> str:

@@ -1,14 +1,14 @@
-"""Text files as people really save them, and writes that never leave half a file."""
+"""This module reads text files as people save them, and never leaves half a file written."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
+import math
 import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,20 +22,17 @@ PYPROJECT_FILE = "pyproject.toml"
 _PROJECT_FILES = (MATRIX_FILE, LOCK_FILE, PYPROJECT_FILE)
 _OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 _EDIT_TIMEOUT = 30
-_SNIFFED = 8192
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_NOT_TEXT = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
-_BINARY_STARTS = (b"\x7fELF", b"\x89PNG", b"%PDF-", b"PK\x03\x04", b"\x1f\x8b", b"\xff\xd8\xff")
+_UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
+# Each list ends in an encoding that takes any byte, so that one stray byte spoils no file.
+TOML_ENCODINGS = ("ascii", *_UNICODE, "cp1252", "latin_1")
+TEXT_ENCODINGS = ("ascii", *_UNICODE, "cp1252", "gb18030", "cp932", "cp1251", "cp866")
+_HEAD_LENGTH = 8192
+_CONTROL_CODE = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
+_BINARY_STARTS = (b"\x7fELF", b"\x89PNG", b"%PDF-", b"PK\3\4", b"\x1f\x8b", b"\xff\xd8\xff")
 
 
 def shown(path: str | Path) -> str:
-    """The path as messages name it: from the current folder where that is shorter."""
+    """Return the path as messages name it: from the current folder, where that is shorter."""
     if str(path) == STDIN:
         return "standard input"
     with contextlib.suppress(OSError, ValueError):
@@ -43,9 +40,11 @@ def shown(path: str | Path) -> str:
     return str(path)
 
 
-def read_text(path: str | Path, *, megabytes: int) -> str:
-    """With `\\n` line ends and no byte-order mark. `-` is standard input."""
-    text = decode(read_bytes(path, megabytes=megabytes))
+def read_text(
+    path: str | Path, *, megabytes: int, encodings: Sequence[str] = TEXT_ENCODINGS
+) -> str:
+    """Return a file's text with `\\n` line ends and no byte-order mark. `-` is standard input."""
+    text, _ = decode(read_bytes(path, megabytes=megabytes), shown(path), encodings)
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
@@ -64,27 +63,40 @@ def read_bytes(path: str | Path, *, megabytes: int) -> bytes:
         raise InputError(f"cannot read it: {error.strerror}", where=shown(path), fix=fix) from None
 
 
-def decode(data: bytes) -> str:
-    encoding = encoding_of(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode(encoding, errors="replace")
-    # With no sound multi-byte letter in it, it was saved in Windows' own code page.
-    if encoding == "utf-8" and not re.search("[^\x00-\x7f\ufffd]", text):
-        return data.decode("cp1252", errors="replace")
-    return text
+def decode(data: bytes, name: str, encodings: Sequence[str]) -> tuple[str, str]:
+    """Return a file's text, and the encoding that would write it back. Refuse a binary file."""
+    # Importing charset_normalizer takes a tenth of a quick check, and plain ASCII needs no guess.
+    if data.isascii() and b"\0" not in data:
+        text, encoding = data.decode(), "utf_8"
+    else:
+        from charset_normalizer import from_bytes
+
+        match = from_bytes(
+            data,
+            cp_isolation=list(encodings),
+            # A report is mostly ASCII. With small samples and no guess at its language, a tie goes
+            # to the multi-byte encoding that its few other letters are valid in.
+            steps=3,
+            chunk_size=128,
+            language_threshold=math.inf,
+            # Colour codes and progress bars look like noise, and must not rule an encoding out.
+            threshold=math.inf,
+            # A traceback may quote `encoding="latin-1"`.
+            preemptive_behaviour=False,
+        ).best()
+        if match is None:
+            raise _binary_file(name)
+        text = str(match)
+        encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
+    head = text[:_HEAD_LENGTH]
+    if len(_CONTROL_CODE.findall(head)) > max(2, len(head) / 20):
+        raise _binary_file(name)
+    return text, encoding
 
 
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:_SNIFFED]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 3 and min(even, odd) <= len(head) / 20:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+def _binary_file(name: str) -> InputError:
+    fix = "give a text file; `envlock inspect` reads compiled ones"
+    return InputError("it is a binary file, not text", where=name, fix=fix)
 
 
 def _read(file: BinaryIO, name: str, megabytes: int) -> bytes:
@@ -97,11 +109,9 @@ def _read(file: BinaryIO, name: str, megabytes: int) -> bytes:
     with contextlib.suppress(OSError):
         if os.fstat(file.fileno()).st_size > limit:
             raise too_large
-    head = file.read(_SNIFFED)
-    text = head.decode(encoding_of(head), errors="replace")
-    if head.startswith(_BINARY_STARTS) or len(_NOT_TEXT.findall(text)) > max(2, len(text) / 20):
-        fix = "give a text file; `envlock inspect` reads compiled ones"
-        raise InputError("it is a binary file, not text", where=name, fix=fix)
+    head = file.read(_HEAD_LENGTH)
+    if head.startswith((*_BINARY_STARTS, bytes(_HEAD_LENGTH))):
+        raise _binary_file(name)
     rest = file.read(limit + 1 - len(head))
     if len(head) + len(rest) > limit:
         raise too_large
@@ -109,7 +119,7 @@ def _read(file: BinaryIO, name: str, megabytes: int) -> bytes:
 
 
 def write_atomically(path: str | Path, content: str | bytes) -> None:
-    """Readers see the old file or the new one. A link, and the file's permissions, are kept."""
+    """Write a file so that readers see the old one or the new. Keep its links and permissions."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     target = Path(path)
     try:
@@ -144,7 +154,7 @@ def editing(path: Path) -> Iterator[None]:
 
 
 def refuse_unsafe_target(path: Path) -> None:
-    """Raises InputError for a project's file that must not be written."""
+    """Raise InputError for a project's file that must not be written."""
     _refuse_special_file(path)
     _refuse_link_out(path)
 
@@ -155,14 +165,14 @@ def _cannot_write(path: str | Path, error: OSError) -> InputError:
 
 
 def _refuse_special_file(path: Path) -> None:
-    """Opening a pipe or a terminal could wait for ever."""
+    """Refuse a project's file that is a pipe or a terminal, since opening it could block."""
     if path.name in _PROJECT_FILES and path.exists() and not (path.is_file() or path.is_dir()):
         fix = "remove it, or restore it from version control"
         raise InputError("it is a pipe or a device, not a regular file", where=shown(path), fix=fix)
 
 
 def _refuse_link_out(path: Path) -> None:
-    """A clone's link may lead only to another of its files, and not to git's own."""
+    """Refuse a project's file that is a link out of its clone, or into git's own files."""
     if path.name not in _PROJECT_FILES or not path.is_symlink():
         return
     folder, target = path.parent.resolve(), Path(os.path.realpath(path))

@@ -1,4 +1,4 @@
-"""`envlock.lock` to a `Lock` and back."""
+"""This module reads `envlock.lock` into a `Lock`, and writes one back."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from envlock.model.lock import Lock
 from envlock.model.privacy import without_credentials
 from envlock.model.readings import ORIGINS, Precision, Readings
 from envlock.model.snapshot import Snapshot
-from envlock.project.files import read_text, shown
+from envlock.project.files import TOML_ENCODINGS, read_text, shown
 from envlock.project.syntax import check_version, parse_toml
 
 FORMAT = "envlock-lock"
@@ -49,7 +49,7 @@ def is_newer(text: str) -> bool:
 
 
 def load_lock(path: str | Path) -> Lock:
-    return parse_lock(read_text(path, megabytes=MEGABYTES), shown(path))
+    return parse_lock(read_text(path, megabytes=MEGABYTES, encodings=TOML_ENCODINGS), shown(path))
 
 
 def parse_lock(text: str, name: str) -> Lock:
@@ -71,10 +71,10 @@ def parse_lock(text: str, name: str) -> Lock:
         raise InputError(f"it is damaged: {error}", where=name, fix=_REWRITE) from None
     # A token that a stored lock holds must not reach an export or a fix.
     snapshot.package_sources = [
-        replace(origin, location=without_credentials(origin.location))
-        if "://" in origin.location
-        else origin
-        for origin in snapshot.package_sources
+        replace(source, location=without_credentials(source.location))
+        if "://" in source.location
+        else source
+        for source in snapshot.package_sources
     ]
     return Lock(snapshot, match, name)
 
@@ -96,7 +96,7 @@ def format_lock(lock: Lock) -> str:
         *(("[[opencl]]", _table(device)) for device in snapshot.opencl),
         *(("[[kernels]]", table) for table in digests.values()),
         *(("[[data]]", store) for store in stores),
-        *(("[[origins]]", codec.encode(origin)) for origin in snapshot.package_sources),
+        *(("[[origins]]", codec.encode(source)) for source in snapshot.package_sources),
         ("[end]", {}),
     ]
     return "\n".join(
@@ -106,12 +106,12 @@ def format_lock(lock: Lock) -> str:
 
 
 def _is_written(title: str, value: object) -> bool:
-    """A variable that is set to nothing is a fact; elsewhere, empty means the default."""
+    """Say whether a value is written. Empty text is a default, unless it is a variable's."""
     return value is not None and (value != "" or title == "[facts]")
 
 
 def _table(readings: Readings) -> dict[str, Any]:
-    """TOML has no null, so absent facts are listed, as are those of each origin and precision."""
+    """Turn facts into a table. TOML has no null, so the absent ones are listed by name."""
     plain, _ = readings.encode()
     lists = {"absent": [name for name, value in plain.items() if value is None]}
     for key, (attribute, word) in _PROVENANCE_KEYS.items():

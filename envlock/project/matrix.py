@@ -1,4 +1,4 @@
-"""A matrix's text to a `Matrix`."""
+"""This module parses a matrix's text into a `Matrix`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ ACCESS = ("read", "write")
 _SETTINGS = ("version", "description", "source", "untested")
 _TABLES = ("ignore", "require", "tested", "broken", "binary", "data")
 _DATA_KEYS = ("path", "kind", "access", "min_entries", "sha256", "min_free")
-_WORDS = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table"}
+_TYPES = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table"}
 
 
 def parse_matrix(text: str, name: str, root: Path) -> Matrix:
@@ -33,7 +33,7 @@ def parse_matrix(text: str, name: str, root: Path) -> Matrix:
 
 
 def embedded_table(document: Table) -> Table | None:
-    """`[tool.envlock]`, as in a pyproject.toml."""
+    """Return the `[tool.envlock]` table of a pyproject.toml, if there is one."""
     tools = document.get("tool")
     table = tools.get("envlock") if isinstance(tools, dict) else None
     return table if isinstance(table, dict) else None
@@ -41,7 +41,7 @@ def embedded_table(document: Table) -> Table | None:
 
 def matrix_from(document: Table, name: str, root: Path) -> Matrix:
     check_version(document, VERSION, name)
-    table = _keyed(document, _SETTINGS + _TABLES, name)
+    table = _normalise_keys(document, _SETTINGS + _TABLES, name)
     require = _value(table, "require", dict, name) or {}
     return Matrix(
         name=name,
@@ -91,22 +91,22 @@ def _rows(table: Table, key: str, name: str) -> Iterator[tuple[Table, int, str]]
 
 
 def _row(row: Table, number: int, where: str) -> Row:
-    words = {key.lower(): value for key, value in row.items() if key.lower() in ("reason", "fix")}
-    facts = {key: value for key, value in row.items() if key.lower() not in words}
+    notes = {key.lower(): value for key, value in row.items() if key.lower() in ("reason", "fix")}
+    facts = {key: value for key, value in row.items() if key.lower() not in notes}
     if not facts:
         fix = 'add a fact, such as gpu.name = "A100", or remove the row'
         raise InputError("the row names no fact, so it would match anything", where=where, fix=fix)
-    reason, fix = (_value(words, key, str, where) or "" for key in ("reason", "fix"))
+    reason, fix = (_value(notes, key, str, where) or "" for key in ("reason", "fix"))
     return Row(_requirements(facts, where), number, where, reason, fix)
 
 
 def _binary(raw: Table, where: str) -> BinaryNeed:
-    row = _keyed(raw, ("path", "gpu"), where)
+    row = _normalise_keys(raw, ("path", "gpu"), where)
     return BinaryNeed(_path(row, where), bool(_value(row, "gpu", bool, where)), where)
 
 
 def _data(raw: Table, where: str) -> DataNeed:
-    row = _keyed(raw, _DATA_KEYS, where)
+    row = _normalise_keys(raw, _DATA_KEYS, where)
     entries = _value(row, "min_entries", int, where)
     if entries is not None and entries < 0:
         raise InputError("`min_entries` is negative", where=where, fix="write 0 or more")
@@ -134,7 +134,7 @@ def _path(row: Table, where: str) -> str:
     return path
 
 
-def _keyed(table: Table, known: Iterable[str], where: str) -> Table:
+def _normalise_keys(table: Table, known: Iterable[str], where: str) -> Table:
     keyed: Table = {}
     for key, value in table.items():
         plain = key.lower().replace("-", "_")
@@ -154,7 +154,7 @@ def _value(table: Table, key: str, kind: type[T], where: str) -> T | None:
     value = table.get(key)
     if value is None or type(value) is kind:
         return value
-    fix = f"write it as {_WORDS[kind]}"
+    fix = f"write it as {_TYPES[kind]}"
     raise InputError(f"`{key}` has the wrong type of value", where=where, fix=fix)
 
 

@@ -1,4 +1,4 @@
-"""envlock's own snapshots, results, reports and locks, read back as a `Snapshot`."""
+"""This module reads envlock's own snapshots, results, reports and locks back as a `Snapshot`."""
 
 from __future__ import annotations
 
@@ -17,25 +17,25 @@ from envlock.project.lock import looks_like_lock, parse_lock
 from envlock.project.syntax import MAX_JSON_LENGTH, check_version, json_too_large, parse_json
 
 MEGABYTES = 100
-"""For anything that `--from` reads."""
+"""The limit holds for anything that `--from` reads."""
 MAX_DEVICES = 1024
 _QUOTE = '["\u201c\u201d\u201e]'
 _GAP = r"[\s>]{0,200}"
-_OURS = re.compile(
+_DOCUMENT_START = re.compile(
     rf"\{{{_GAP}{_QUOTE}format{_QUOTE}:{_GAP}{_QUOTE}envlock-{_GAP}(result|snapshot)"
 )
 _REPORT_START = '{"format":"'
-_BY_HAND = re.compile(r'"(facts|gpus|opencl|snapshot)"\s*:\s*[{[]|"envlock-(result|snapshot)"')
-# Its heading, or a piece of its data. Each starts with the same word, for a fast search.
+_SNAPSHOT_KEY = re.compile(r'"(facts|gpus|opencl|snapshot)"\s*:\s*[{[]|"envlock-(result|snapshot)"')
+# Each branch starts with the same word, for a fast search.
 _TRACE_OF_REPORT = re.compile(
-    r"""envlock(
-      (?<=\#\#\#\senvlock):
-    | :[\s>]+(pass|rejected|undetermined)[\s>]+\(\d
-    | (?<=Data\sfor\s<code>envlock)
-    | -packed-\d
-    | -(result|snapshot)(["\u201c\u201d]|\\+"|&\S{3,10};),[\s>]*\S{1,12}(version|facts|gpus)
-    )""",
-    re.VERBOSE,
+    r"""(?x)envlock(
+      (?<=\#\#\#\senvlock):                                # ### envlock:
+    | :[\s>]+(pass|rejected|undetermined)[\s>]+\(\d        # envlock: rejected (1 error)
+    | (?<=Data\sfor\s<code>envlock)                        # Data for <code>envlock
+    | -packed-\d                                           # envlock-packed-1
+    | -(result|snapshot)(["\u201c\u201d]|\\+"|&\S{3,10};)  # envlock-result", "version
+      ,[\s>]*\S{1,12}(version|facts|gpus)
+    )"""
 )
 _HTML_ESCAPED = re.compile(r"&(quot|#34|#x22);envlock-(result|snapshot)|&lt;summary&gt;Data")
 # A report's data is ASCII, so any of these in it came from an editor.
@@ -44,25 +44,25 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u2018\u2019\u201a", "'")
     | {"\u2013": "--", "\u2014": "--", "\u2026": "...", "\xa0": " "}
 )
-_AGAIN = "fix that value, or make the file again with `envlock report`"
+_REMAKE = "fix that value, or make the file again with `envlock report`"
 
 
 def parse_saved(text: str, name: str) -> Snapshot | None:
-    """Return None if the text is none of envlock's own. A report may lie inside other text."""
+    """Return the snapshot in envlock's own output, which may lie inside other text, or None."""
     if looks_like_lock(text):
         return parse_lock(text, name).snapshot
     if (document := _find_document(text, name)) is not None:
-        return _first_of(text, snapshot_from(document, name))
+        return _note_other_reports(text, snapshot_from(document, name))
     if not _TRACE_OF_REPORT.search(text):
         return None
     for field in _json_fields(text):
         if (document := _find_document(field.replace("\r\n", "\n"), name)) is not None:
-            return _first_of(text, snapshot_from(document, name))
+            return _note_other_reports(text, snapshot_from(document, name))
     # Read as a paste, what is left of a rejected report could pass.
     raise _damaged(name)
 
 
-def _first_of(text: str, read: Snapshot) -> Snapshot:
+def _note_other_reports(text: str, read: Snapshot) -> Snapshot:
     if (reports := text.count("### envlock: ")) > 1:
         remark = f"the text holds {reports} reports, and only one was read; judge each by itself"
         read.remarks.insert(0, remark)
@@ -84,10 +84,10 @@ def _find_document(text: str, name: str) -> Any:
         raise json_too_large(name) from None
     except ValueError:
         raise _damaged(name) from None
-    if (opening := re.match(r"\s*\{", text)) and _BY_HAND.search(text, 0, MAX_JSON_LENGTH):
+    if (opening := re.match(r"\s*\{", text)) and _SNAPSHOT_KEY.search(text, 0, MAX_JSON_LENGTH):
         start = opening.end() - 1
-    elif ours := _OURS.search(text):
-        start = ours.start()
+    elif embedded := _DOCUMENT_START.search(text):
+        start = embedded.start()
     else:
         return None
     # A quoted reply puts `>` before each line. The blank lines keep errors' line numbers true.
@@ -125,7 +125,7 @@ def _unwrap(data: str) -> str:
 
 
 def _has_broken_key(value: Any) -> bool:
-    """Tell whether a line was broken inside a key, which would lose its fact in silence."""
+    """Say whether a line was broken inside a key, which would silently lose its fact."""
     if isinstance(value, dict):
         return any(" " in key or _has_broken_key(item) for key, item in value.items())
     return isinstance(value, list) and any(map(_has_broken_key, value))
@@ -146,24 +146,25 @@ def _json_fields(text: str) -> Iterator[str]:
 
 
 def snapshot_from(document: dict[str, Any], name: str) -> Snapshot:
-    """A result or a bare snapshot, as JSON gives it."""
+    """Return the snapshot in a result or a bare snapshot, as JSON gives it."""
     if document.get("format") == result.FORMAT or "snapshot" in document:
         check_version(document, result.VERSION, name)
         document = document.get("snapshot")  # type: ignore[assignment]
     if not isinstance(document, dict) or document.get("format", snapshot.FORMAT) != snapshot.FORMAT:
-        raise InputError("it holds no envlock snapshot", where=name, fix=_AGAIN)
+        raise InputError("it holds no envlock snapshot", where=name, fix=_REMAKE)
     check_version(document, snapshot.VERSION, name)
     try:
         read = Snapshot.from_dict(document)
         _check_devices(read)
     except ValueError as error:
-        raise InputError(f"it is not a valid snapshot: {error}", where=name, fix=_AGAIN) from None
+        raise InputError(f"it is not a valid snapshot: {error}", where=name, fix=_REMAKE) from None
     for readings in (read.facts, *read.gpus, *read.opencl):
         for fact in readings.values.keys() - FACTS.keys():
             if lookup(fact) is None:
                 hint = nearest(fact, FACTS, "it may come from a newer envlock")
                 remark = f"`{fact}` is not a fact that this envlock knows: {hint}"
-                read.remarks += [remark] * (remark not in read.remarks)
+                if remark not in read.remarks:
+                    read.remarks.append(remark)
                 break
     return read
 

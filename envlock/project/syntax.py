@@ -1,4 +1,4 @@
-"""TOML and JSON, with errors that give the line and the fix."""
+"""This module parses TOML and JSON, with errors that give the line and the fix."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ _DEEP_KEY = re.compile(
 _BARE_VALUE = re.compile(r"""\s*([\w."'-]+)\s*=\s*([^\s"'[{#][^#]{0,200}?)\s*(#.*)?""")
 
 
-class Written(float):
-    """A number that remembers its spelling, so that version 12.10 keeps its zero."""
+class SpelledFloat(float):
+    """The number remembers its spelling, so that version 12.10 keeps its zero."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -31,7 +31,7 @@ class Written(float):
 
 
 def parse_toml(text: str, name: str, *, fix: str = "") -> dict[str, Any]:
-    """`fix` replaces the usual hints, for a file that people do not edit."""
+    """Parse TOML. A `fix` replaces the usual hints, for a file that people do not edit."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -41,7 +41,7 @@ def parse_toml(text: str, name: str, *, fix: str = "") -> dict[str, Any]:
     try:
         if _DEEP_KEY.search(text):
             raise RecursionError
-        document: dict[str, Any] = tomllib.loads(text, parse_float=Written)
+        document: dict[str, Any] = tomllib.loads(text, parse_float=SpelledFloat)
     except RecursionError:
         raise _too_deep(name) from None
     except ValueError as error:
@@ -56,8 +56,8 @@ def parse_toml(text: str, name: str, *, fix: str = "") -> dict[str, Any]:
 
 
 def parse_json(text: str, start: int, name: str) -> Any:
-    """The value that begins at `start`; what follows it is passed over."""
-    decoder = json.JSONDecoder(parse_float=Written, parse_constant=str)
+    """Return the JSON value that begins at `start`, and ignore what follows it."""
+    decoder = json.JSONDecoder(parse_float=SpelledFloat, parse_constant=str)
     try:
         # Reading a little past the limit tells a value that runs on from one that is damaged.
         document, end = decoder.raw_decode(text[: start + MAX_JSON_LENGTH + 100], start)
