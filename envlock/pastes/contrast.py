@@ -1,4 +1,4 @@
-"""Reports that set a machine which works beside the one that fails, each under a heading."""
+"""This module skips a setup that works, where a report sets it beside the one that fails."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ _MAX_BLOCK_LENGTH = 120
 _MAX_LAST_BLOCK_LENGTH = 6
 
 
-def leave_out_the_working(text: Text) -> Iterator[str]:
-    """Yields a remark for each block that is then not read."""
+def skip_working_setups(text: Text) -> Iterator[str]:
+    """Leave out each block under a heading such as `Works here:`, and yield a remark on it."""
     failing = [hit.start for hit in text.find("work|fail|broken|crash", _heading(_FAILS))]
     working = [hit for hit in text.find("work", _heading(_WORKS)) if hit.start not in failing]
     for heading in working[:_MAX_HEADINGS] if failing else ():
@@ -28,17 +28,18 @@ def leave_out_the_working(text: Text) -> Iterator[str]:
 
 
 def _heading(verb: str) -> str:
-    """`Works here:`, `Working machine` or `Server B (fails):`."""
     words = r"[\w ,'()-]"
-    return (
-        rf"(?i)^(?:(?:(?:it|this|does) ?){{0,2}}{verb}(?: fine| well)? (?:here|on|with)\b"
-        rf"{words}{{0,40}}:|{verb}(?::| {_THING}{words}{{0,20}}:?)"
-        rf"|{words}{{0,12}}{_THING}{words}{{0,20}}{verb}\)?:|{words}{{0,30}}\({verb}\):?)$"
-    )
+    return rf"""(?ix)^(?:
+        (?:(?:it|this|does)[ ]?){{0,2}}{verb}(?:[ ]fine|[ ]well)?
+          [ ](?:here|on|with)\b{words}{{0,40}}:             # It works fine here:
+      | {verb}(?::|[ ]{_THING}{words}{{0,20}}:?)            # Working machine
+      | {words}{{0,12}}{_THING}{words}{{0,20}}{verb}\)?:    # The other server works:
+      | {words}{{0,30}}\({verb}\):?                         # Laptop (fails)
+    )$"""
 
 
 def _block(text: Text, start: int, end: int | None) -> list[tuple[int, int]]:
-    """Where no heading ends it, only a short run of short lines is surely part of it."""
+    """Return a heading's lines. With no heading after them, only a few short ones count."""
     if end is not None:
         lines = islice(text.lines_after(start), _MAX_BLOCK_LENGTH)
         return list(takewhile(lambda line: line[0] < end, lines))

@@ -1,4 +1,4 @@
-"""Keeps the reporter's names out of the lines that are quoted from a text."""
+"""This module keeps the reporter's names out of the lines that are quoted from a text."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ _HOSTS = (
 )
 
 
-def mask_of(text: Text) -> Mask:
-    """Hides names where they usually stand, and in any path once the text has shown them."""
+def mask_from_text(text: Text) -> Mask:
+    """Return a mask for names where they usually stand, and in paths once the text shows them."""
     names = {USER_NAME.name: _first(text, _USERS), HOST_NAME.name: _first(text, _HOSTS)}
     in_paths = mask_for(Snapshot(facts=Readings(names)))
 

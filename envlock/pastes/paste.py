@@ -1,37 +1,47 @@
-"""What the readers of one text have found so far."""
+"""This module collects what the readers claim of a text, and picks one value for each fact."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
 from envlock.model.binaries import Binary
 from envlock.model.facts import Fact
+from envlock.model.facts.gpu import GPU_COUNT
+from envlock.model.facts.registry import VERSION
+from envlock.model.readings import Precision, Provenance, Readings
 from envlock.model.values import Version
 from envlock.pastes.text import Hit, Text
 
 DOTTED = r"\d{1,4}(?:\.\d{1,9}){1,3}(?!\d)"
-"""A version of two to four numbers."""
-TAGGED = r"\d{1,8}(?:\.\d{1,9}){1,3}(?:\.?(?:a|b|rc|dev|post)\d{1,14}){0,3}(?:\+[\w.]{0,40}\w)?"
-"""A Python package's version, such as 2.8.0.dev20250516+cu126."""
+"""The pattern takes a version of two to four numbers."""
+TAGGED = r"""(?x: \d{1,8}(?:\.\d{1,9}){1,3}  # 2.8.0
+    (?:\.?(?:a|b|rc|dev|post)\d{1,14}){0,3}    # .dev20250516
+    (?:\+[\w.]{0,40}\w)?                       # +cu126
+)"""
 DRIVER = r"[1-9]\d\d\.\d{1,3}(?:\.\d{1,3})?(?!\d)"
 GFX = r"gfx(?:[6-9]\d[\da-f]|1\d\d[\da-f])\b"
+INDEX = r"(?P<index>\d+)"
+CARD_NAME = r"(?P<name>[A-Za-z][^,:\n]{1,60}?)"
+CAPABILITY = r"(?P<cc>\d{1,2}\.\d)"
 FIRST_PERSON = r"\b(?:I(?='| [a-z]+ )|[Mm]y )"
 ON_A_CARD = r"\bon (?=(?:an? |the )?(?i:NVIDIA|GeForce|[RG]TX|Tesla|Titan|Radeon|[AHV]\d00\b))"
-"""With these, a person goes on from an error message that they have quoted."""
+"""The last two patterns show where a quoted error ends and the reporter's words resume."""
+Cite = Callable[[Hit], Provenance]
 
 
 class Rank(IntEnum):
-    """How far a statement is trusted. The lowest number wins."""
+    """A rank says how far a claim is trusted. The lowest number wins."""
 
     TOOL = 0
     LIST = 1
-    """A package list or a log's aside, which may be about another environment."""
+    """A package list, or a log's aside, may be about another environment."""
     PROSE = 2
     HINT = 3
-    """Part of a file's name."""
+    """A hint is indirect, such as part of a file's name."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +49,15 @@ class Claim:
     value: Any
     hit: Hit
     rank: Rank
+    is_machines: bool = False
+    """The claim counts the machine's GPUs, of which the job may get fewer."""
 
 
 class Claims(dict[Fact[Any], list[Claim]]):
-    """All that the text says of one host or one device."""
+    """The table holds all that the text says of one host or one device."""
 
     def add(self, fact: Fact[Any], raw: Any, hit: Hit, rank: Rank = Rank.TOOL) -> None:
-        """None says that the fact is absent. What is not of the fact's kind says nothing."""
+        """Record a claim. None means absent, and a value not of the fact's kind is ignored."""
         if raw == "":
             return
         try:
@@ -57,11 +69,14 @@ class Claims(dict[Fact[Any], list[Claim]]):
         self.setdefault(fact, []).append(Claim(value, hit, rank))
 
     def add_text(self, fact: Fact[str], text: str, hit: Hit) -> None:
-        """For a variable, whose value may be empty."""
+        """Record a variable's value, which may be empty."""
         self.setdefault(fact, []).append(Claim(text, hit, Rank.TOOL))
 
+    def add_machine_count(self, count: int, hit: Hit, rank: Rank) -> None:
+        self.setdefault(GPU_COUNT, []).append(Claim(count, hit, rank, is_machines=True))
+
     def best(self, fact: Fact[Any]) -> Claim | None:
-        """The first of the most trusted, or a later one that says the same more precisely."""
+        """Return the first of the most trusted claims, or a later one that refines it."""
         chosen = None
         for claim in self.in_order(fact):
             if chosen is None or refines(claim.value, chosen.value):
@@ -77,29 +92,35 @@ class Claims(dict[Fact[Any], list[Claim]]):
 
 
 @dataclass
-class Listing:
-    """The GPUs that one tool, or one sentence, names."""
+class GpuList:
+    """A list holds the GPUs that one tool, or one sentence, names."""
 
     devices: list[Claims] = field(default_factory=list)
     whole: Hit | None = None
-    """Where the text shows that there are no others."""
+    """The text shows here that there are no others."""
+    is_machines: bool = False
+    """nvidia-smi and people list the machine; a framework lists what the job can see."""
 
 
 class Paste:
     def __init__(self, raw: str) -> None:
         self.text = Text(raw)
         self.host = Claims()
-        self.listings: list[Listing] = []
+        self.gpu_lists: list[GpuList] = []
         self.opencl: list[Claims] = []
         self.binaries: list[Binary] = []
         self._taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
 
     def find(self, cues: str, pattern: str, *, wrapped: bool = False) -> list[Hit]:
-        """What a tool printed, which is then not read again as prose."""
+        """Return the matches of a tool's output, and keep them from being read as prose."""
         hits = (self.text.find_wrapped if wrapped else self.text.find)(cues, pattern)
         for hit in hits:
             self.take(hit.start, hit.end)
         return hits
+
+    def exclude_from_prose(self, cues: str, pattern: str) -> None:
+        """Pass over output that states nothing of the machine, though as prose it would."""
+        self.find(cues, pattern)
 
     def state(
         self,
@@ -108,13 +129,15 @@ class Paste:
         *facts: Fact[Any],
         rank: Rank = Rank.TOOL,
         wrapped: bool = False,
+        convert: Callable[[str], Any] = str,
     ) -> None:
-        """The pattern's groups are the values of `facts`."""
+        """Claim the pattern's groups as the values of the host's `facts`."""
         for hit in self.find(cues, pattern, wrapped=wrapped):
             for group, fact in enumerate(facts, 1):
-                self.host.add(fact, hit[group], hit, rank)
+                self.host.add(fact, hit[group] and convert(hit[group]), hit, rank)
 
     def take(self, start: int, end: int) -> None:
+        """Mark a span as a program's output, so that it is not read as prose."""
         position = start
         while position < end:
             line_start, line_end = self.text.line_span(position)
@@ -127,7 +150,7 @@ class Paste:
 
 
 def refines(value: Any, coarse: Any) -> bool:
-    """11.0.221 refines 11.0, and 2.1.0+cu121 refines 2.1.0."""
+    """Say whether a version adds detail, as 11.0.221 does to 11.0, or 2.1+cu121 to 2.1."""
     if not (isinstance(value, Version) and isinstance(coarse, Version)):
         return False
     if value.parts == coarse.parts:
@@ -136,16 +159,44 @@ def refines(value: Any, coarse: Any) -> bool:
 
 
 def cuda_number(number: str) -> str:
-    """11040 is 11.4."""
+    """Turn CUDA's number into a version: 11040 is 11.4."""
     return f"{int(number) // 1000}.{int(number) % 1000 // 10}"
 
 
 def cudnn_number(number: str) -> str:
-    """8500 is 8.5.0, and 90100 is 9.1.0."""
+    """Return cuDNN's version with dots: 8500 is 8.5.0, and 90100 or (9, 1, 0) is 9.1.0."""
+    if not number.isdigit():
+        return number.strip("()").replace(", ", ".")
     major, rest = divmod(int(number), 10000 if int(number) >= 90000 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"
 
 
-def capability(sm: str) -> str:
-    """86 is 8.6, and 120 is 12.0."""
-    return f"{sm[:-1]}.{sm[-1]}"
+def resolve(claims: Claims, cite: Cite, remarks: list[str]) -> Readings:
+    """Pick each fact's best claim, and add a remark where another claim contradicts it."""
+    readings = Readings()
+    # A fact that is derived from another cites the same words, and so shares its origin.
+    prose = {claim.hit for own in claims.values() for claim in own if claim.rank is Rank.PROSE}
+    for fact in claims:
+        others = claims.in_order(fact)
+        chosen = claims.best(fact) or others[0]
+        readings[fact] = chosen.value
+        precision: Precision = "prefix" if fact.kind is VERSION else "exact"
+        source = readings.provenance[fact.name] = replace(
+            cite(chosen.hit),
+            origin="prose" if chosen.hit in prose else "tool",
+            precision="at-most" if chosen.is_machines else precision,
+        )
+        if rival := next((claim for claim in others if _contradicts(claim, chosen)), None):
+            why = "the first" if chosen.rank == rival.rank else "the more direct statement"
+            remarks.append(
+                f"{fact.name} is {fact.show(chosen.value)} on line {source.line} and "
+                f"{fact.show(rival.value)} on line {cite(rival.hit).line}; {why} was taken"
+            )
+    return readings
+
+
+def _contradicts(claim: Claim, chosen: Claim) -> bool:
+    if claim.rank is Rank.HINT and chosen.rank is not Rank.HINT:
+        return False
+    same = str(claim.value).lower() == str(chosen.value).lower() or claim.value == chosen.value
+    return not (same or refines(chosen.value, claim.value))

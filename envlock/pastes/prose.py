@@ -1,4 +1,4 @@
-"""Plain mentions, such as "a Titan X under Matlab 2013b". They yield to any tool's output."""
+"""This module reads what people write, such as "a Titan X under Matlab 2013b"."""
 
 from __future__ import annotations
 
@@ -6,18 +6,12 @@ import re
 from collections.abc import Iterator
 
 from envlock.knowledge import cards
+from envlock.model.facts import tools
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.model.facts.frameworks import CUDNN_VERSION, JAX, NCCL_VERSION, TENSORFLOW, TORCH
-from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_COUNT, GPU_GFX, GPU_NAME
+from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_GFX, GPU_NAME
 from envlock.model.facts.host import OS_NAME
 from envlock.model.facts.python import PYTHON_VERSION
-from envlock.model.facts.tools import (
-    GCC_VERSION,
-    MATLAB_RELEASE,
-    OCTAVE_VERSION,
-    ROCM_VERSION,
-    TOOLKIT_VERSION,
-)
 from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import (
     DRIVER,
@@ -26,7 +20,7 @@ from envlock.pastes.paste import (
     ON_A_CARD,
     TAGGED,
     Claims,
-    Listing,
+    GpuList,
     Paste,
     Rank,
     cudnn_number,
@@ -36,82 +30,76 @@ from envlock.pastes.tools.system import SYSTEM_VERSION, SYSTEMS, add_system
 
 # In "CUDA 9.0 + cuDNN 7.1" the sign joins a list; in "CUDA 9.0+" it means "or later".
 _PRODUCT = r"(?:cud[an]|matlab|python|(?:py)?torch|tensorflow|ubuntu|win|gcc|nvidia|[rg]tx|titan)"
-_OR_LATER = rf"\+(?! ?{_PRODUCT})"
-_START = (
-    r"(?i)(?:(?<![\w/\\.=+\[-])|(?<=\.\d/)(?=cudnn)"
-    r"|(?<=\w\+)(?!cuda[\d.]+(?![\d.+])))"
-)
-_IS = (
-    r"(?:[ _-]?(?:version|ver\.|release))?(?: ?\([^()\n]{1,40}\))?"
-    r"(?: is| of| and distribution| installed (?:from|via|with) \w+, version)?"
-    r" ?(?:[:|\uff1a]|==?|--|-(?= )|\((?:version)?(?= ?[vr]?[\d.]+[ab]?\)))?"
-    r"(?:(?:(?<=[sit]ion)|(?<=[sit]ion:))\n(?=\S+$))? ?['\"]?"
-    r"(?:v\d[\w.-]{0,30}-g[\da-f]{6,12} |v ?)?"
-)
-_END = rf"(?![\w\\]|/(?! |cudnn)|[.-]\w|{_OR_LATER}| ?(?:[GM]i?B|%)|: python)"
+_OR_LATER = rf"\+(?![ ]?{_PRODUCT})"
+_START = r"""(?i)(?x: (?<![\w/\\.=+\[-])       # not inside a word, a path or an option
+  | (?<=\.\d/)(?=cudnn)                        # CUDA 9.0/cuDNN 7.1
+  | (?<=\w\+)(?!cuda[\d.]+(?![\d.+]))          # win10+cuda9.0+cudnn7, but not 2.4+cuda10.1
+)"""
+_IS = r"""(?x: (?:[ _-]?(?:version|ver\.|release))?(?:[ ]?\([^()\n]{1,40}\))?  # version (if any)
+  (?:[ ]is|[ ]of|[ ]and[ ]distribution                           # is
+    |[ ]installed[ ](?:from|via|with)[ ]\w+,[ ]version)?         # installed via pip, version
+  [ ]?(?:[:|\uff1a]|==?|--|-(?=[ ])                              # : or == or a table's bar
+    |\((?:version)?(?=[ ]?[vr]?[\d.]+[ab]?\)))?                  # the bracket of (version 7.5)
+  (?:(?:(?<=[sit]ion)|(?<=[sit]ion:))\n(?=\S+$))?                # a form's answer, on the next line
+  [ ]?['"]?(?:v\d[\w.-]{0,30}-g[\da-f]{6,12}[ ]|v[ ]?)?          # v2.3.0-rc2-23-gb36436b087, or v
+)"""
+_END = rf"""(?x:(?! [\w\\] | /(?![ ]|cudnn) | [.-]\w  # 9.0x, 9.0/lib, 9.0-base
+  | {_OR_LATER} | [ ]?(?:[GM]i?B|%) | :[ ]python      # 9.0+, 9.0 GB, 9.0: python
+))"""
 _TOOLKIT = r"(?:[3-9]|1\d)\.\d(?:\.\d{1,3})?"
 # `python3.8` is also a command, and a folder.
 _IN_A_LIST = r"(?=[\d.]{3,7}(?: ?[,+)]| and ))"
+_TENSORFLOW = r"(?:tensorflow(?:-gpu-?)?|tf(?= ))"
 _VERSIONS = (
     (DRIVER_VERSION, "driver", r"(?:nvidia-)?drivers?", DRIVER),
     (TORCH.version, "torch", r"(?:py)?torch", rf"(?=[0-3]\.){TAGGED}"),
-    (
-        TENSORFLOW.version,
-        "tensorflow|tf ",
-        r"(?:tensorflow(?:-gpu-?)?|tf(?= ))",
-        rf"(?=[0-3]\.){TAGGED}",
-    ),
+    (TENSORFLOW.version, "tensorflow|tf ", _TENSORFLOW, rf"(?=[0-3]\.){TAGGED}"),
     (JAX.version, "jax", "jax", rf"(?=[01]\.){TAGGED}"),
     (PYTHON_VERSION, "python", rf"python(?:(?!\d)|{_IN_A_LIST})", r"[23]\.\d{1,2}(?:\.\d{1,2})?"),
     (CUDNN_VERSION, "cudnn", "cudnn", r"\d{1,2}\.\d{1,2}(?:\.\d{1,2}){0,2}"),
     (NCCL_VERSION, "nccl", "nccl", r"[12]\.\d{1,2}(?:\.\d{1,2})?"),
-    (ROCM_VERSION, "rocm", "rocm", rf"(?=[1-9]\.){TAGGED}"),
-    (GCC_VERSION, "gcc", r"gcc(?:/g\+\+)?", r"\d{1,2}\.\d(?:\.\d)?"),
-    (OCTAVE_VERSION, "octave", "octave", r"\d{1,2}\.\d(?:\.\d)?"),
-    (MATLAB_RELEASE, "matlab", "matlab", r"r?20\d\d ?[ab]"),
+    (tools.ROCM_VERSION, "rocm", "rocm", rf"(?=[1-9]\.){TAGGED}"),
+    (tools.GCC_VERSION, "gcc", r"gcc(?:/g\+\+)?", r"\d{1,2}\.\d(?:\.\d)?"),
+    (tools.OCTAVE_VERSION, "octave", "octave", r"\d{1,2}\.\d(?:\.\d)?"),
+    (tools.MATLAB_RELEASE, "matlab", "matlab", r"r?20\d\d ?[ab]"),
 )
 # These make the rest of their clause about another machine, or one that is only supposed.
-_ELSEWHERE = (
-    r"(?i)\b(?:previous\w*|another|other (?:machine|computer|server|system|pc)|if|instead"
-    r"|(?<!not )(?<!n't )work(?:s|ed)|(?:do|does|did|they|both) work"
-    r"|(?:up|down)grad(?:e|ing))\b"
-)
+_ELSEWHERE = r"""(?ix)\b(?: previous\w* | another                    # on another node
+  | other[ ](?:machine|computer|server|system|pc) | if | instead     # if I use
+  | (?<!not[ ])(?<!n't[ ])work(?:s|ed) | (?:do|does|did|they|both)[ ]work  # it worked with
+  | (?:up|down)grad(?:e|ing) )\b                                     # after upgrading to
+"""
 # These make it a wish or a requirement, unless the reporter calls the thing their own.
-_WISHED = (
-    r"(?i)\b(?:requir\w+|needs?|should|must|would|could|might|whether|e\.g"
-    r"|tried(?! to (?:run|train|compile|build)| running| training)"
-    r"|work(?= well| fine| flaw| perfect)"
-    r"|(?<!GPU )support(?:s|ed)?|recommend\w*|suggest\w*|expect\w*|minimum|at least|tested|please"
-    r"|want|compatible|removed|deprecated|such as|introduced|for example"
-    r"|(?:compiled|built) (?:for|against)"
-    r"|(?:torch|tensorflow|jax\w*|wheel) .{0,20}(?:compiled|built)"
-    r"|(?:pip3?|conda|apt|apt-get) (?:install|create)|wget|docker (?:run|pull)|module load)\b"
-    # These reach only the next few words.
-    r"|(?:\b(?:no|without|than|until|since|before|like|from)"
-    r"|\b(?:install|try|trying)(?!(?: \S+)? on $)"
-    r"|(?:\bnot|n't)(?! (?:work|run|train|start|compil|build|detect|recogni)))(?: \S+){0,2} $"
-)
-_OWNED = (
-    r"(?i)\b(?:my|our|my [\w ]{2,20} is|(?:I|we)(?: have| use|(?: am| are|'m|'re) using))"
-    r"(?: an?)? $"
-)
-_NOT_HERE_AFTER = (
-    rf"(?i) ?(?:{_OR_LATER}|to (?:CUDA |v)?\d"
-    r"|(?:or|and) (?:later|newer|higher|above|older|earlier|lower|up|\d(?![ x]))"
-    r"|is (?:required|needed|not(?! (?:detected|recogni|used|work|being))|recommended)|works)"
-)
-_WORKS_AFTER = (
-    r"(?i)(?:(?! but |\bnot\b|n't)[^.;!?]|\.\d){0,70}?\b(?:(?:no|without(?: any)?) "
-    r"(?:problem|issue|error)|(?:works|worked)\b|(?:is|was|runs|ran) (?:fine|ok|well|smoothly))"
-)
-_CLAUSE_END = (
-    r"(?<!e\.g)[.!?;] |, (?:while|so) | but (?=\w)"
-    r"|(?:,| and) (?=I |my |the (?:machine|node|driver|GPU|system) |runs )"
-)
-_DRIVERS_CUDA = (
-    r"(?i)(?:nvidia-smi(?: \w+){0,2}|driver(?:'s| for)?|max(?:imum)?|opencl \S+"
-    r"|\d{3}\.\d\S* ?\()[: ]*$"
-)
+_WISHED = r"""(?ix)\b(?: requir\w+|needs?|should|must|would|could|might|whether|e\.g  # it needs
+    | tried(?![ ]to[ ](?:run|train|compile|build)|[ ]running|[ ]training)  # I tried CUDA 11.8
+    | work(?=[ ]well|[ ]fine|[ ]flaw|[ ]perfect)                         # they work fine with
+    | (?<!GPU[ ])support(?:s|ed)? | recommend\w* | suggest\w* | expect\w*  # it supports
+    | minimum | at[ ]least | tested | please | want | compatible         # tested with
+    | removed | deprecated | such[ ]as | introduced | for[ ]example      # deprecated in
+    | (?:compiled|built)[ ](?:for|against)                               # built against
+    | (?:torch|tensorflow|jax\w*|wheel)[ ].{0,20}(?:compiled|built)      # torch was built with
+    | (?:pip3?|conda|apt|apt-get)[ ](?:install|create)                   # pip install
+    | wget | docker[ ](?:run|pull) | module[ ]load )\b                   # module load
+  # The rest reach only the next few words.
+  | (?: \b(?:no|without|than|until|since|before|like|from)               # newer than
+    | \b(?:install|try|trying)(?!(?:[ ]\S+)?[ ]on[ ]$)                   # try, but not: try it on
+    | (?:\bnot|n't)(?![ ](?:work|run|train|start|compil|build|detect|recogni))  # I don't have
+  )(?:[ ]\S+){0,2}[ ]$"""
+_OWNED = r"""(?ix)\b(?: my | our | my[ ][\w ]{2,20}[ ]is                 # my GPU is a
+  | (?:I|we)(?:[ ]have|[ ]use|(?:[ ]am|[ ]are|'m|'re)[ ]using)           # we're using an
+)(?:[ ]an?)?[ ]$"""
+_NOT_HERE_AFTER = rf"""(?ix)[ ]?(?: {_OR_LATER} | to[ ](?:CUDA[ ]|v)?\d          # 11.8 to 12.1
+  | (?:or|and)[ ](?:later|newer|higher|above|older|earlier|lower|up|\d(?![ x]))  # 11.8 or later
+  | is[ ](?:required|needed|not(?![ ](?:detected|recogni|used|work|being))|recommended)  # is needed
+  | works )"""
+_WORKS_AFTER = r"""(?ix)(?:(?![ ]but[ ]|\bnot\b|n't)[^.;!?]|\.\d){0,70}?\b  # in the same clause
+  (?: (?:no|without(?:[ ]any)?)[ ](?:problem|issue|error)                   # no problems
+  | (?:works|worked)\b | (?:is|was|runs|ran)[ ](?:fine|ok|well|smoothly) )  # it runs fine"""
+_CLAUSE_END = r"""(?x)(?<!e\.g)[.!?;][ ] | ,[ ](?:while|so)[ ] | [ ]but[ ](?=\w)  # , so
+  | (?:,|[ ]and)[ ](?=I[ ]|my[ ]|the[ ](?:machine|node|driver|GPU|system)[ ]|runs[ ])  # and my"""
+_DRIVERS_CUDA = r"""(?ix)(?: nvidia-smi(?:[ ]\w+){0,2} | driver(?:'s|[ ]for)?  # nvidia-smi shows
+  | max(?:imum)? | opencl[ ]\S+ | \d{3}\.\d\S*[ ]?\( )[: ]*$                   # max, OpenCL 3.0
+"""
 _WARNED = r"Warning\b|WARN|File \""
 _FAILED = r"\wError\b|Error\b(?! (?:when|while|with|on|after|during)\b)|ERROR|error:|Exception"
 
@@ -119,30 +107,32 @@ _COUNTS = ["one", "two", "three", "four", "five", "six", "seven", "eight"]
 _COUNT = rf"(?:\b(?P<count>[1-9]|1[0-6]|{'|'.join(_COUNTS)}|dual)(?:[ ]?[x*\u00d7][ ]?|[ ]))"
 _BOARD = r"(?:[ -](?:SXM\d?|PCIe|NVL|HBM3e?|\d{2,3}[ ]?GB?\b)){0,3}"
 _CARD = rf"""(?:NVIDIA[ ]?|AMD[ ])?(?:
-    (?:GeForce[ ])?(?:GTX[ -]?)?Titan[ ]?(?:X[ ]\(Pascal\)|X[ ]Pascal|Xp?|V|RTX|Black|Z)
-  | (?:GeForce[ ])?GTX[ -]?Titan
+    (?:GeForce[ ])?(?:GTX[ -]?)?Titan[ ]?(?:X[ ]\(Pascal\)|X[ ]Pascal|Xp?|V|RTX|Black|Z)  # Titan V
+  | (?:GeForce[ ])?GTX[ -]?Titan                                             # GTX Titan
   | (?:GeForce[ ]|Quadro[ ])?(?:RTX|GTX)[ -]?(?:PRO[ ]|A)?\d{{3,4}}(?:MX?|[ ]?Ti)?
       (?:[ ]?Super)?(?:[ ]D)?(?:[ ]Ada(?:[ ]Generation)?)?
       (?:[ ]Blackwell(?:[ ]Max-Q)?(?:[ ](?:Server|Workstation)[ ]Edition)?)?
-      (?:[ ]Laptop[ ]GPU|[ ]Laptop|[ ]Mobile|[ ]with[ ]Max-Q[ ]Design)?
-  | GeForce[ ](?:GTS?[ ]?|MX[ ]?)?\d{{3,4}}(?:MX?|[ ]?Ti)? | (?-i:GT|MX|NVS)[ ]?\d{{3,4}}M?
-  | 9[2-4]0MX
-  | (?:[1-5]0[5-9]0|16[56]0)[ ]?(?:Ti|Super) | (?P<bare>10[5-8]0|16[56]0|[2-5]0[6-9]0)
-  | Quadro[ ]\d{{3,4}}M? | (?:Tesla|Quadro|GRID)[ ][A-Z]{{1,2}}\d{{1,4}}[A-Za-z]{{0,2}}{_BOARD}
-  | (?-i:[AHVP][128]00S?|G?B[23]00|GH200|GB10|A[456]000|A10G|L40S?|K80|K[24]0[cm]){_BOARD}
-  | (?<=NVIDIA[ ])(?-i:[AKMPT]\d{{3,4}}M?)
-  | Jetson[ ](?:AGX[ ])?(?:(?:Orin|Xavier)(?:[ ]Nano|[ ]NX)?|Nano|T[XK][12])
-  | (?P<short>(?-i:T4|L4|L20|A10|A16|A30|A40|H20|K20|K40|M40|M60|P40)|[ahpv]100)
-  | (?:Radeon[ ])?RX[ ]?(?:Vega[ ]\d\d|\d{{3,4}}[MS]?(?:[ ]?(?:XTX|XT|GRE))?)
-  | Radeon[ ](?:VII|\d{{3,4}}[MS]|(?:AI[ ])?PRO[ ][A-Z]\d{{3,4}}) | \d{{4}}[ ]?XTX?
-  | (?:Instinct[ ])?(?-i:MI)\d{{2,3}}[AX]?
+      (?:[ ]Laptop[ ]GPU|[ ]Laptop|[ ]Mobile|[ ]with[ ]Max-Q[ ]Design)?      # RTX 3070 Ti Laptop
+  | GeForce[ ](?:GTS?[ ]?|MX[ ]?)?\d{{3,4}}(?:MX?|[ ]?Ti)?                   # GeForce GT 730
+  | (?-i:GT|MX|NVS)[ ]?\d{{3,4}}M? | 9[2-4]0MX                               # MX150, 940MX
+  | (?:[1-5]0[5-9]0|16[56]0)[ ]?(?:Ti|Super) | (?P<bare>10[5-8]0|16[56]0|[2-5]0[6-9]0)  # 1080Ti
+  | Quadro[ ]\d{{3,4}}M?                                                     # Quadro 4000
+  | (?:Tesla|Quadro|GRID)[ ][A-Z]{{1,2}}\d{{1,4}}[A-Za-z]{{0,2}}{_BOARD}     # Tesla K40m
+  | (?-i:[AHVP][128]00S?|G?B[23]00|GH200|GB10|A[456]000|A10G|L40S?|K80|K[24]0[cm]){_BOARD}  # H100
+  | (?<=NVIDIA[ ])(?-i:[AKMPT]\d{{3,4}}M?)                                   # NVIDIA T1000
+  | Jetson[ ](?:AGX[ ])?(?:(?:Orin|Xavier)(?:[ ]Nano|[ ]NX)?|Nano|T[XK][12])  # Jetson Orin NX
+  | (?P<short>(?-i:T4|L4|L20|A10|A16|A30|A40|H20|K20|K40|M40|M60|P40)|[ahpv]100)  # T4, a100
+  | (?:Radeon[ ])?RX[ ]?(?:Vega[ ]\d\d|\d{{3,4}}[MS]?(?:[ ]?(?:XTX|XT|GRE))?)  # RX 7900 XTX
+  | Radeon[ ](?:VII|\d{{3,4}}[MS]|(?:AI[ ])?PRO[ ][A-Z]\d{{3,4}})            # Radeon PRO W7900
+  | \d{{4}}[ ]?XTX? | (?:Instinct[ ])?(?-i:MI)\d{{2,3}}[AX]?                 # 6800XT, MI300X
 )"""
-_LEADS_A_CARD = (
-    r"(?i)(?:nvidia|(?:\b(?:gpu|card)s?(?: model(?: and memory)?)?|\u663e\u5361)"
-    r"(?: is(?: an?)?| ?[:\uff1a])"
-    r"|\b(?:on|have|using) (?:a|my)) ?$"
-)
+_LEADS_A_CARD = r"""(?ix)(?: nvidia
+  | (?:\b(?:gpu|card)s?(?:[ ]model(?:[ ]and[ ]memory)?)?|\u663e\u5361)  # the last is Chinese
+    (?:[ ]is(?:[ ]an?)?|[ ]?[:\uff1a])                                  # GPU model: 3060
+  | \b(?:on|have|using)[ ](?:a|my) )[ ]?$                               # on my 3060"""
 _FOLLOWS_A_CARD = r" (?:GPU|graphics card)\b"
+# "Windows 7 GTX 980" holds no count.
+_LEADS_A_COUNT = r"(?i)(?:^|[:,(] ?|\b(?:has|have|with|on|and|using|of) )$"
 _COUNTS_ALL = r"(?i)(?:^GPUs?(?: models?)? ?:|\b(?:machine|server|workstation) (?:with|has)) $"
 _UNIT = r"(?i) ?(?:[x*%]|[kmg]i?b\b|[mk]hz|ms\b|px|pixel|image|sample|token|frame|video|step)"
 _CARD_CUES = (
@@ -156,9 +146,8 @@ def read(paste: Paste) -> None:
     for fact, cues, name, version in _VERSIONS:
         for hit in _mentions(paste, cues, rf"{_START}{name}{_IS}({version}){_END}"):
             paste.host.add(fact, hit[1], hit, Rank.PROSE)
-    for hit in _mentions(
-        paste, "driver", rf"{_START}({DRIVER}) (?:nvidia )?driver|nvidia-driver-({DRIVER})"
-    ):
+    driver = rf"{_START}({DRIVER}) (?:nvidia )?driver|nvidia-driver-({DRIVER})"
+    for hit in _mentions(paste, "driver", driver):
         paste.host.add(DRIVER_VERSION, hit[1] or hit[2], hit, Rank.PROSE)
     for hit in _mentions(paste, "cudnn", rf"{_START}cudnn version{_IS}([5-9]\d{{3,4}}){_END}"):
         paste.host.add(CUDNN_VERSION, cudnn_number(hit[1]), hit, Rank.PROSE)
@@ -168,7 +157,7 @@ def read(paste: Paste) -> None:
 
 
 def _mentions(paste: Paste, cues: str, pattern: str) -> Iterator[Hit]:
-    """The matches that say what this machine has."""
+    """Yield the matches that say what this machine has."""
     for hit in paste.text.find(cues, pattern):
         before, after = _around(paste, hit)
         if not (paste.is_taken(hit) or _is_in_a_message(before, hit) or _is_aside(before, after)):
@@ -203,11 +192,10 @@ def _cuda(paste: Paste) -> None:
     reported = rf"(?i)\b(?:py)?torch cuda version(?::| \.+)? ({_TOOLKIT})"
     paste.state("torch cuda", reported, TORCH.cuda, rank=Rank.LIST)
     # TensorFlow's issue form asks for both at once, and a lone answer below 10 may be either.
-    both = (
-        rf"(?i)CUDA/cuDNN version(?: ?:\s?|\n)v?(?:({_TOOLKIT}) ?[/,] ?v?(\d\.\d[\d.]{{0,6}}\b)"
-        rf"|((?=1\d){_TOOLKIT})(?:$| \(| ?[/,]))"
-    )
-    facts = (TOOLKIT_VERSION, CUDNN_VERSION, TOOLKIT_VERSION)
+    both = rf"""(?ix)CUDA/cuDNN[ ]version(?:[ ]?:\s?|\n)v?
+      (?: ({_TOOLKIT})[ ]?[/,][ ]?v?(\d\.\d[\d.]{{0,6}}\b)  # 9.0 / 7.1
+        | ((?=1\d){_TOOLKIT})(?:$|[ ]\(|[ ]?[/,]) )         # 10.1"""
+    facts = (tools.TOOLKIT_VERSION, CUDNN_VERSION, tools.TOOLKIT_VERSION)
     paste.state("cuda/cudnn", both, *facts, rank=Rank.PROSE)
     driver = paste.host.value(DRIVER_CUDA)
     pattern = rf"{_START}(cuda[ -]?tool ?kit|nvcc|cuda){_IS}({_TOOLKIT}){_END}"
@@ -216,20 +204,15 @@ def _cuda(paste: Paste) -> None:
         # People copy nvidia-smi's figure as "my CUDA", so an equal number names no toolkit.
         is_copied = hit[1].lower() == "cuda" and driver and str(driver) == hit[2]
         if not (is_copied or after.startswith(" driver") or re.search(_DRIVERS_CUDA, before)):
-            paste.host.add(TOOLKIT_VERSION, hit[2], hit, Rank.PROSE)
+            paste.host.add(tools.TOOLKIT_VERSION, hit[2], hit, Rank.PROSE)
 
 
 def _system(paste: Paste) -> None:
     cues = "buntu|debian|centos|fedora|rhel|linux|suse|manjaro|_os|gentoo|nixos|win|mac|os x"
-    for hit in _mentions(
-        paste,
-        cues,
-        rf"(?<![\w/\\.=-])(?<!(?<!Linux )\(){SYSTEMS}(?:{SYSTEM_VERSION}|(?![\w/\\-]| (?!64\b)\d))",
-    ):
-        before, _ = _around(paste, hit)
-        is_stated = hit[2] or re.search(
-            r"(?i)\b(?:runs|running|on|under|using|os:?|system:?) $", before
-        )
+    start, unversioned = r"(?<![\w/\\.=-])(?<!(?<!Linux )\()", r"(?![\w/\\-]| (?!64\b)\d)"
+    lead = r"(?i)\b(?:runs|running|on|under|using|os:?|system:?) $"
+    for hit in _mentions(paste, cues, rf"{start}{SYSTEMS}(?:{SYSTEM_VERSION}|{unversioned})"):
+        is_stated = hit[2] or re.search(lead, _around(paste, hit)[0])
         # "Ubuntu under WSL on Windows 10" is one system, so only its first name counts.
         named = paste.host.value(OS_NAME)
         if is_stated and (named is None or named.lower() == hit[1].lower()):
@@ -239,38 +222,32 @@ def _system(paste: Paste) -> None:
 def _cards(paste: Paste) -> None:
     edges = r"(?<![\w/\\.=-])", r"(?![\w/\\]|\.\w|-(?!\d\d?GB?\b)\w)"
     pattern = rf"(?ix){edges[0]}{_COUNT}?(?P<name>{_CARD})(?:s\b)?{edges[1]}"
-    lines: dict[int, Listing] = {}
+    lines: dict[int, GpuList] = {}
     named = [hit for hit in _mentions(paste, _CARD_CUES, pattern) if _is_a_card(paste, hit)]
     # A card on which all is well is the reporter's only where they name no other.
     failing = [hit for hit in named if not re.match(_WORKS_AFTER, _around(paste, hit)[1])]
     for hit in failing or named:
         before, _ = _around(paste, hit)
-        listing = lines.setdefault(paste.text.line_number(hit.start), Listing())
-        if not any(cards.may_be(_name(hit), device.value(GPU_NAME)) for device in listing.devices):
-            # "Windows 7 GTX 980" holds no count.
-            is_counted = re.search(
-                r"(?i)(?:^|[:,(] ?|\b(?:has|have|with|on|and|using|of) )$", before
-            )
-            count = _number(hit["count"]) if is_counted else 1
-            listing.devices += [_card(paste, hit) for _ in range(count)]
+        gpu_list = lines.setdefault(paste.text.line_number(hit.start), GpuList(is_machines=True))
+        if not any(cards.may_be(_name(hit), device.value(GPU_NAME)) for device in gpu_list.devices):
+            count = _number(hit["count"]) if re.search(_LEADS_A_COUNT, before) else 1
+            gpu_list.devices += [_card(paste, hit) for _ in range(count)]
             if hit["count"] and re.search(_COUNTS_ALL, before):
                 # A second model on the line adds to the count, as `merge` counts the whole list.
-                listing.whole = hit
-    paste.listings += list(lines.values())[:MAX_GPUS]
+                gpu_list.whole = hit
+    paste.gpu_lists += list(lines.values())[:MAX_GPUS]
     stated = rf"(?i)\bha(?:s|ve) (?:only |just )?{_COUNT}(?:[\w-]+ ){{0,6}}?GPUs?(?:[.,;]|$| and)"
     for hit in _mentions(paste, "gpu", stated):
-        paste.host.add(GPU_COUNT, _number(hit["count"]), hit, Rank.PROSE)
-    if not lines:
-        for hit in list(
-            _mentions(paste, "gfx", rf"(?i:GPU|card|has an?|is an?)[: (]{{1,3}}({GFX})")
-        )[:1]:
-            device = Claims()
-            device.add(GPU_GFX, hit[1], hit, Rank.PROSE)
-            paste.listings.append(Listing([device]))
+        paste.host.add_machine_count(_number(hit["count"]), hit, Rank.PROSE)
+    target = rf"(?i:GPU|card|has an?|is an?)[: (]{{1,3}}({GFX})"
+    if not lines and (first := next(_mentions(paste, "gfx", target), None)):
+        device = Claims()
+        device.add(GPU_GFX, first[1], first, Rank.PROSE)
+        paste.gpu_lists.append(GpuList([device]))
 
 
 def _is_a_card(paste: Paste, hit: Hit) -> bool:
-    """A short name or a bare number needs words beside it that say so."""
+    """Say whether a match is a card. A short name or a bare number needs words that say so."""
     before, after = _around(paste, hit)
     if hit["bare"]:
         is_led = re.search(_LEADS_A_CARD, before) or hit[0].lower().startswith("nvidia")
@@ -280,7 +257,7 @@ def _is_a_card(paste: Paste, hit: Hit) -> bool:
 
 
 def _name(hit: Hit) -> str:
-    """A bare number gets the only series that has it."""
+    """Return a card's name. A bare number gets the only series that has it."""
     return f"{'GTX' if hit['bare'] < '2' else 'RTX'} {hit['bare']}" if hit["bare"] else hit["name"]
 
 

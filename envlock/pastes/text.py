@@ -1,4 +1,4 @@
-"""A pasted text without its wrappings, and a search of it whose cost is linear."""
+"""This module strips a pasted text of its wrappings, and searches it in linear time."""
 
 from __future__ import annotations
 
@@ -12,60 +12,59 @@ from dataclasses import dataclass
 from functools import cache
 
 _MAX_LINE_LENGTH = 8000
-_REACH = 700
-"""How far a match can run past the line that holds its cue."""
-_BUDGET = 200_000
-"""For one cue, the characters of lines that are searched from each end of the text."""
+_MAX_OVERRUN = 700
+"""A match can run this far past the line that holds its cue."""
+_MAX_SEARCHED_PER_CUE = 200_000
+"""For one cue, lines of this many characters in all are searched from each end of the text."""
 _LINE_COST = 100
 _MAX_CUE_LENGTH = 40
 
 _PIECE = re.compile(rf"[^\n]{{1,{_MAX_LINE_LENGTH}}}")
 _CODES = re.compile(
-    r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|[\u241b\ufffd])\[[0-9;?]{0,30}[A-Za-z]"
-    r"|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)|\x1b[()][AB0]|\[\d\d?(?:;\d{1,3}){0,4}m"
-    r"|[\ufeff\u200b-\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U00010000-\U0010ffff]"
-    r"|\*\*|`|\\(?=[_*|#\[\]<>])|</?(?:pre|code|details|summary|b|p)>"
+    r"""(?x)(?:\x1b|\\x1b|\\033|\\u001b|\^\[|[\u241b\ufffd])\[[0-9;?]{0,30}[A-Za-z]  # ^[[31m
+    | \x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\) | \x1b[()][AB0]  # a window's title; ESC ( B
+    | \[\d\d?(?:;\d{1,3}){0,4}m                                # [1;31m, whose ESC is lost
+    | [\ufeff\u200b-\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U00010000-\U0010ffff]  # emoji
+    | \*\* | ` | \\(?=[_*|#\[\]<>]) | </?(?:pre|code|details|summary|b|p)>  # **, \_, <pre>"""
 )
+# A run of 100 digits is no number, and `int` refuses the longest.
 _BLANKS = re.compile(r"[\x00-\x1f\x7f-\x9f]|#012(?:NVRM:)?|<br ?/?>|(?<!\d)\d{100,}")
-"""Among them, a run of digits that is no number: `int` refuses the longest."""
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|#39|#x27);")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,:-]\d{1,9})?"
 _PREFIX = re.compile(
-    rf"""(?:
-      (?: [>|\u2502\u2503]
-        | (?:[-*+\u2022]|\#{{1,6}}(?:\d+\ [\d.]+)?|\d{{1,4}}:|E)(?=\ )
-        | \[(?!pip|conda)[^\]'"(]{{1,80}}\](?:<std(?:out|err)>)?:?
-        | \([^()]{{0,60}}pid=\d+[^()]{{0,60}}\)
-        | [IWEF]\d{{4}}\ {_TIME}\ \d+\ [^\ \]]{{1,120}}\]
-        | [IWEF]\ [^\ \]]{{1,160}}:\d+\]
-        | (?:\d{{4}}[-/])?\d\d[-/]\d\d(?:/\d{{2,4}})?[T\ ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?:?
-        | [A-Z][a-z][a-z]\ \d\d?\ {_TIME}\ \S{{1,64}}\ \S{{1,64}}:
-        | {_TIME}:?(?=\ )
-        | [\w.-]{{1,64}}:\d+:\d+\ \[\d+\]
-        | [a-z][\w.-]{{0,60}}[-_]\d+\ \|
-        | (?:[\w.]{{1,40}}\ (?:-\ )?)?(?:INFO|DEBUG)\b(?::[\w.]{{1,60}}:|:|\ \d\d-\d\d\ {_TIME})?
-        | NVRM:
-      )\ ?
-    ){{0,12}}""",
-    re.VERBOSE,
+    rf"""(?x)(?:(?: [>|\u2502\u2503]                                     # > a quote, | a table
+    | (?:[-*+\u2022]|\#{{1,6}}(?:\d+\ [\d.]+)?|\d{{1,4}}:|E)(?=\ )       # - item, #8 1.2, 0:, E
+    | \[(?!pip|conda)[^\]'"(]{{1,80}}\](?:<std(?:out|err)>)?:?           # [rank0]:
+    | \([^()]{{0,60}}pid=\d+[^()]{{0,60}}\)                              # (Worker pid=12)
+    | [IWEF]\d{{4}}\ {_TIME}\ \d+\ [^\ \]]{{1,120}}\]                    # I0412 10:00:00 7 a.cc:9]
+    | [IWEF]\ [^\ \]]{{1,160}}:\d+\]                                     # W a.cc:9]
+    | (?:\d{{4}}[-/])?\d\d[-/]\d\d(?:/\d{{2,4}})?
+      [T\ ]{_TIME}(?:Z|[+-]\d\d:?\d\d)?:?                                # 2024-04-12T10:00:00Z
+    | [A-Z][a-z][a-z]\ \d\d?\ {_TIME}\ \S{{1,64}}\ \S{{1,64}}:         # Apr 2 10:00:00 n1 cron:
+    | {_TIME}:?(?=\ )                                                    # 10:00:00
+    | [\w.-]{{1,64}}:\d+:\d+\ \[\d+\]                                    # node1:812:812 [0]
+    | [a-z][\w.-]{{0,60}}[-_]\d+\ \|                                     # trainer-1 |
+    | (?:[\w.]{{1,40}}\ (?:-\ )?)?(?:INFO|DEBUG)\b
+      (?::[\w.]{{1,60}}:|:|\ \d\d-\d\d\ {_TIME})?                        # mmdet - INFO, INFO:root:
+    | NVRM: )\ ?){{0,12}}"""
 )
 
 
 @dataclass(frozen=True)
 class Hit:
-    """A match, and where it lies in the cleaned text."""
+    """A hit is a match, with its place in the cleaned text."""
 
     match: re.Match[str]
     start: int
     end: int
 
     def __getitem__(self, group: int | str) -> str:
-        """A group's text, or nothing if it took no part."""
+        """Return a group's text, which is empty if the group took no part."""
         return self.match[group] or ""
 
 
 class Text:
-    """`body` has no blank lines, log prefixes, quoting, colour codes or repeated spaces."""
+    """A text's `body` has no blank lines, log prefixes, quoting, colour codes or repeated spaces."""
 
     def __init__(self, raw: str) -> None:
         self._raw = raw if "\n" in raw else raw.replace("\r", "\n")
@@ -86,30 +85,30 @@ class Text:
         self._left_out: set[int] = set()
 
     def leave_out(self, start: int, end: int) -> None:
-        """No later search starts on these lines."""
+        """Keep later searches from starting on these lines."""
         self._left_out.update(range(self._index(start), self._index(end) + 1))
 
     def find(self, cues: str, pattern: str) -> list[Hit]:
-        """The matches that start on a line which holds one of `cues`, in order.
+        """Return the matches that start on a line which holds one of `cues`, in order.
 
         `cues` are lower-case words between bars. Only the lines near them meet the pattern.
         """
         hits = {}
         for index in self._lines_with(cues):
             start, end = self._span(index)
-            for match in _compiled(pattern).finditer(self.body, start, end + _REACH):
+            for match in _compiled(pattern).finditer(self.body, start, end + _MAX_OVERRUN):
                 if match.start() > end:
                     break
                 hits[match.start()] = Hit(match, *match.span())
         return list(hits.values())
 
     def find_wrapped(self, cues: str, pattern: str) -> list[Hit]:
-        """The same for a message that may be wrapped: its line breaks count as spaces."""
+        """Return the matches of a message that may be wrapped: line breaks count as spaces."""
         hits: dict[int, Hit] = {}
         for index in self._lines_with(cues, wrapped=True):
             start, end = self._span(index)
-            first = max(0, start - _REACH // 2)
-            window = self.body[first : end + _REACH]
+            first = max(0, start - _MAX_OVERRUN // 2)
+            window = self.body[first : end + _MAX_OVERRUN]
             for hit in _in_window(_compiled(pattern), window, first):
                 if hit.start <= end and hit.end > start:
                     hits.setdefault(hit.end, hit)
@@ -134,7 +133,7 @@ class Text:
         return self._numbers[self._index(position)]
 
     def log_prefix(self, position: int) -> str:
-        """What was taken off the front of the line."""
+        """Return the prefix that was stripped from the line at `position`."""
         piece = _PIECE.match(self._raw, self._raw_starts[self._index(position)])
         line = _plain(piece[0] if piece else "")
         return line[: _prefix_length(line)]
@@ -155,7 +154,7 @@ class Text:
         return sorted(found - self._left_out)
 
     def _lines_holding(self, cue: bytes) -> set[int]:
-        """A cue that fills a log says nothing new in its middle, so only both ends are taken."""
+        """Return the lines with a cue. Where it fills a log, take only those near each end."""
         found: set[int] = set()
         low, high = 0, len(self._lower)
         finders: tuple[Callable[[bytes, int, int], int], ...] = (
@@ -164,7 +163,7 @@ class Text:
         )
         for forward, finder in zip((True, False), finders, strict=True):
             spent = 0
-            while spent < _BUDGET:
+            while spent < _MAX_SEARCHED_PER_CUE:
                 if (at := finder(cue, low, high)) < 0:
                     return found
                 found.add(index := self._index(at))
@@ -174,7 +173,7 @@ class Text:
         return found
 
     def _lines_breaking(self, cue: str) -> set[int]:
-        """The first line at whose end a word of the cue is broken in two."""
+        """Return the first line at whose end a word of the cue is broken in two."""
         letters = map(re.escape, cue.replace(" ", ""))
         broken = re.search(" ?".join(letters).encode(), self._lower)
         return {self._index(broken.start())} if broken else set()
@@ -190,7 +189,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _in_window(pattern: re.Pattern[str], window: str, offset: int) -> list[Hit]:
-    """A terminal wraps inside words too, so a window with no match is tried without its breaks."""
+    """Search with line breaks as spaces, then with none: a terminal wraps inside words too."""
     spaced = pattern.finditer(window.replace("\n", " "))
     if hits := [Hit(match, offset + match.start(), offset + match.end()) for match in spaced]:
         return hits
@@ -204,7 +203,7 @@ def _in_window(pattern: re.Pattern[str], window: str, offset: int) -> list[Hit]:
 
 
 def _lines(raw: str) -> Iterator[tuple[int, int, str]]:
-    """The number, raw offset and cleaned text of each line that holds anything."""
+    """Yield the number, raw offset and cleaned text of each line that holds anything."""
     number, counted = 1, 0
     held = None
     for piece in _PIECE.finditer(raw):
@@ -223,7 +222,7 @@ def _lines(raw: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _unwrapped(piece: str) -> Iterator[str]:
-    """Output that was logged as a quoted string has its line breaks spelt out."""
+    """Yield a piece's clean lines. Output logged as a quoted string spells out its breaks."""
     is_quoted = piece.count("\\n") > 2 and ":\\" not in piece.replace(":\\n", "")
     for part in re.split(r"\\{1,2}n", piece) if is_quoted else (piece,):
         line = _plain(part)

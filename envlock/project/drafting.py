@@ -91,7 +91,7 @@ def tested_row(snapshot: Snapshot, matrix: Matrix, opencl: int | None) -> str:
         values = [device.get(fact) for device in devices]
         if values and None not in values and "" not in values and not fact.private:
             texts = list(dict.fromkeys(mask(_constraint(fact, value, places)) for value in values))
-            lines.append(_toml_line(name, values[0] if fact is GPU_COUNT else texts))
+            lines.append(_toml_line(name, int(texts[0]) if fact is GPU_COUNT else texts))
     return "".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""What a text gives, in the shapes that tests compare."""
+"""These helpers return what a text gives, in the shapes that tests compare."""
 
 from envlock import pastes
 from tests.support.snapshots import judge_saved, needing, raised
@@ -23,4 +23,4 @@ def judged(text, *require):
 
 
 def faults(text, *require):
-    return [each for each in raised(judged(text, *require)) if not each.startswith("note")]
+    return [found for found in raised(judged(text, *require)) if not found.startswith("note")]

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import pytest
@@ -34,6 +35,48 @@ def test_a_pass_says_how_little_the_text_showed():
 def test_a_file_saved_on_windows(encoding, tmp_path):
     (tmp_path / "issue.txt").write_bytes(smi("Tesla T4").replace("\n", "\r\n").encode(encoding))
     assert check("--from", "issue.txt").json["snapshot"]["gpus"][0]["gpu.name"] == "Tesla T4"
+
+
+@pytest.mark.parametrize(
+    ("count", "expected"),
+    [
+        ("The laptop has one GPU.", ["warning[device-hidden]"]),
+        ("GPU: 1x RTX 3090", ["warning[device-hidden]"]),
+        ("Attached GPUs : 1\nProduct Name : Tesla T4", ["warning[device-hidden]"]),
+        ("torch.cuda.device_count(): 1", []),
+        ("GPU 2: Tesla T4 (UUID: GPU-1)\ntorch.cuda.device_count(): 1", []),
+    ],
+)
+def test_only_a_count_of_the_machines_gpus_shows_that_a_variable_hides_them(count, expected):
+    text = f"{count}\nCUDA_VISIBLE_DEVICES=2 python train.py\n"
+    assert check("--from", "-", stdin=text).raised == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "origin"),
+    [
+        ("GPU: 1x RTX 3090, with torch 2.1.0+cu121", "prose"),
+        (smi("Tesla T4") + "PyTorch version: 2.1.0+cu121", "tool"),
+    ],
+)
+def test_a_derived_fact_has_the_origin_of_its_source(text, origin):
+    snapshot = pastes.read(text)
+    sources = snapshot.facts.provenance | snapshot.gpus[0].provenance
+    derived = ("gpu.count", "gpu.vendor", "gpu.compute_capability", "torch.cuda")
+    assert {name: sources[name].origin for name in derived} == dict.fromkeys(derived, origin)
+
+
+def test_the_order_of_the_readers_changes_no_fact(monkeypatch):
+    texts = [text for text, _ in TOOLS.values()]
+    texts += ["\n".join(pair) for pair in itertools.pairwise(texts)]
+
+    def read_all():
+        snapshots = [pastes.read(text).to_dict() for text in texts]
+        return [found | {"remarks": sorted(found.get("remarks", []))} for found in snapshots]
+
+    expected = read_all()
+    monkeypatch.setattr(pastes, "READERS", pastes.READERS[::-1])
+    assert read_all() == expected
 
 
 def test_control_codes_and_markdown_stay_text():

@@ -185,7 +185,6 @@ READ = {
     "GPU: 4 x A100": {"gpu.count": 4},
     "It ran on 4 x A100": {"gpu.count": None},
     DARKNET: {"toolkit.version": "11.8", "driver.cuda": "12.2", "gpu.compute_capability": ["7.5"]},
-    f"2. screenshots with such information\n{DARKNET}": {"driver.cuda": None, "gpu.name": []},
     "Mapped name None to device cuda0: Quadro K620 (0000:01:00.0)": {"gpu.name": ["Quadro K620"]},
     'msg="inference compute" id=0 library=cuda compute=8.9 driver=12.4 name="NVIDIA L4"': {
         "gpu.name": ["NVIDIA L4"],

@@ -18,7 +18,7 @@ from tests.support.command import check
 from tests.support.machines import machine
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\n"
-CHINESE = f"显卡\uff1a3060\uff0c训练可以开始。\n警告: {NO_KERNEL}"
+CHINESE = f"显卡\uff1a3090\uff0c训练可以开始。\n警告: {NO_KERNEL}"
 PROGRESS = "".join(f"{n}%|{'█' * (n // 5)}| {n}/100\n" for n in range(0, 100, 10))
 COLOURED = "".join(f"\x1b[1;32mINFO\x1b[0m step {n} is done\n" for n in range(40))
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be"]
@@ -32,7 +32,6 @@ TEXTS = {
     "progress bars": (PROGRESS + CHINESE, "utf-8"),
     "a quoted encoding": (f"# coding: latin-1\n{CHINESE}", "utf-8"),
     "colour codes": (COLOURED, "ascii"),
-    "colour codes and a tick": (f"{COLOURED}✓ done\n", "utf-8"),
     "a NUL": (f"python\0train.py\n{NO_KERNEL}", "ascii"),
     "a run of NULs": (collect_env() + "\0" * 32 + NO_KERNEL, "ascii"),
     "one letter": ("a", "ascii"),
@@ -53,7 +52,7 @@ def test_text_is_read_as_it_was_written(case):
 
 def test_a_chinese_report_in_gbk_keeps_its_gpu_and_its_warning():
     ran = check("--from", "-", stdin=CHINESE.encode("gbk"))
-    assert ran.json["snapshot"]["gpus"][0]["gpu.name"] == "RTX 3060"
+    assert ran.json["snapshot"]["gpus"][0]["gpu.name"] == "RTX 3090"
     assert ran.raised == ["warning[arch-not-built]"]
 
 
@@ -65,6 +64,11 @@ def test_a_stray_byte_in_utf8_changes_neither_the_verdict_nor_the_facts(stray):
     assert damaged.raised == clean.raised == ["error[arch-not-built]"]
     for part in ("facts", "gpus"):
         assert damaged.json["snapshot"][part] == clean.json["snapshot"][part]
+
+
+def test_a_coloured_log_with_other_letters_keeps_its_error():
+    ran = check("--from", "-", stdin=f"{COLOURED}✓ done\nRuntimeError: {NO_KERNEL}")
+    assert ran.raised == ["error[arch-not-built]"]
 
 
 BINARY = {

@@ -50,7 +50,7 @@ def test_other_text_is_left_to_the_paste_reader():
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         (REPORT[:-200], "cut short"),
         ('{"facts": {"gpu.count": "many"}}', "`gpu.count`"),
@@ -67,10 +67,10 @@ def test_other_text_is_left_to_the_paste_reader():
     ],
     ids=lambda value: value[:30],
 )
-def test_bad_documents_are_refused(text, said):
+def test_bad_documents_are_refused(text, message):
     with pytest.raises(InputError) as caught:
         parse_saved(text, "in")
-    assert said in str(caught.value)
+    assert message in str(caught.value)
 
 
 JUNK = st.sampled_from([None, True, -1, 0, 1.5, "", "x", "0", [], [None], {}, {"a": {}}, 10**30])

@@ -1,23 +1,18 @@
-"""MATLAB's `ver`, its banner, `gpuDevice` and the messages of `mex`."""
+"""This module reads MATLAB's `ver`, its banner, `gpuDevice` and the messages of `mex`."""
 
 from __future__ import annotations
 
+from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
-from envlock.model.facts.gpu import (
-    GPU_COMPUTE_CAPABILITY,
-    GPU_COMPUTE_MODE,
-    GPU_MAX_THREADS,
-    GPU_MEMORY,
-    GPU_MEMORY_FREE,
-)
 from envlock.model.facts.tools import GCC_VERSION, MATLAB_RELEASE
 from envlock.pastes.gpus import MAX_GPUS, gpu
-from envlock.pastes.paste import DOTTED, DRIVER, Claims, Listing, Paste, Rank
+from envlock.pastes.paste import DOTTED, DRIVER, Claims, GpuList, Paste, Rank
 from envlock.pastes.tools.nvidia_smi import compute_mode
 from envlock.pastes.tools.system import add_system
 
 _RELEASE = r"R20\d\d[ab]"
 _NUMBER = r"(\d{1,15}(?:\.\d{1,6}e\+\d\d)?)(?= |\n)"
+_PROPERTY = rf"\b(\w+): (?:'([^'\n]*)'|{_NUMBER}|([\d.]+))"
 _MAX_DEVICE_LENGTH = 800
 
 
@@ -45,23 +40,21 @@ def _devices(paste: Paste) -> None:
     for head, next_start in zip(heads, ends, strict=False):
         device = devices.setdefault(head[2], gpu(paste, head, head[1]))
         end = min(next_start, head.start + _MAX_DEVICE_LENGTH)
-        for hit in paste.text.within(
-            head.end, end, rf"\b(\w+): (?:'([^'\n]*)'|{_NUMBER}|([\d.]+))"
-        ):
+        for hit in paste.text.within(head.end, end, _PROPERTY):
             paste.take(hit.start, hit.end)
             key, text, number = hit[1], hit[2], hit[3] or hit[4]
             if key == "ComputeCapability":
-                device.add(GPU_COMPUTE_CAPABILITY, text, hit)
+                device.add(facts.GPU_COMPUTE_CAPABILITY, text, hit)
             elif key == "ComputeMode":
-                device.add(GPU_COMPUTE_MODE, compute_mode(text), hit)
+                device.add(facts.GPU_COMPUTE_MODE, compute_mode(text), hit)
             elif key == "MaxThreadsPerBlock":
-                device.add(GPU_MAX_THREADS, number, hit)
+                device.add(facts.GPU_MAX_THREADS, number, hit)
             elif key in ("TotalMemory", "AvailableMemory", "FreeMemory") and hit[3]:
-                fact = GPU_MEMORY if key == "TotalMemory" else GPU_MEMORY_FREE
+                fact = facts.GPU_MEMORY if key == "TotalMemory" else facts.GPU_MEMORY_FREE
                 device.add(fact, int(float(number)), hit)
             elif key == "DriverVersion" and number:
                 # It is the driver's CUDA as a float: 7, or 12.2000. ToolkitVersion is MATLAB's own.
                 major, _, minor = number.partition(".")
                 paste.host.add(DRIVER_CUDA, f"{major}.{minor[:1] or 0}", hit)
     paste.state("graphicsdriverversion", rf"GraphicsDriverVersion: '({DRIVER})'", DRIVER_VERSION)
-    paste.listings.append(Listing(list(devices.values())))
+    paste.gpu_lists.append(GpuList(list(devices.values())))

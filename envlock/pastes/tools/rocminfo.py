@@ -1,4 +1,4 @@
-"""rocminfo, and the other tools of ROCm."""
+"""This module reads rocminfo, and the other tools of ROCm."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from envlock.model.binaries import Binary
 from envlock.model.facts.gpu import GPU_GFX, GPU_MAX_THREADS, GPU_MEMORY
 from envlock.model.facts.tools import ROCM_VERSION
 from envlock.pastes.gpus import MAX_GPUS, gpu
-from envlock.pastes.paste import DOTTED, GFX, Claims, Listing, Paste, Rank
+from envlock.pastes.paste import DOTTED, GFX, Claims, GpuList, Paste, Rank
 from envlock.pastes.text import Hit
 
 _AGENT = rf"^Name: ({GFX})(?:\nUuid: \S*)?(?:\nMarketing Name: ([^\n]{{2,80}}))?"
@@ -21,7 +21,7 @@ def read(paste: Paste) -> None:
     done = paste.find("done", r"^\*? ?Done ?\*?$")
     is_whole = done and numbers and numbers == list(range(1, len(numbers) + 1))
     devices = [_agent(paste, hit) for hit in agents]
-    paste.listings.append(Listing(devices, done[0] if is_whole else None))
+    paste.gpu_lists.append(GpuList(devices, done[0] if is_whole else None))
     paste.state(".info/version", rf"/\.info/version\n({DOTTED})", ROCM_VERSION)
     paste.state("/opt/rocm-", rf"/opt/rocm-({DOTTED})", ROCM_VERSION, rank=Rank.HINT)
     for hit in paste.find("rocm-sdk targets", rf"rocm-sdk targets\n({GFX}(?:;{GFX})*)$")[:1]:

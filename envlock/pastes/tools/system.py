@@ -1,24 +1,15 @@
-"""uname, lsb_release, os-release, lspci, df, the kernel module's version, and variables."""
+"""This module reads uname, os-release, lspci, df, the kernel module's version, and variables."""
 
 from __future__ import annotations
 
 import re
 
+from envlock.model.facts import host
 from envlock.model.facts.driver import DRIVER_LIBRARY, DRIVER_VERSION
 from envlock.model.facts.env import RECORDED, env
 from envlock.model.facts.gpu import GPU_VENDOR
-from envlock.model.facts.host import (
-    CPU_ARCH,
-    GLIBC_VERSION,
-    OS_KERNEL,
-    OS_NAME,
-    OS_SYSTEM,
-    OS_VERSION,
-    OS_WSL,
-    SHM_SIZE,
-)
 from envlock.pastes.gpus import gpu
-from envlock.pastes.paste import DOTTED, DRIVER, Listing, Paste, Rank
+from envlock.pastes.paste import DOTTED, DRIVER, GpuList, Paste, Rank
 from envlock.pastes.text import Hit
 
 _LINUXES = (
@@ -26,12 +17,14 @@ _LINUXES = (
     "|openSUSE Leap|openSUSE|Linux Mint|LMDE|Manjaro|Arch Linux|Pop!_OS|Amazon Linux|Gentoo|NixOS"
 )
 SYSTEMS = rf"(?i:\b({_LINUXES}|Windows|Win(?= ?(?:7|1[01])\b)|Mac ?OS(?: ?X)?|OS X)(?![a-z]))"
-SYSTEM_VERSION = (
-    r"(?i: GNU/Linux| Linux| Stream| Server| Desktop| LTS|(?: High)? Sierra| Mojave| Catalina)?"
-    r"(?i: release| Version)?[ :]{0,2}"
-    r"(?!(?:32|64) ?-?bit|64\b)(\d{1,4}(?:\.\d{1,5}){0,2})"
-    r"(?:(?=-64 ?bit)|(?![\d.]*[-\w+~]))"
-)
+SYSTEM_VERSION = r"""(?x:
+  (?i:[ ]GNU/Linux|[ ]Linux|[ ]Stream|[ ]Server|[ ]Desktop|[ ]LTS   # Debian GNU/Linux
+    |(?:[ ]High)?[ ]Sierra|[ ]Mojave|[ ]Catalina)?                  # macOS Mojave
+  (?i:[ ]release|[ ]Version)?[ :]{0,2}                              # CentOS Linux release
+  (?!(?:32|64)[ ]?-?bit|64\b)(\d{1,4}(?:\.\d{1,5}){0,2})            # 22.04.3, but not 64-bit
+  (?:(?=-64[ ]?bit)|(?![\d.]*[-\w+~]))                              # 7-64bit, but not 9.4.0-1ubuntu
+)"""
+PLATFORMS = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 _ARCH = "x86_64|aarch64|ppc64le|armv7l|i686|arm64"
 _KERNEL = r"\d\.\d{1,2}\.\d{1,3}[\w.+~-]{0,60}?"
 _VARIABLES = "|".join(sorted(RECORDED))
@@ -49,25 +42,25 @@ def read(paste: Paste) -> None:
     for hit in paste.find(" controller", pattern):
         devices.append(device := gpu(paste, hit, hit[1], rank=Rank.LIST))
         device.add(GPU_VENDOR, "nvidia", hit, Rank.LIST)
-    paste.listings.append(Listing(devices))
+    paste.gpu_lists.append(GpuList(devices))
     for hit in paste.find("/dev/shm", r"^(?:shm|tmpfs) ([\d.]+[MGT]) \S+ \S+ \d+% /dev/shm$"):
-        paste.host.add(SHM_SIZE, f"{hit[1]}iB", hit)
+        paste.host.add(host.SHM_SIZE, f"{hit[1]}iB", hit)
 
 
 def add_system(paste: Paste, hit: Hit, description: str, rank: Rank = Rank.TOOL) -> None:
     """Read a description such as `Ubuntu 22.04.3 LTS` or `Microsoft Windows 11 Pro`."""
     if kernel := re.match(rf"Linux ({_KERNEL}) #", description):
-        paste.host.add(OS_SYSTEM, "linux", hit, rank)
-        paste.host.add(OS_KERNEL, kernel[1], hit, rank)
+        paste.host.add(host.OS_SYSTEM, "linux", hit, rank)
+        paste.host.add(host.OS_KERNEL, kernel[1], hit, rank)
     elif found := re.search(rf"{SYSTEMS}(?:{SYSTEM_VERSION})?", description):
         spelt = {name.lower(): name for name in _LINUXES.split("|")}
         name = spelt.get(found[1].lower()) or ("Windows" if found[1][0] in "Ww" else "macOS")
         is_linux = name not in ("Windows", "macOS")
-        paste.host.add(OS_SYSTEM, "linux" if is_linux else name.lower(), hit, rank)
-        paste.host.add(OS_NAME, name, hit, rank)
+        paste.host.add(host.OS_SYSTEM, "linux" if is_linux else name.lower(), hit, rank)
+        paste.host.add(host.OS_NAME, name, hit, rank)
         # Ubuntu's third number counts its installers, and os-release leaves it out.
         version = (found[2] or "")[:5] if name.endswith("buntu") else found[2]
-        paste.host.add(OS_VERSION, version or "", hit, rank)
+        paste.host.add(host.OS_VERSION, version or "", hit, rank)
 
 
 def _release(paste: Paste) -> None:
@@ -75,28 +68,25 @@ def _release(paste: Paste) -> None:
     for hit in paste.text.find("description|pretty_name", pattern):
         if re.match(SYSTEMS, hit[1]):
             add_system(paste, hit, hit[1])
-    for hit in paste.text.find(
-        'name="', r'\bNAME="([^"\n]{3,40})"\sVERSION(?:_ID)?="([\d.]{1,12})'
-    ):
+    pattern = r'\bNAME="([^"\n]{3,40})"\sVERSION(?:_ID)?="([\d.]{1,12})'
+    for hit in paste.text.find('name="', pattern):
         add_system(paste, hit, f"{hit[1]} {hit[2]}")
-    paste.state("architecture:", rf"^Architecture: ({_ARCH})$", CPU_ARCH)
-    paste.state("ldd (", rf"^ldd \(.{{1,60}}\) ({DOTTED})", GLIBC_VERSION)
+    paste.state("architecture:", rf"^Architecture: ({_ARCH})$", host.CPU_ARCH)
+    paste.state("ldd (", rf"^ldd \(.{{1,60}}\) ({DOTTED})", host.GLIBC_VERSION)
 
 
 def _kernel(paste: Paste) -> None:
     uname = rf"\bLinux (?:\S{{1,64}} )?({_KERNEL}) #\d(?:.{{0,160}}? ({_ARCH})\b.*)?"
     platform = rf"\bLinux-({_KERNEL})-({_ARCH})-with-(?:glibc({DOTTED})|\S+)?"
     for hit in paste.find("linux ", uname) + paste.find("linux-", platform):
-        paste.host.add(OS_SYSTEM, "linux", hit)
-        paste.host.add(OS_KERNEL, hit[1], hit)
-        paste.host.add(CPU_ARCH, hit[2], hit)
+        paste.host.add(host.OS_SYSTEM, "linux", hit)
+        paste.host.add(host.OS_KERNEL, hit[1], hit)
+        paste.host.add(host.CPU_ARCH, hit[2], hit)
         if "microsoft" in hit[1].lower():
-            paste.host.add(OS_WSL, 2 if "standard" in hit[1] else 1, hit)
+            paste.host.add(host.OS_WSL, 2 if "standard" in hit[1] else 1, hit)
     for hit in paste.text.find("] on ", r"^Python \d.{0,200}\] on (win32|linux|darwin)"):
-        named = {"win32": "windows", "darwin": "macos"}.get(hit[1], hit[1])
-        paste.host.add(OS_SYSTEM, named, hit, Rank.LIST)
-    for hit in paste.find("windows-|macos-", r"\b(Windows|macOS)-\d[\d.]*-(?:\d|arm|x86)\S*"):
-        paste.host.add(OS_SYSTEM, hit[1], hit)
+        paste.host.add(host.OS_SYSTEM, PLATFORMS[hit[1]], hit, Rank.LIST)
+    paste.state("windows-|macos-", r"\b(Windows|macOS)-\d[\d.]*-(?:\d|arm|x86)\S*", host.OS_SYSTEM)
 
 
 def _driver(paste: Paste) -> None:
@@ -107,9 +97,8 @@ def _driver(paste: Paste) -> None:
         rf"but .{{0,40}}?module has the version ({DRIVER})"
     )
     paste.state("api mismatch", mismatch, DRIVER_LIBRARY, DRIVER_VERSION, wrapped=True)
-    paste.state(
-        "nvml library", rf"NVML library version: ({DRIVER})", DRIVER_LIBRARY, rank=Rank.HINT
-    )
+    nvml = rf"NVML library version: ({DRIVER})"
+    paste.state("nvml library", nvml, DRIVER_LIBRARY, rank=Rank.HINT)
     packaged = (
         rf"^ii (?:libnvidia-compute|libcuda1|nvidia-driver|nvidia-utils|nvidia-\d)\S* ({DRIVER})"
     )
@@ -121,7 +110,7 @@ def _driver(paste: Paste) -> None:
 
 
 def _variables(paste: Paste) -> None:
-    """Only what a shell set or printed: in a sentence, an assignment is usually advice."""
+    """Read the variables that a shell set or printed. In a sentence, one is usually advice."""
     prompt = r"(?:^|[$#%] )(?:!|export |set |env |ENV )?(?:[A-Z_]+=\S* ){0,5}?"
     assigned = rf"{prompt}({_VARIABLES})=(?:\"([^\"$`\n]*)\"|'([^'\n]*)'|([^\s$\"']*))(?= |$)"
     cues = "_devices|_path|cuda_home|_version|_arch_list"
