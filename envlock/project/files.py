@@ -65,33 +65,34 @@ def read_bytes(path: str | Path, *, megabytes: int) -> bytes:
 
 def decode(data: bytes, name: str, encodings: Sequence[str]) -> tuple[str, str]:
     """Return a file's text, and the encoding that would write it back. Refuse a binary file."""
-    # Importing charset_normalizer takes a tenth of a quick check, and plain ASCII needs no guess.
-    if data.isascii() and b"\0" not in data:
-        text, encoding = data.decode(), "utf_8"
-    else:
-        from charset_normalizer import from_bytes
-
-        match = from_bytes(
-            data,
-            cp_isolation=list(encodings),
-            # A report is mostly ASCII. With small samples and no guess at its language, a tie goes
-            # to the multi-byte encoding that its few other letters are valid in.
-            steps=3,
-            chunk_size=128,
-            language_threshold=math.inf,
-            # Colour codes and progress bars look like noise, and must not rule an encoding out.
-            threshold=math.inf,
-            # A traceback may quote `encoding="latin-1"`.
-            preemptive_behaviour=False,
-        ).best()
-        if match is None:
-            raise _binary_file(name)
-        text = str(match)
-        encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
+    # Importing charset_normalizer would slow every check, and plain ASCII needs no guess.
+    is_ascii = data.isascii() and b"\0" not in data
+    encoding = "utf_8" if is_ascii else _detect_encoding(data, name, encodings)
+    text = data.decode(encoding)
     head = text[:_HEAD_LENGTH]
     if len(_CONTROL_CODE.findall(head)) > max(2, len(head) / 20):
         raise _binary_file(name)
     return text, encoding
+
+
+def _detect_encoding(data: bytes, name: str, encodings: Sequence[str]) -> str:
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(
+        # The library scores a colour code's ESC as noise, and would prefer garbled UTF-16.
+        data.replace(b"\x1b", b" "),
+        cp_isolation=list(encodings),
+        # A report is mostly ASCII. With small samples and no guess at its language, a tie goes to
+        # the multi-byte encoding that its few other letters are valid in.
+        steps=3,
+        chunk_size=128,
+        language_threshold=math.inf,
+        threshold=math.inf,  # Progress bars and tables must not rule an encoding out.
+        preemptive_behaviour=False,  # A traceback may quote `encoding="latin-1"`.
+    ).best()
+    if match is None:
+        raise _binary_file(name)
+    return "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
 
 
 def _binary_file(name: str) -> InputError:

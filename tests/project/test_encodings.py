@@ -32,6 +32,8 @@ TEXTS = {
     "progress bars": (PROGRESS + CHINESE, "utf-8"),
     "a quoted encoding": (f"# coding: latin-1\n{CHINESE}", "utf-8"),
     "colour codes": (COLOURED, "ascii"),
+    "colour codes and a tick": (f"{COLOURED}✓ done\n", "utf-8"),
+    "colour codes in GBK": (COLOURED + CHINESE, "gbk"),
     "a NUL": (f"python\0train.py\n{NO_KERNEL}", "ascii"),
     "a run of NULs": (collect_env() + "\0" * 32 + NO_KERNEL, "ascii"),
     "one letter": ("a", "ascii"),
@@ -64,11 +66,6 @@ def test_a_stray_byte_in_utf8_changes_neither_the_verdict_nor_the_facts(stray):
     assert damaged.raised == clean.raised == ["error[arch-not-built]"]
     for part in ("facts", "gpus"):
         assert damaged.json["snapshot"][part] == clean.json["snapshot"][part]
-
-
-def test_a_coloured_log_with_other_letters_keeps_its_error():
-    ran = check("--from", "-", stdin=f"{COLOURED}✓ done\nRuntimeError: {NO_KERNEL}")
-    assert ran.raised == ["error[arch-not-built]"]
 
 
 BINARY = {
