@@ -1,4 +1,4 @@
-"""This module parses and evaluates the constraints of matrices and `--require`."""
+"""One constraint language serves matrices and `--require`."""
 
 from __future__ import annotations
 

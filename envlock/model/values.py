@@ -1,4 +1,4 @@
-"""This module defines the values that a fact can hold, and how sizes and lists are worded."""
+"""A fact's value may be a version, a release, a size or unknown. Helpers put values in words."""
 
 from __future__ import annotations
 

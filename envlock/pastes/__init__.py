@@ -1,4 +1,4 @@
-"""This package turns pasted text into a snapshot. Each file under `tools` reads some programs."""
+"""Pasted text becomes a snapshot. Each file under `tools` reads some programs' output."""
 
 from __future__ import annotations
 

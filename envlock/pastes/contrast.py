@@ -1,4 +1,4 @@
-"""This module skips a setup that works, where a report sets it beside the one that fails."""
+"""A setup that works is skipped, where a report sets it beside the one that fails."""
 
 from __future__ import annotations
 

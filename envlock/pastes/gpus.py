@@ -1,4 +1,4 @@
-"""This module makes one list of GPUs out of the several that a text may hold."""
+"""The several lists of GPUs that a text may hold are merged into one."""
 
 from __future__ import annotations
 

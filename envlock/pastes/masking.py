@@ -1,4 +1,4 @@
-"""This module keeps the reporter's names out of the lines that are quoted from a text."""
+"""The reporter's names are kept out of the lines that are quoted from a text."""
 
 from __future__ import annotations
 

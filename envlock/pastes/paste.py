@@ -1,4 +1,4 @@
-"""This module collects what the readers claim of a text, and picks one value for each fact."""
+"""Readers record claims about a text, and the best claim becomes each fact's value."""
 
 from __future__ import annotations
 

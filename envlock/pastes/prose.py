@@ -1,4 +1,4 @@
-"""This module reads what people write, such as "a Titan X under Matlab 2013b"."""
+"""The prose reader takes what people write, such as "a Titan X under Matlab 2013b"."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module strips a pasted text of its wrappings, and searches it in linear time."""
+"""A pasted text is stripped of its wrappings, and searched in linear time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MAX_LINE_LENGTH = 8000
 _MAX_OVERRUN = 700
 """A match can run this far past the line that holds its cue."""
 _MAX_SEARCHED_PER_CUE = 200_000
-"""For one cue, lines of this many characters in all are searched from each end of the text."""
+"""One cue's search covers lines of this many characters in all, from each end of the text."""
 _LINE_COST = 100
 _MAX_CUE_LENGTH = 40
 
@@ -64,7 +64,7 @@ class Hit:
 
 
 class Text:
-    """A text's `body` has no blank lines, log prefixes, quoting, colour codes or repeated spaces."""
+    """A text's `body` has no blank lines, log prefixes, quoting, colours or repeated spaces."""
 
     def __init__(self, raw: str) -> None:
         self._raw = raw if "\n" in raw else raw.replace("\r", "\n")

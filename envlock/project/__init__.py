@@ -1,1 +1,1 @@
-"""This package reads and writes the user's files."""
+"""The user's files are read and written here: matrices, locks and saved reports."""

@@ -1,4 +1,4 @@
-"""This module finds the project's matrix, and the folder of its lock."""
+"""A project's matrix and lock are found from the current folder upward."""
 
 from __future__ import annotations
 

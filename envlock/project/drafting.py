@@ -1,4 +1,4 @@
-"""This module writes new text for a matrix: a first file, and a machine as a `[[tested]]` row."""
+"""A matrix gets new text in two ways: a first file, and a machine as a `[[tested]]` row."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module reads text files as people save them, and never leaves half a file written."""
+"""Text files are read as people save them, and a write never leaves half a file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module reads `envlock.lock` into a `Lock`, and writes one back."""
+"""`envlock.lock` is read into a `Lock`, and written from one."""
 
 from __future__ import annotations
 

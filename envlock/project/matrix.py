@@ -1,4 +1,4 @@
-"""This module parses a matrix's text into a `Matrix`."""
+"""A matrix's text is checked and parsed into a `Matrix`."""
 
 from __future__ import annotations
 

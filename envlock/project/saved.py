@@ -1,4 +1,4 @@
-"""This module reads envlock's own snapshots, results, reports and locks back as a `Snapshot`."""
+"""envlock's own snapshots, results, reports and locks are read back as a `Snapshot`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module parses TOML and JSON, with errors that give the line and the fix."""
+"""TOML and JSON are parsed with errors that give the line and the fix."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module reads clinfo in its common layout, in AMD's, and as the tree of `clinfo -l`."""
+"""The clinfo reader takes its common layout, AMD's, and the tree of `clinfo -l`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module reads `collect_env`, as PyTorch, vLLM, detectron2 and OpenMMLab each print it."""
+"""The `collect_env` reader takes the forms of PyTorch, vLLM, detectron2 and OpenMMLab."""
 
 from __future__ import annotations
 

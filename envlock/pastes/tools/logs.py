@@ -1,4 +1,4 @@
-"""This module reads the lines in which other programs announce their GPU and libraries."""
+"""The log reader takes the lines in which other programs announce their GPU and libraries."""
 
 from __future__ import annotations
 

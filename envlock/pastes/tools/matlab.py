@@ -1,4 +1,4 @@
-"""This module reads MATLAB's `ver`, its banner, `gpuDevice` and the messages of `mex`."""
+"""The MATLAB reader takes `ver`, the banner, `gpuDevice` and the messages of `mex`."""
 
 from __future__ import annotations
 

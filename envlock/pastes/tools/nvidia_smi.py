@@ -1,4 +1,4 @@
-"""This module reads nvidia-smi: its tables, `-L`, CSV queries, and `-q` as text and as XML."""
+"""The nvidia-smi reader takes its tables, `-L`, CSV queries, and `-q` as text and as XML."""
 
 from __future__ import annotations
 

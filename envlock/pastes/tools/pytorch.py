@@ -1,4 +1,4 @@
-"""This module reads PyTorch's warnings and build summary, and answers at its prompt."""
+"""The PyTorch reader takes its warnings, its build summary, and answers at the prompt."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module reads rocminfo, and the other tools of ROCm."""
+"""The ROCm reader takes rocminfo, ROCm's version file, and `rocm-sdk targets`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module reads uname, os-release, lspci, df, the kernel module's version, and variables."""
+"""The system reader takes uname, os-release, lspci, df, the driver's files, and variables."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This module reads nvcc and the host compiler, CUDA's deviceQuery, and Caffe's `device_query`."""
+"""The toolkit reader takes nvcc, the host compiler, deviceQuery, and Caffe's `device_query`."""
 
 from __future__ import annotations
 

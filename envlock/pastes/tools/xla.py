@@ -1,4 +1,4 @@
-"""This module reads TensorFlow and JAX, which both print XLA's logs."""
+"""The XLA reader takes the logs and version reports of TensorFlow and JAX."""
 
 from __future__ import annotations
 
