@@ -24,8 +24,8 @@ _OPEN_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 _EDIT_TIMEOUT = 30
 _UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
 # Each list ends in an encoding that takes any byte, so that one stray byte spoils no file.
-TOML_ENCODINGS = ("ascii", *_UNICODE, "cp1252", "latin_1")
-TEXT_ENCODINGS = ("ascii", *_UNICODE, "cp1252", "gb18030", "cp932", "cp1251", "cp866")
+TOML_ENCODINGS = (*_UNICODE, "cp1252", "latin_1")
+TEXT_ENCODINGS = (*_UNICODE, "cp1252", "gb18030", "cp932", "cp1251", "cp866")
 _HEAD_LENGTH = 8192
 _CONTROL_CODE = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _BINARY_STARTS = (b"\x7fELF", b"\x89PNG", b"%PDF-", b"PK\3\4", b"\x1f\x8b", b"\xff\xd8\xff")
@@ -65,17 +65,6 @@ def read_bytes(path: str | Path, *, megabytes: int) -> bytes:
 
 def decode(data: bytes, name: str, encodings: Sequence[str]) -> tuple[str, str]:
     """Return a file's text, and the encoding that would write it back. Refuse a binary file."""
-    # Importing charset_normalizer would slow every check, and plain ASCII needs no guess.
-    is_ascii = data.isascii() and b"\0" not in data
-    encoding = "utf_8" if is_ascii else _detect_encoding(data, name, encodings)
-    text = data.decode(encoding)
-    head = text[:_HEAD_LENGTH]
-    if len(_CONTROL_CODE.findall(head)) > max(2, len(head) / 20):
-        raise _binary_file(name)
-    return text, encoding
-
-
-def _detect_encoding(data: bytes, name: str, encodings: Sequence[str]) -> str:
     from charset_normalizer import from_bytes
 
     match = from_bytes(
@@ -92,7 +81,12 @@ def _detect_encoding(data: bytes, name: str, encodings: Sequence[str]) -> str:
     ).best()
     if match is None:
         raise _binary_file(name)
-    return "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
+    encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
+    text = data.decode(encoding)
+    head = text[:_HEAD_LENGTH]
+    if len(_CONTROL_CODE.findall(head)) > max(2, len(head) / 20):
+        raise _binary_file(name)
+    return text, encoding
 
 
 def _binary_file(name: str) -> InputError:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from envlock.model.constraints import Requirement
 from envlock.model.facts import Scope
 from envlock.model.facts.gpu import GPU_COUNT, GPU_HIDDEN_BY
-from envlock.model.facts.registry import COUNT, SIZE, VERSION
+from envlock.model.facts.registry import COUNT, SIZE
 from envlock.model.finding_kinds import KNOWN_BROKEN, REQUIREMENT_UNMET, UNTESTED
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.matrix import Row
@@ -184,7 +184,7 @@ def _fix(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> str:
     if fact.name == "package.pytorch":
         return "require `torch.version`; only conda calls the package `pytorch`"
     if subject == "package":
-        return f"pip install {shlex.quote(member + _specifier(requirement))}"
+        return f"pip install {shlex.quote(member + requirement.pip_specifier())}"
     return _FIXES.get(subject, "install a build with {}").format(requirement)
 
 
@@ -200,19 +200,6 @@ def _set_variable(name: str, requirement: Requirement) -> str:
     if clause.op == "=" and "*" not in clause.operand:
         return f"export {name}={shlex.quote(clause.operand)}"
     return f"set {name}" + ("" if clause.op == "present" else f" to meet {requirement}")
-
-
-def _specifier(requirement: Requirement) -> str:
-    """The first option in pip's syntax, where `==2.1` is exact and `==2.1.*` is a prefix."""
-    assert requirement.fact.kind is VERSION
-    parts = []
-    for clause in requirement.options[0]:
-        if clause.op in ("=", "!="):
-            prefix = "" if clause.operand.suffix else ".*"
-            parts.append(f"{'==' if clause.op == '=' else '!='}{clause.operand}{prefix}")
-        elif clause.op != "present":
-            parts.append(f"{clause.op}{clause.operand}")
-    return ",".join(parts)
 
 
 RULES = (requirements, broken_rows, tested_rows)
