@@ -1,4 +1,4 @@
-"""`python -m envlock`."""
+"""`python -m envlock` runs the command."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Whether this machine meets the requirements of marked tests, from one probe for a session."""
+"""One probe for each session tells whether this machine meets the marked tests' requirements."""
 
 from __future__ import annotations
 
@@ -10,12 +10,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from envlock import api
 from envlock.model.constraints import Requirement, parse_expression
 from envlock.model.errors import InputError
 from envlock.model.facts.env import PLACEMENT
-from envlock.model.finding_kinds import DEVICE_HIDDEN, NO_GPU, REQUIREMENT_UNMET
-from envlock.model.findings import Finding, Severity
 from envlock.model.matrix import Matrix
 from envlock.model.needs import GPU_FACTS, Needs
 from envlock.model.request import DEFAULT_TIMEOUTS
@@ -23,96 +20,86 @@ from envlock.model.snapshot import Snapshot
 from envlock.project.discovery import load_matrix
 from envlock.project.files import write_atomically
 from envlock.project.options import Options
-from envlock.render.text import plain
-from envlock.rules import topics
+from envlock.render.text import joined, plain
+from envlock.rules.fitness import blocks_tests
 from envlock.rules.judge import judge
 from envlock.rules.narrowing import narrowed
+from envlock.sources import observe
 
-Asked = tuple[Requirement, ...]
+Requirements = tuple[Requirement, ...]
 
 _WHERE = "@pytest.mark.envlock"
 _TIMEOUT = DEFAULT_TIMEOUTS["kernels"] + 15
-"""Seconds that a worker of xdist waits for another's probe."""
+"""A worker of xdist waits this many seconds for another's probe."""
 
 
-def requirements(marks: Iterable[tuple[Sequence[object], Mapping[str, object]]]) -> Asked:
-    """What a test's markers ask, from the arguments and keywords of each."""
-    asked: list[Requirement] = []
+def requirements(marks: Iterable[tuple[Sequence[object], Mapping[str, object]]]) -> Requirements:
+    """Parse a test's markers, from the arguments and keywords of each."""
+    required: list[Requirement] = []
     for arguments, keywords in marks:
         if keywords or not all(isinstance(argument, str) for argument in arguments):
             fix = 'give each requirement as a string, as in envlock("gpu.count>=2")'
             raise InputError("it takes only strings", where=_WHERE, fix=fix)
-        asked += [
+        required += [
             parse_expression(str(argument), where=_WHERE) for argument in arguments
         ] or _of_project()
-    return tuple(asked)
+    return tuple(required)
 
 
-def reasons(tests: Iterable[Asked], shared: Path | None) -> list[str]:
-    """Why each test cannot run here; empty for one that can.
+def reasons(tests: Iterable[Requirements], shared: Path | None) -> list[str]:
+    """Return why each test cannot run here, or an empty reason for one that can.
 
     Processes that are given the same `shared` folder probe once between them.
     """
-    keyed = [(" and ".join(map(str, asked)), asked) for asked in tests]
+    keyed = [(" and ".join(map(str, required)), required) for required in tests]
     distinct = dict(keyed)
     if shared and distinct:
-        answers = _once(shared / _view(distinct), lambda: _answers(distinct))
+        answers = _once(shared / _cache_key(distinct), lambda: _answers(distinct))
     else:
         answers = _answers(distinct)
     return [answers[key] for key, _ in keyed]
 
 
-def _of_project() -> Asked:
-    if not (asked := load_matrix(None).require):
+def _of_project() -> Requirements:
+    if not (required := load_matrix(None).require):
         fix = 'name a requirement, as in envlock("gpu.count>=1"), or add [require] to envlock.toml'
         raise InputError("it names no requirement, nor does a matrix", where=_WHERE, fix=fix)
-    return asked
+    return required
 
 
-def _answers(distinct: Mapping[str, Asked]) -> dict[str, str]:
+def _answers(distinct: Mapping[str, Requirements]) -> dict[str, str]:
     if not distinct:
         return {}
-    everything = tuple(requirement for asked in distinct.values() for requirement in asked)
+    everything = tuple(requirement for required in distinct.values() for requirement in required)
     try:
-        snapshot = api.observe(Options(python=sys.executable or None), _needs(everything))
-        return {key: _reason(snapshot, _needs(asked)) for key, asked in distinct.items()}
+        snapshot = observe(Options(python=sys.executable or None), _needs(everything))
+        return {key: _reason(snapshot, _needs(required)) for key, required in distinct.items()}
     except Exception as error:
         # The tests without a marker must still run.
         cause = plain(f"{type(error).__name__}: {error}")
         return dict.fromkeys(distinct, f"the machine could not be judged: {cause}")
 
 
-def _needs(asked: Asked) -> Needs:
-    on_devices = any(requirement.fact.name.startswith(GPU_FACTS) for requirement in asked)
-    return Needs(Matrix(require=asked), skip=frozenset(() if on_devices else ["gpu"]))
+def _needs(required: Requirements) -> Needs:
+    on_devices = any(requirement.fact.name.startswith(GPU_FACTS) for requirement in required)
+    return Needs(Matrix(require=required), skip=frozenset(() if on_devices else ["gpu"]))
 
 
 def _reason(snapshot: Snapshot, needs: Needs) -> str:
     result = judge(narrowed(snapshot, needs), needs)
-    if found := [finding for finding in result.findings if _stops(finding, needs)]:
+    if found := [finding for finding in result.findings if blocks_tests(finding, needs)]:
         return "; ".join(plain(f"{finding.summary} [{finding.id}]") for finding in found)
-    return "; ".join(plain(": ".join(filter(None, [g.summary, g.reason]))) for g in result.gaps)
+    return "; ".join(plain(joined(unknown.summary, unknown.reason)) for unknown in result.gaps)
 
 
-def _stops(finding: Finding, needs: Needs) -> bool:
-    """A busy GPU does not: it may be the tests' own process that holds it."""
-    if finding.severity is not Severity.ERROR:
-        return False
-    if REQUIREMENT_UNMET.id in (finding.id, *finding.explains):
-        return True
-    used = {topics.GPUS: needs.gpus > 0, topics.OPENCL: needs.opencl}
-    broken = finding.fault == "machine" or finding.id in (NO_GPU.id, DEVICE_HIDDEN.id)
-    return broken and used.get(finding.about.partition(":")[0], False)
-
-
-def _view(keys: Iterable[str]) -> str:
-    """Workers that a conftest.py has pinned to different GPUs cannot share an answer."""
+def _cache_key(keys: Iterable[str]) -> str:
+    # Workers that a conftest.py has pinned to different GPUs cannot share an answer.
     seen = [sorted(keys), [os.environ.get(name) for name in PLACEMENT]]
     return hashlib.sha256(json.dumps(seen).encode()).hexdigest()[:16]
 
 
 def _once(folder: Path, find: Callable[[], dict[str, str]]) -> dict[str, str]:
-    """The process that makes the folder finds the answers, and the others wait for its file."""
+    """Call `find` in the process that makes the folder, while the others wait for its file."""
     file = folder / "answers.json"
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     try:

@@ -1,4 +1,4 @@
-"""The `envlock` marker. Every pytest run imports this file, so it loads the rest only if used."""
+"""Every pytest run imports this plugin, so it loads envlock only for a test with the marker."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_report_teststatus(report: Any) -> tuple[str, str, str] | None:
-    """The test is stopped before its fixtures run, which pytest would call an error."""
+    """Report an unmet marker as a failure, though pytest calls a stop during setup an error."""
     if report.failed and report.when == "setup" and str(report.longrepr).startswith(_UNFIT):
         return "failed", "F", "FAILED"
     return None

@@ -34,7 +34,7 @@ class Job:
 def run_action(temp, inputs=None, env=None, installed=sys.executable):
     """With `installed`, that Python stands for the one that the first step would set up."""
     assert set(inputs or {}) <= set(ACTION["inputs"])
-    given = {name: each["default"] for name, each in ACTION["inputs"].items()} | (inputs or {})
+    given = {name: field["default"] for name, field in ACTION["inputs"].items()} | (inputs or {})
     context = {f"inputs.{name}": value for name, value in given.items()}
     steps = ACTION["runs"]["steps"]
     if installed:
@@ -66,7 +66,7 @@ def run_action(temp, inputs=None, env=None, installed=sys.executable):
             context[f"steps.{step['id']}.outputs.{name}"] = value
         if done.returncode:
             break
-    outputs = {name: fill(each["value"]) for name, each in ACTION["outputs"].items()}
+    outputs = {name: fill(field["value"]) for name, field in ACTION["outputs"].items()}
     return Job(done.returncode, log, outputs, summary.read_text())
 
 

@@ -1,8 +1,7 @@
-"""The `envlock` command. Each subcommand is a file here, with a function named `command`."""
+"""The `envlock` command holds only options, help, printing and exit codes."""
 
 from __future__ import annotations
 
-import importlib
 import signal
 import sys
 from typing import Annotated, Any, NoReturn
@@ -11,33 +10,16 @@ import typer
 from typer.core import TyperCommand
 
 from envlock.about import __version__
+from envlock.cli import subcommands as subcommands
+from envlock.cli.options import COMMANDS
 from envlock.cli.output import describe_failure, emit, say, set_up_streams
 from envlock.model.errors import InputError
-
-COMMANDS = (
-    "check",
-    "report",
-    "lock",
-    "init",
-    "facts",
-    "inspect",
-    "explain",
-    "diff",
-    "export",
-    "run",
-    "labels",
-    "fleet",
-)
-_SETTINGS: dict[str, dict[str, Any]] = {
-    "run": {"allow_interspersed_args": False},
-    "explain": {"ignore_unknown_options": True},  # OpenCL's error numbers are negative.
-}
 
 _FILE_OPTIONS = ("--matrix", "--lock", "--python", "--output")
 
 
 class _Command(TyperCommand):
-    """Of an option that is given twice, typer keeps the last value and says nothing."""
+    """A command notices a repeated option, of which typer would silently keep the last value."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -71,7 +53,7 @@ def main() -> NoReturn:
 
 
 def build_app(wanted: str = "") -> typer.Typer:
-    """With only the command that is `wanted`, where that names one, so that it starts sooner."""
+    """Build the app. If `wanted` names a command, add only that one, so that it starts sooner."""
     app = typer.Typer(
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -80,8 +62,8 @@ def build_app(wanted: str = "") -> typer.Typer:
     )
     app.callback()(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        module = importlib.import_module(f"envlock.cli.{name}")
-        app.command(name, cls=_Command, context_settings=_SETTINGS.get(name))(module.command)
+        function, settings = COMMANDS[name]()
+        app.command(name, cls=_Command, context_settings=settings)(function)
     return app
 
 

@@ -1,28 +1,63 @@
-"""Options that mean the same in every command, declared once."""
+"""An option that several commands take is declared here once, with what a shell completes."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
-from envlock.cli import completion
+from envlock.cli.output import progress_line
+from envlock.model.errors import one_of
+from envlock.render import FORMATS
 
-Command = Callable[..., None]
+Text = str | None
+Texts = list[str] | None
+Declaration = tuple[Any, Any]
+"""A declaration is a parameter's annotation for typer, and its default."""
+
+COMMANDS: dict[str, Callable[[], tuple[Callable[..., None], dict[str, Any] | None]]] = {}
+"""Each entry builds a command's function and its context settings for typer."""
+
+
+def fact_names() -> list[str]:
+    from envlock.model.facts import FACTS
+
+    return sorted(FACTS)
+
+
+def finding_ids() -> list[str]:
+    from envlock.model.finding_kinds import KINDS
+
+    return sorted(KINDS)
+
+
+def _matrix_names() -> list[str]:
+    from envlock.project.discovery import ready_matrices
+
+    return list(ready_matrices())
+
+
+# For any other option, a shell offers file names.
+_COMPLETIONS: dict[str, Callable[[], list[str]]] = {
+    "--matrix": _matrix_names,
+    "--require": fact_names,
+    "--ignore": finding_ids,
+    "--match": lambda: ["warn", "runs", "results", "exact"],
+    "--skip": lambda: ["gpu", "data"],
+    "--depth": lambda: ["facts", "kernels", "full"],
+}
 
 
 def _option(kind: Any, default: Any, *names: str, metavar: str | None = None, help: str) -> Any:
-    complete = completion.OF_OPTIONS.get(names[0])
+    complete = _COMPLETIONS.get(names[0])
     option = Option(*names, metavar=metavar, help=help, show_default=False, autocompletion=complete)
     return Annotated[kind, option], default
 
 
-Text = str | None
-Texts = list[str] | None
-
 # fmt: off
-_SHARED = {
+SHARED = {
     "matrix": _option(Text, None, "--matrix", metavar="FILE|NAME",
                       help="A matrix file or a ready matrix. Default: the project's own."),
     "require": _option(Texts, None, "--require", metavar="'FACT OP VALUE'",
@@ -51,18 +86,19 @@ _SHARED = {
 # fmt: on
 
 PROBING = ("matrix", "skip", "source", "python", "device", "depth", "timeout")
-"""Those that say what to look at, for commands that give no verdict."""
+"""These options say what to look at, and are all that a command with no verdict takes."""
 
-OutputFile = Annotated[
-    Text, Option("-o", "--output", metavar="FILE", help="Write the result to this file.")
-]
-AllPackages = Annotated[
-    bool, Option("--all-packages", help="List every package, not only the ML stack's.")
-]
+_OUTPUT = {
+    "output": _option(
+        Text, None, "-o", "--output", metavar="FILE", help="Write the result to this file."
+    ),
+    "all_packages": _option(
+        bool, False, "--all-packages", help="List every package, not only the ML stack's."
+    ),
+}
 
 
-def format_option(*formats: str) -> Any:
-    """For `Annotated[str | None, ...]`; `formats.choose` checks the value."""
+def format_option(formats: Collection[str]) -> Any:
     return Option(
         "--format",
         metavar="|".join(formats),
@@ -71,30 +107,88 @@ def format_option(*formats: str) -> Any:
     )
 
 
-def shared_options(
-    *only: str, without: tuple[str, ...] = (), **defaults: Any
-) -> Callable[[Command], Command]:
-    """Give a command the shared options. It receives them as one `Options`, its first argument."""
-    names = [name for name in only or _SHARED if name not in without]
+def choose_format(named: Text, output: Text, formats: Collection[str]) -> str:
+    """Return `--format`, else the one for the output file's suffix, else the first of `formats`."""
+    if named is not None:
+        return one_of(named, formats, "--format")
+    suffix = Path(output or "").suffix.lower()
+    implied = [name for name in formats if name in FORMATS and suffix in FORMATS[name].suffixes]
+    return [*implied, *formats][0]
 
-    def decorate(function: Command) -> Command:
+
+def fleet_flags() -> dict[str, Declaration]:
+    """Declare the flags that say how to reach the nodes, most of which the transports name."""
+    from envlock.fleet import TRANSPORTS, Flag
+
+    start = "The shell command that starts envlock on a node. Default: this one, by its path."
+    flags = [
+        *(transport.flag for transport in TRANSPORTS),
+        Flag("--nodes", "The nodes, such as 'gpu[001-512]'.", "SET", aliases=("-w",)),
+        Flag("--remote-command", start, "COMMAND"),
+        *(flag for transport in TRANSPORTS for flag in transport.options),
+    ]
+    return {
+        name: _option(Text if metavar else bool, None, name, *aliases, metavar=metavar, help=help)
+        for name, help, metavar, aliases in flags
+    }
+
+
+def subcommand(
+    *shared: str,
+    without: Collection[str] = (),
+    depth: str = "kernels",
+    formats: Collection[str] = (),
+    flags: Callable[[], dict[str, Declaration]] = dict,
+    settings: dict[str, Any] | None = None,
+) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Register a command under its function's name. These parameters need no typer annotation:
+
+    - `options` gets the `shared` options, as one `Options`.
+    - `format` gets the user's choice among `formats`; `output` and `all_packages` get theirs.
+    - `flags` gets the values of the `flags` that were given, and "" for one that takes no value.
+    """
+    names = [name for name in shared if name not in without]
+
+    def build(function: Callable[..., int]) -> Callable[..., None]:
+        declared = flags()
+        flag_names = {f"flag_{n}": name for n, name in enumerate(declared)}
+
         @functools.wraps(function)
         def command(**given: Any) -> None:
-            from envlock.project.options import Options
+            if names:
+                from envlock.project.options import Options
 
-            function(Options(**{name: given.pop(name) for name in names}), **given)
+                values = {name: given.pop(name) for name in names}
+                given["options"] = Options(**values, progress=progress_line)
+            if formats:
+                given["format"] = choose_format(given["format"], given["output"], formats)
+            if declared:
+                values = {name: given.pop(key) for key, name in flag_names.items()}
+                given["flags"] = {
+                    name: "" if value is True else value
+                    for name, value in values.items()
+                    if value is not None
+                }
+            raise Exit(function(**given))
 
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        _, *own = inspect.signature(function).parameters.values()
-        parameters = [parameter.replace(kind=keyword) for parameter in own]
+        declarations = {key: declared[name] for key, name in flag_names.items()}
+        for name, own in inspect.signature(function).parameters.items():
+            if name not in ("options", "flags"):
+                declarations[name] = _OUTPUT.get(name, (own.annotation, own.default))
+        if formats:
+            declarations["format"] = Annotated[Text, format_option(formats)], None
         for name in names:
-            annotation, default = _SHARED[name]
-            default = defaults.get(name, default)
-            parameters.append(
-                inspect.Parameter(name, keyword, default=default, annotation=annotation)
-            )
+            declarations[name] = (SHARED[name][0], depth) if name == "depth" else SHARED[name]
+        parameters = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=kind)
+            for name, (kind, value) in declarations.items()
+        ]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return command
 
-    return decorate
+    def register(function: Callable[..., int]) -> Callable[..., int]:
+        COMMANDS[function.__name__] = lambda: (build(function), settings)
+        return function
+
+    return register

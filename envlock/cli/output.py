@@ -6,15 +6,39 @@ import contextlib
 import io
 import os
 import sys
+import threading
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from envlock.commands import Reply, StartError
 from envlock.model.errors import InputError
+from envlock.render import Style
+
+_QUIET_SECONDS = 0.8
 
 
 def set_up_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+
+def write(reply: Reply, output: str | None = None) -> int:
+    """Print a command's reply, with its text in the file `output`, and return its exit status."""
+    for message in reply.before:
+        say(message)
+    if reply.file:
+        path, content = reply.file
+        emit(content, path)
+        if path == "-":
+            return reply.status
+    if reply.text is not None:
+        emit(reply.text, output)
+    for message in reply.after:
+        say(message)
+    if reply.summary and output not in (None, "-"):
+        say(f"{reply.summary}; wrote {output}")
+    return reply.status
 
 
 def emit(text: str, path: str | None = None) -> None:
@@ -31,6 +55,10 @@ def say(text: str) -> None:
         _write(sys.stderr, text.rstrip("\n") + "\n")
 
 
+def style_for(output: str | None, all_packages: bool = False) -> Style:
+    return Style(output is None and wants_colour(sys.stdout), all_packages)
+
+
 def wants_colour(stream: TextIO | None) -> bool:
     on_terminal = stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
     understood = os.name != "nt" or "WT_SESSION" in os.environ
@@ -38,13 +66,12 @@ def wants_colour(stream: TextIO | None) -> bool:
 
 
 def describe_failure(error: Exception) -> int:
-    """Print it, and give the exit status: 2 for bad input, and never 1."""
-    from envlock.render.text import plain
+    """Print an error, and return the exit status, which is never 1: that means rejected."""
+    from envlock.render.text import error_text, plain
 
     if isinstance(error, InputError):
-        parts = (plain(part)[:1000] for part in (error.message, error.where, error.fix))
-        say(f"error: {InputError(next(parts), where=next(parts), fix=next(parts))}")
-        return 2
+        say(error_text(error))
+        return error.status if isinstance(error, StartError) else 2
     if os.environ.get("ENVLOCK_DEBUG"):
         import traceback
 
@@ -55,6 +82,51 @@ def describe_failure(error: Exception) -> int:
         "  fix: run it again with ENVLOCK_DEBUG=1, and report what that prints"
     )
     return 3
+
+
+@contextlib.contextmanager
+def progress_line() -> Iterator[Callable[[tuple[str, int, int]], None]]:
+    """Show on a terminal what a slow run is doing. A quick run does not even import rich."""
+    latest = [("looking at this machine", 0, 0)]
+    finished = threading.Event()
+
+    def report(step: tuple[str, int, int]) -> None:
+        latest[0] = step
+
+    def show() -> None:
+        if finished.wait(_QUIET_SECONDS):
+            return
+        from rich import progress
+        from rich.console import Console
+
+        from envlock.render.text import plain
+
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(20),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as display:
+            task = display.add_task(latest[0][0], total=None)
+            while not finished.wait(0.1):
+                text, done, total = latest[0]
+                display.tasks[0].total = total or None
+                display.update(task, description=plain(text), completed=done, refresh=True)
+
+    thread = threading.Thread(target=show, daemon=True)
+    if sys.stderr is not None and sys.stderr.isatty():
+        thread.start()
+    try:
+        yield report
+    finally:
+        finished.set()
+        if thread.is_alive():
+            thread.join(1)
 
 
 def _write(stream: TextIO | None, text: str) -> None:

@@ -1,4 +1,4 @@
-"""One `srun`, with one task on each node, read until every node has answered or is late."""
+"""One `srun` starts a task on each node, and is read until all have answered or timed out."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO
 
-from envlock.fleet.wire import Listener, late
+from envlock.fleet.wire import ReplyParser, timed_out
 from envlock.model.findings import Undetermined
 
 # The shell names its node, and outlives the command, so that no task fails and ends the others.
@@ -22,17 +22,13 @@ _NOT_LAUNCHED = re.compile(r"Task launch for .* failed on node (\S+): (.*)")
 _SECONDS_TO_END = 5
 
 
-class Step:
+class SrunStep:
     def __init__(self, nodes: Collection[str], timeout: float) -> None:
-        self._unsettled = set(nodes)
+        self._pending = set(nodes)
         self._timeout = timeout
-        self._tasks: dict[str, tuple[str, Listener]] = {}
-        self._complaints: list[str] = []
-
-    @property
-    def complaint(self) -> str:
-        """The first error of srun's own."""
-        return next(iter(self._complaints), "")
+        self._tasks: dict[str, tuple[str, ReplyParser]] = {}
+        self.error = ""
+        """The first error that srun itself prints is kept here."""
 
     def run(
         self,
@@ -43,7 +39,7 @@ class Step:
         seconds_to_start: float,
         stop: threading.Event,
     ) -> Iterator[tuple[str, str | Undetermined]]:
-        """Nodes that srun left out, or cut short because of another, are not among the answers."""
+        """Yield the answers, but none for a node that srun left out or cut short for another."""
         argv = ["srun", *_OPTIONS.split(), *options, "/bin/sh", "-c", _TASK, "envlock", command]
         deadline = time.monotonic() + seconds_to_start + self._timeout
         with _running(argv, environ) as lines:
@@ -55,32 +51,32 @@ class Step:
                 if line is None:
                     return
                 started = len(self._tasks)
-                for node, answer in self._hear(line):
-                    if node in self._unsettled:
-                        self._unsettled.remove(node)
+                for node, answer in self._parse(line):
+                    if node in self._pending:
+                        self._pending.remove(node)
                         yield node, answer
                 if len(self._tasks) > started:
                     deadline = time.monotonic() + self._timeout
-                if not self._unsettled:
+                if not self._pending:
                     deadline = min(deadline, time.monotonic() + _SECONDS_TO_END)
             started_here = {node for node, _ in self._tasks.values()}
-            yield from ((node, late(self._timeout)) for node in self._unsettled & started_here)
+            yield from ((node, timed_out(self._timeout)) for node in self._pending & started_here)
 
-    def _hear(self, line: str) -> Iterator[tuple[str, str | Undetermined]]:
+    def _parse(self, line: str) -> Iterator[tuple[str, str | Undetermined]]:
         if not (labelled := _LABELLED.match(line)):
             if failed := _NOT_LAUNCHED.search(line):
                 yield failed[1], Undetermined("Slurm cannot start a task on it", failed[2])
-            elif line.strip() and not line.startswith("srun: job ") and not self._complaints:
-                self._complaints += [line.strip()] * ("warning" not in line.lower())
+            elif not line.startswith("srun: job ") and "warning" not in line.lower():
+                self.error = self.error or line.strip()
             return
         rank, text = labelled.groups()
         if text.startswith("envlock-node:"):
-            self._tasks[rank] = text.partition(":")[2], Listener()
+            self._tasks[rank] = text.partition(":")[2], ReplyParser()
         elif rank in self._tasks:
-            node, listener = self._tasks[rank]
+            node, parser = self._tasks[rank]
             if ended := re.fullmatch(r"envlock-exit:(\d+)", text):
-                yield node, listener.ended(int(ended[1]))
-            elif node in self._unsettled and (answer := listener.hear(text)):
+                yield node, parser.ended(int(ended[1]))
+            elif node in self._pending and (answer := parser.feed(text)):
                 yield node, answer
 
 

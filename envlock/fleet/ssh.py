@@ -1,20 +1,26 @@
-"""Nodes through SSH, with ClusterShell."""
+"""This transport reaches nodes through SSH, with ClusterShell."""
 
 from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from envlock.fleet.wire import Deliver, Listener, late
+from envlock.fleet.wire import Connection, Deliver, ReplyParser, timed_out
 from envlock.model.errors import InputError
 from envlock.model.findings import Undetermined
 
 _SSH_FAILED = 255
 
 
-def ask(nodes: Sequence[str], command: str, timeout: float, deliver: Deliver) -> None:
-    """Run a shell command on each node, and deliver one answer for each."""
+def connect(nodes: Sequence[str] | None) -> Connection:
+    if not nodes:
+        raise InputError("--ssh needs the nodes' names", fix="add --nodes 'gpu[001-016]'")
+    return nodes, partial(_ask, nodes)
+
+
+def _ask(nodes: Sequence[str], command: str, timeout: float, deliver: Deliver) -> None:
     try:
         from ClusterShell.Event import EventHandler
         from ClusterShell.NodeSet import NodeSet
@@ -24,9 +30,9 @@ def ask(nodes: Sequence[str], command: str, timeout: float, deliver: Deliver) ->
         raise InputError("ClusterShell is not installed", where="--ssh", fix=fix) from None
     if not shutil.which("ssh"):
         raise InputError("`ssh` is not on PATH", where="--ssh", fix="install OpenSSH's client")
-    waiting = {node: Listener() for node in nodes}
+    waiting = {node: ReplyParser() for node in nodes}
 
-    def settle(node: str, answer: str | Undetermined) -> None:
+    def finish(node: str, answer: str | Undetermined) -> None:
         del waiting[node]
         deliver(node, answer)
         # What a login script leaves running keeps its connection open.
@@ -35,12 +41,12 @@ def ask(nodes: Sequence[str], command: str, timeout: float, deliver: Deliver) ->
 
     class Handler(EventHandler):  # type: ignore[misc]
         def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
-            if node in waiting and (answer := waiting[node].hear(msg.decode(errors="replace"))):
-                settle(node, answer)
+            if node in waiting and (answer := waiting[node].feed(msg.decode(errors="replace"))):
+                finish(node, answer)
 
         def ev_hup(self, worker: Any, node: str, rc: int) -> None:
             if node in waiting:
-                settle(node, _why_silent(waiting[node], rc))
+                finish(node, _why_silent(waiting[node], rc))
 
     task = task_self()
     try:
@@ -52,11 +58,11 @@ def ask(nodes: Sequence[str], command: str, timeout: float, deliver: Deliver) ->
     finally:
         task_terminate()
     for node in waiting:
-        deliver(node, late(timeout))
+        deliver(node, timed_out(timeout))
 
 
-def _why_silent(listener: Listener, status: int) -> Undetermined:
+def _why_silent(parser: ReplyParser, status: int) -> Undetermined:
     if status != _SSH_FAILED:
-        return listener.ended(status)
+        return parser.ended(status)
     fix = "check that `ssh` reaches it without asking for a password or about its key"
-    return Undetermined("SSH cannot reach it", listener.stderr_tail, fix)
+    return Undetermined("SSH cannot reach it", parser.stderr_tail, fix)

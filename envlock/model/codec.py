@@ -1,10 +1,11 @@
-"""Dataclasses to plain data and back, driven by their annotations."""
+"""The codec turns dataclasses into plain data and back, by their annotations."""
 
 from __future__ import annotations
 
 import dataclasses
 import types
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from envlock.model.readings import Provenance, Readings
@@ -12,7 +13,7 @@ from envlock.model.values import Release, Version
 
 T = TypeVar("T")
 
-_WORDS = {
+_TYPE_NAMES = {
     str: "text",
     int: "a whole number",
     float: "a number",
@@ -23,7 +24,7 @@ _WORDS = {
 
 
 def encode(value: Any) -> Any:
-    if isinstance(value, Version | Release):
+    if isinstance(value, Version | Release | Path):
         return str(value)
     if isinstance(value, Readings):
         plain, unknown = value.encode()
@@ -37,19 +38,19 @@ def encode(value: Any) -> Any:
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [encode(item) for item in value]
-    return value
+    return sorted(value) if isinstance(value, frozenset) else value
 
 
 def decode(kind: type[T], raw: Any, where: str) -> T:
-    """Raises ValueError, which names the place. Keys from a newer release are passed over."""
+    """Build a `kind`, or raise ValueError with the place. Keys from a newer release are ignored."""
     return cast(T, _decode(kind, raw, where))
 
 
 def _decode(kind: Any, raw: Any, where: str) -> Any:
     if type(raw) is kind or (kind is float and isinstance(raw, int | float)):
         return raw
-    if kind in _WORDS:
-        raise ValueError(f"`{where}` must be {_WORDS[kind]}")
+    if kind in _TYPE_NAMES:
+        raise ValueError(f"`{where}` must be {_TYPE_NAMES[kind]}")
     origin, arguments = _parts(kind)
     if origin in (Union, types.UnionType):
         return None if raw is None else _decode(arguments[0], raw, where)
@@ -57,11 +58,13 @@ def _decode(kind: Any, raw: Any, where: str) -> Any:
         if raw not in arguments:
             raise ValueError(f"`{where}` must be one of {', '.join(map(str, arguments))}")
         return raw
-    if origin in (list, tuple):
+    if origin in (list, tuple, frozenset):
         items = enumerate(_decode(list, raw, where))
         return origin(_decode(arguments[0], item, f"{where}[{n}]") for n, item in items)
     if kind in (Version, Release):
         return kind.parse(_decode(str, raw, where))
+    if kind is Path:
+        return Path(_decode(str, raw, where))
     table = _decode(dict, raw, where)
     if origin is dict:
         return {key: _decode(arguments[1], item, f"{where}.{key}") for key, item in table.items()}

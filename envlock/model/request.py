@@ -1,4 +1,4 @@
-"""What to look at."""
+"""A request tells the probes what to look at."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ from envlock.model.matrix import BinaryNeed, DataNeed
 
 Depth = Literal["facts", "kernels", "full"]
 DEFAULT_TIMEOUTS: dict[Depth, float] = {"facts": 45, "kernels": 45, "full": 600}
-"""Seconds. Slurm kills a health check at 60."""
+"""Timeouts are in seconds. Slurm kills a health check at 60."""
 
 
 @dataclass(frozen=True)
 class DeviceChoice:
-    """`--device`. With neither field, the job gets every GPU and the default OpenCL device."""
+    """A job that `--device` does not narrow gets every GPU and the default OpenCL device."""
 
     cuda: tuple[int, ...] | None = None
-    """Numbers as the job would count them, after CUDA_VISIBLE_DEVICES."""
+    """GPUs are numbered as the job would count them, after CUDA_VISIBLE_DEVICES."""
     opencl: str | None = None
-    """`P.D`."""
+    """An OpenCL device is named `PLATFORM.DEVICE`, as in `0.1`."""
 
     @staticmethod
     def parse(text: str) -> DeviceChoice:
@@ -42,7 +42,7 @@ class Request:
     python: str | None = None
     device: DeviceChoice = DeviceChoice()
     skip: frozenset[str] = frozenset()
-    """Of `gpu` and `data`."""
+    """The subjects that can be skipped are `gpu` and `data`."""
     root: Path = Path()
     """The paths of `binaries` and `data` start from this folder."""
     facts: frozenset[str] = frozenset()

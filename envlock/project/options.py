@@ -1,9 +1,10 @@
-"""The options that every command shares, checked and joined with the project's files."""
+"""The options that every command shares are checked here, and joined with the project's files."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -20,7 +21,13 @@ from envlock.project.lock import load_lock, parse_level
 
 PathName = str | os.PathLike[str]
 Words = str | Iterable[str] | None
+ReportProgress = Callable[[tuple[str, int, int]], None]
+"""The function takes what is being done, how much is done, and the total (0 if unknown)."""
 _MAX_TIMEOUT = 7 * 24 * 3600
+
+
+def _no_progress() -> AbstractContextManager[ReportProgress]:
+    return nullcontext(lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Options:
     device: str | None = None
     depth: str = "kernels"
     timeout: float | None = None
+    progress: Callable[[], AbstractContextManager[ReportProgress]] = _no_progress
 
     def __post_init__(self) -> None:
         for name in ("matrix", "lock", "source", "python"):

@@ -1,4 +1,4 @@
-"""What differs between two setups, by what it can do."""
+"""The differences between two setups are grouped by what they can do."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ def as_text(comparison: Comparison, old: str, new: str) -> str:
         lines = [f"{title}:"]
         for difference in differences:
             lines.append(plain(f"  {difference.subject}: {difference.old} -> {difference.new}"))
-            lines += [f"    {difference.why}"] * (difference.level is not Level.EXACT)
+            if difference.level is not Level.EXACT:
+                lines.append(f"    {difference.why}")
         blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, "\n".join(map(plain, _closing(comparison, new)))]) + "\n"
 
@@ -56,9 +57,7 @@ def as_document(comparison: Comparison, match: Level, same: bool) -> dict[str, A
 
 def _groups(comparison: Comparison) -> Iterator[tuple[str, list[Difference]]]:
     for level, title in _GROUPS.items():
-        if differences := [
-            difference for difference in comparison.differences if difference.level is level
-        ]:
+        if differences := [d for d in comparison.differences if d.level is level]:
             yield title, differences
 
 

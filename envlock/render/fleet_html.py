@@ -1,4 +1,4 @@
-"""A fleet as one page that needs no other file and runs no script."""
+"""A fleet is shown as one page that needs no other file and runs no script."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from importlib import resources
 from envlock.model.findings import Finding, Undetermined
 from envlock.model.fleet import EXCLUDED, Fleet, Group, Node, State
 from envlock.model.values import count_of
-from envlock.render.fleet_words import exclude, remarks, sentence, shortened
-from envlock.render.text import first_of, plain, plain_lines
+from envlock.render.fleet import group_caption, shortened
+from envlock.render.text import difference_text, first_of, plain, plain_lines
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MEANINGS: dict[State, str] = {
     "rejected": "cannot run the project",
     "undetermined": "could not be judged",
-    "degraded": "worse than its twins",
+    "degraded": "worse than similar nodes",
     "odd": "unlike the majority",
     "pass": "nothing stands out",
 }
 _LAYOUTS = ((64, "named", 8), (1024, "numbered", 32), (4096, "dots", 64))
-"""Up to how many nodes, the style of their cells, and how many go in a row."""
+"""A layout is the most nodes that it takes, the style of their cells, and the cells in a row."""
 _DENSEST = ("dots", 125)
 _MAX_LINES = 30
 
@@ -80,21 +80,21 @@ def _grid(fleet: Fleet) -> Iterator[str]:
 
 
 def _cell(node: Node, group: Group, position: int, label: str) -> str:
-    said = [
+    reasons = [
         *(finding.summary for finding in node.findings if group.state == "rejected"),
-        *(gap.summary for gap in node.gaps),
-        *map(sentence, node.shortfalls + node.differences),
+        *(unknown.summary for unknown in node.gaps),
+        *map(difference_text, node.shortfalls + node.differences),
         *(finding.summary for finding in group.findings if not group.typical),
     ]
-    title = "&#10;".join(map(_text, [f"{node.name}: {group.state}", *said[:1]]))
+    title = "&#10;".join(map(_text, [f"{node.name}: {group.state}", *reasons[:1]]))
     # The Tab key visits only the nodes that stand out.
-    skipped = ' tabindex="-1"' * group.typical
+    skipped = ' tabindex="-1"' if group.typical else ""
     return f'<a class="{group.state}" href="#g{position}" title="{title}"{skipped}>{label}</a>'
 
 
 def _exclusion(fleet: Fleet) -> Iterator[str]:
     if fleet.exclude:
-        option = _text(f"--exclude={shlex.quote(exclude(fleet))}")
+        option = _text(f"--exclude={shlex.quote(plain(fleet.exclude))}")
         unfit = count_of(sum(fleet.counts[state] for state in EXCLUDED), "unfit node")
         yield f'<p class="exclude">To keep jobs off the {unfit}, give sbatch or srun'
         yield f'<code id="exclude">{option}</code></p>'
@@ -102,11 +102,11 @@ def _exclusion(fleet: Fleet) -> Iterator[str]:
 
 def _card(fleet: Fleet, group: Group, position: int) -> Iterator[str]:
     node, short = group.example, shortened(group.nodeset, 48)
-    yield f'<section id="g{position}" class="{group.state}{" typical" * group.typical}">'
+    yield f'<section id="g{position}" class="{group.state}{" typical" if group.typical else ""}">'
     yield f'<h2><span class="badge">{group.state}</span> <code>{_text(short)}</code>'
-    yield f"<small>{_text(remarks(fleet, group))}</small></h2>"
+    yield f"<small>{_text(group_caption(fleet, group))}</small></h2>"
     yield from (line for finding in group.findings for line in _finding(finding))
-    yield from (line for gap in node.gaps for line in _gap(gap))
+    yield from (line for unknown in node.gaps for line in _unknown(unknown))
     yield from _differences(node)
     if group.typical:
         yield "<table>"
@@ -124,9 +124,9 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield from _details([finding.where, *first_of(finding.evidence, _MAX_LINES)], finding.fix)
 
 
-def _gap(gap: Undetermined) -> Iterator[str]:
-    yield f"<p><b>unknown</b> {_text(gap.summary)}</p>"
-    yield from _details([gap.reason], gap.fix)
+def _unknown(unknown: Undetermined) -> Iterator[str]:
+    yield f"<p><b>unknown</b> {_text(unknown.summary)}</p>"
+    yield from _details([unknown.reason], unknown.fix)
 
 
 def _details(evidence: list[str], fix: str) -> Iterator[str]:
@@ -136,13 +136,14 @@ def _details(evidence: list[str], fix: str) -> Iterator[str]:
 
 
 def _differences(node: Node) -> Iterator[str]:
-    if not (unlike := node.shortfalls + node.differences):
+    if not (differences := node.shortfalls + node.differences):
         return
     yield "<table><thead><tr><td></td><th>here</th><th>usual</th></tr></thead>"
-    for difference in unlike[:_MAX_LINES]:
+    for difference in differences[:_MAX_LINES]:
         yield f'<tr title="{_text(difference.why)}"><th>{_text(difference.subject)}</th>'
         yield f"<td><mark>{_text(difference.new)}</mark></td><td>{_text(difference.old)}</td></tr>"
     yield "</table>"
-    yield from _details([shortfall.why for shortfall in node.shortfalls][:1], "")
-    if unlike[_MAX_LINES:]:
-        yield f'<p class="detail">and {len(unlike) - _MAX_LINES:,} more, which the JSON lists</p>'
+    if node.shortfalls:
+        yield from _details([node.shortfalls[0].why], "")
+    if more := len(differences[_MAX_LINES:]):
+        yield f'<p class="detail">and {more:,} more, which the JSON lists</p>'

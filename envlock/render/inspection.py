@@ -1,4 +1,4 @@
-"""What `envlock inspect` found, as text."""
+"""`envlock inspect` prints a block of text for each file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _ROWS = {
 
 
 def render(files: Sequence[Mapping[str, Any]]) -> str:
-    """`files` are the entries of the JSON form."""
+    """Render the entries of the JSON form as text."""
     return "\n".join(map(_file, files))
 
 

@@ -1,26 +1,30 @@
-"""Results as JUnit XML: a suite for each machine, and a case for each finding and check."""
+"""JUnit XML has a suite for each machine, and a case for each finding and check."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from envlock.model.findings import Severity
+from envlock.model.findings import Finding, Severity, StatusLine
 from envlock.model.privacy import mask_for
 from envlock.model.result import Result
-from envlock.render.terminal import finding_lines, gap_lines
-from envlock.render.text import plain
+from envlock.model.snapshot import Snapshot
+from envlock.render.terminal import finding_lines, unknown_lines
+from envlock.render.text import difference_text, plain
+
+if TYPE_CHECKING:
+    from envlock.model.fleet import Fleet, Node
 
 _TALLIES = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 class _Case(NamedTuple):
     name: str
-    """An id or a subject, so that a CI server can follow the case from one run to the next."""
+    """The name is an id or a subject, so that a CI server can follow the case between runs."""
     outcome: str
-    """`failure`, `error` or `skipped`; `system-out` for a case that passes."""
+    """The outcome is `failure`, `error` or `skipped`, or `system-out` for a case that passes."""
     lines: list[str]
     message: str = ""
 
@@ -29,8 +33,12 @@ def render(result: Result) -> str:
     return render_many([("envlock", result)])
 
 
+def render_fleet(fleet: Fleet) -> str:
+    return render_many((node.name, _node_result(node)) for node, _ in fleet.nodes)
+
+
 def render_many(results: Iterable[tuple[str, Result]]) -> str:
-    """A suite for each named result. The names are shown as they are, and the rest is masked."""
+    """Write a suite for each result. The names are shown as they are, and the rest is masked."""
     totals = dict.fromkeys(("tests", "failures", "errors"), 0)
     suites = []
     for name, result in results:
@@ -41,6 +49,16 @@ def render_many(results: Iterable[tuple[str, Result]]) -> str:
     counts = " ".join(f'{key}="{count}"' for key, count in totals.items())
     head = f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="envlock" {counts}>\n'
     return "".join([head, *suites, "</testsuites>\n"])
+
+
+def _node_result(node: Node) -> Result:
+    findings = node.findings
+    if texts := tuple(map(difference_text, node.shortfalls + node.differences)):
+        findings += (Finding("odd-node", Severity.WARNING, "machine", texts[0], texts[1:]),)
+    # A node's many `ok` lines become one case, or a large fleet would swamp a CI server.
+    passed = ", ".join(dict.fromkeys(line.subject for line in node.checked if line.ran))
+    checked = (StatusLine("checked", passed),) if passed else ()
+    return Result(node.verdict, findings, Snapshot(), checked, node.gaps)
 
 
 def _suite(name: str, result: Result) -> Element:
@@ -55,7 +73,7 @@ def _suite(name: str, result: Result) -> Element:
     for case in cases:
         # GitLab shows only one of the cases that share a name.
         seen[case.name] += 1
-        number = f" ({seen[case.name]})" * (seen[case.name] > 1)
+        number = f" ({seen[case.name]})" if seen[case.name] > 1 else ""
         element = SubElement(suite, "testcase", classname=name, name=plain(case.name) + number)
         body = SubElement(element, case.outcome)
         body.text = "\n".join(map(mask, case.lines))
@@ -73,8 +91,8 @@ def _cases(result: Result) -> Iterator[_Case]:
             yield _Case(finding.id, "failure", lines, finding.summary)
         else:
             yield _Case(finding.id, "system-out", lines)
-    for gap in result.gaps:
-        yield _Case("undetermined", "error", list(gap_lines(gap)), gap.summary)
+    for unknown in result.gaps:
+        yield _Case("undetermined", "error", list(unknown_lines(unknown)), unknown.summary)
     for checked in result.checked:
         if checked.ran:
             yield _Case(checked.subject, "system-out", [plain(checked.text)])

@@ -1,9 +1,10 @@
-"""A result as Markdown for an issue: what a maintainer needs, then the data, folded away."""
+"""A report for an issue has what a maintainer needs first, and then the data, folded away."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from envlock.model.errors import InputError
 from envlock.model.facts import Fact
 from envlock.model.facts.driver import DRIVER_VERSION
 from envlock.model.facts.frameworks import JAX_VERSION, TENSORFLOW_VERSION, TORCH_VERSION
-from envlock.model.facts.gpu import GPU_COUNT
+from envlock.model.facts.gpu import GPU_COUNT, GPU_NAME
 from envlock.model.facts.host import OS_NAME, OS_VERSION
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
@@ -19,9 +20,9 @@ from envlock.model.result import Result, pack
 from envlock.model.snapshot import Snapshot
 from envlock.render.text import first_of, plain
 
-LIMIT = 65_000
-"""Characters. A GitHub issue or comment takes 65,536."""
-_PROSE_LIMIT = 16_000
+MAX_LENGTH = 65_000
+"""A GitHub issue or comment takes 65,536 characters."""
+_MAX_PROSE_LENGTH = 16_000
 _MAX_EVIDENCE = 12
 _MAX_LINE_LENGTH = 600
 _HEADLINE: dict[str, Fact[Any]] = {
@@ -35,7 +36,12 @@ _HEADLINE: dict[str, Fact[Any]] = {
     "JAX": JAX_VERSION,
 }
 # Marks of Markdown and HTML, and what GitHub turns into a mention, a link, an emoji or a formula.
-_ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=[\w/])|(?<=www)\.|^[-+=]")
+_ACTIVE = re.compile(
+    r"""(?x) [\\`*\[\]<>|~&$\#@]   # *bold*, <b>, @name, #12, $x$
+    | (?<![^\W_])_ | _(?![^\W_])  # _italic_, but not snake_case
+    | :(?=[\w/]) | (?<=www)\.     # :smile:, https://host, www.host
+    | ^[-+=]                      # - item"""
+)
 
 
 def render(result: Result, *, all_packages: bool = False) -> str:
@@ -43,22 +49,22 @@ def render(result: Result, *, all_packages: bool = False) -> str:
     prose = summary(result, document)
     for data in _data_blocks(document):
         title = "<details><summary>Data for <code>envlock check --from</code></summary>"
-        if len(report := f"{prose}\n{title}\n\n{data}\n\n</details>\n") <= LIMIT:
+        if len(report := f"{prose}\n{title}\n\n{data}\n\n</details>\n") <= MAX_LENGTH:
             return report
     raise InputError(
-        f"the report would pass the limit of {LIMIT:,} characters",
+        f"the report would pass the limit of {MAX_LENGTH:,} characters",
         fix="attach the file from `envlock report --format json -o report.json` instead",
     )
 
 
 def summary(result: Result, document: dict[str, Any] | None = None) -> str:
-    """The part that people read."""
+    """Return the part of the report that people read."""
     document = document or result.to_dict()
     counts = result.tally
     blocks = [f"### envlock: {result.verdict}" + (f" ({counts})" if counts else "")]
     blocks += [" · ".join(map(escape, _headline(Snapshot.from_dict(document["snapshot"]))))]
-    problems = [*map(_finding, document["findings"]), *map(_gap, document["undetermined"])]
-    while problems and sum(map(len, blocks)) < _PROSE_LIMIT:
+    problems = [*map(_finding, document["findings"]), *map(_unknown, document["undetermined"])]
+    while problems and sum(map(len, blocks)) < _MAX_PROSE_LENGTH:
         blocks.append(problems.pop(0))
     if problems:
         blocks.append(f"And {len(problems):,} more, in the data.")
@@ -66,16 +72,17 @@ def summary(result: Result, document: dict[str, Any] | None = None) -> str:
         ("ok" if line["ran"] else "not run", line["subject"], line["text"])
         for line in document["checked"][:30]
     ]
-    blocks += [table(("", "checked", "result"), rows)] * bool(rows)
+    if rows:
+        blocks.append(table(("", "checked", "result"), rows))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def escape(text: object) -> str:
-    """Text that stays text. What stands between backticks shows as code."""
+    """Escape text so that no markup in it acts. What stands between backticks shows as code."""
     line = plain(text)
-    pieces = re.split(
-        r"(?<!`)`([^`]+)`(?!`)", line[:_MAX_LINE_LENGTH] + "…" * (len(line) > _MAX_LINE_LENGTH)
-    )
+    if len(line) > _MAX_LINE_LENGTH:
+        line = line[:_MAX_LINE_LENGTH] + "…"
+    pieces = re.split(r"(?<!`)`([^`]+)`(?!`)", line)
     return "".join(
         f"`{piece}`" if n % 2 else _ACTIVE.sub(_inert, piece) for n, piece in enumerate(pieces)
     )
@@ -96,7 +103,8 @@ def _inert(found: re.Match[str]) -> str:
 def _headline(snapshot: Snapshot) -> Iterator[str]:
     if system := snapshot.get(OS_NAME):
         yield f"{system} {snapshot.get(OS_VERSION) or ''}".strip()
-    yield from first_of([model.removeprefix("1 x ") for model in snapshot.gpu_models()], 4)
+    models = Counter(gpu.get(GPU_NAME) or "GPU" for gpu in snapshot.gpus)
+    yield from first_of([f"{n} x {name}" if n > 1 else name for name, n in models.items()], 4)
     if snapshot.get(GPU_COUNT) == 0:
         yield "no GPU"
     for label, fact in _HEADLINE.items():
@@ -106,13 +114,13 @@ def _headline(snapshot: Snapshot) -> Iterator[str]:
 
 def _finding(finding: dict[str, Any]) -> str:
     title = f"**{finding['severity'].title()} `{finding['id']}`:** {escape(finding['summary'])}"
-    where = [f"in {finding['where']}"] * bool(finding["where"])
+    where = [f"in {finding['where']}"] if finding["where"] else []
     return _block(title, where + first_of(finding["evidence"], _MAX_EVIDENCE), finding["fix"])
 
 
-def _gap(gap: dict[str, Any]) -> str:
-    reasons = [gap["reason"]] * bool(gap["reason"])
-    return _block(f"**Unknown:** {escape(gap['summary'])}", reasons, gap["fix"])
+def _unknown(unknown: dict[str, Any]) -> str:
+    reasons = [unknown["reason"]] if unknown["reason"] else []
+    return _block(f"**Unknown:** {escape(unknown['summary'])}", reasons, unknown["fix"])
 
 
 def _block(title: str, details: list[str], fix: str) -> str:
@@ -124,7 +132,7 @@ def _block(title: str, details: list[str], fix: str) -> str:
 
 
 def _data_blocks(document: dict[str, Any]) -> Iterator[str]:
-    """From the most readable to the shortest. Findings can be made again from the snapshot."""
+    """Yield ever shorter forms of the data. The last is the snapshot, which gives the findings."""
     compact = json.dumps(document, separators=(",", ":")).replace("`", "\\u0060")
     # A program that wraps the line would turn a run of spaces into one.
     compact = re.sub(r"(?<= ) ", r"\\u0020", compact)

@@ -1,4 +1,4 @@
-"""A matrix as a Markdown table for a README."""
+"""A matrix is exported as a Markdown table for a README."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ _WORDS = {"true": "present", "false": "absent"}
 
 
 def render(matrix: Matrix) -> str:
-    rows = [("Required", matrix.require, "")] * bool(matrix.require)
+    rows = [("Required", matrix.require, "")] if matrix.require else []
     rows += [("Tested", row.requirements, row.reason) for row in matrix.tested]
     rows += [("Broken", row.requirements, row.reason) for row in matrix.broken]
     names = list(dict.fromkeys(requirement.fact.name for requirement in matrix.constraints()))
-    has_notes = any(note for _, _, note in rows)
-    titles = ["", *(f"`{name}`" for name in names), *["note"] * has_notes]
+    titles = ["", *(f"`{name}`" for name in names), "note"]
     cells = [
-        [label, *(_cell(name, requirements) for name in names), *[note] * has_notes]
+        [label, *(_cell(name, requirements) for name in names), note]
         for label, requirements, note in rows
     ]
-    return table(titles, cells) + "\n"
+    width = len(titles) if any(note for _, _, note in rows) else len(titles) - 1
+    return table(titles[:width], [row[:width] for row in cells]) + "\n"
 
 
 def _cell(name: str, requirements: Iterable[Requirement]) -> str:

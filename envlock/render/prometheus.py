@@ -1,4 +1,4 @@
-"""A result in Prometheus's text format, as node_exporter's textfile collector takes it."""
+"""A result is written in Prometheus's text format, for node_exporter's textfile collector."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from envlock.model.snapshot import Snapshot
 from envlock.render.text import plain
 
 Sample = tuple[Mapping[str, object], int | None]
-"""Labels and a value. One whose value is unknown is left out."""
+"""A sample is labels and a value. One whose value is unknown is left out."""
 Metric = tuple[str, str, list[Sample]]
-"""A name, its help and its samples."""
+"""A metric is a name, its help and its samples."""
 
 _HOST_LABELS: dict[str, Fact[Any]] = {
     "os": host.OS_NAME,
@@ -33,7 +33,7 @@ _GPU_LABELS: dict[str, Fact[Any]] = {
 
 
 def render(result: Result) -> str:
-    """It has no timestamps, which the collector refuses, and no series twice."""
+    # The collector refuses timestamps, and a series that appears twice.
     shared = Snapshot.from_dict(result.to_dict()["snapshot"])
     lines = []
     for name, help, samples in (*_judgement(result), *_machine(shared)):

@@ -1,4 +1,4 @@
-"""A result for a person: the cause first, what is fine next, and the verdict last."""
+"""A result for a person has the cause first, what is fine next, and the verdict last."""
 
 from __future__ import annotations
 
@@ -26,30 +26,38 @@ _COLOURS = {
 def render(result: Result, *, colour: bool = False) -> str:
     blocks = [list(finding_lines(finding, colour=colour)) for finding in result.findings]
     blocks += [list(_checked_lines(result, colour))]
-    blocks += [list(gap_lines(gap, colour=colour)) for gap in result.gaps]
+    blocks += [list(unknown_lines(unknown, colour=colour)) for unknown in result.gaps]
     blocks += [list(_closing_lines(result, colour))]
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
 def paint(text: str, meaning: str, colour: bool) -> str:
-    """Colour adds emphasis to a word that already says it."""
+    """Colour a word by its meaning. The colour only adds emphasis."""
     return f"\x1b[{_COLOURS[meaning]}m{text}\x1b[0m" if colour and meaning in _COLOURS else text
 
 
 def finding_lines(finding: Finding, *, colour: bool = False) -> Iterator[str]:
     label = paint(f"{finding.severity}[{finding.id}]", finding.severity.value, colour)
     yield f"{label}: {plain(finding.summary)}"
+    yield from finding_details(finding, colour=colour)
+
+
+def finding_details(finding: Finding, *, colour: bool = False) -> Iterator[str]:
     if finding.where:
         yield f"  --> {plain(finding.where)}"
     yield from (f"  {plain(line)}" for line in first_of(finding.evidence, _MAX_EVIDENCE))
     yield from _fix_lines(finding.fix, colour)
 
 
-def gap_lines(gap: Undetermined, *, colour: bool = False) -> Iterator[str]:
-    yield f"{paint('unknown', 'unknown', colour)}: {plain(gap.summary)}"
-    if gap.reason:
-        yield f"  {plain(gap.reason)}"
-    yield from _fix_lines(gap.fix, colour)
+def unknown_lines(unknown: Undetermined, *, colour: bool = False) -> Iterator[str]:
+    yield f"{paint('unknown', 'unknown', colour)}: {plain(unknown.summary)}"
+    yield from unknown_details(unknown, colour=colour)
+
+
+def unknown_details(unknown: Undetermined, *, colour: bool = False) -> Iterator[str]:
+    if unknown.reason:
+        yield f"  {plain(unknown.reason)}"
+    yield from _fix_lines(unknown.fix, colour)
 
 
 def _fix_lines(fix: str, colour: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from envlock.cli import COMMANDS
+from envlock.cli.options import COMMANDS
 from tests import standin
 from tests.support.command import ENVLOCK, check, environment, envlock
 from tests.support.needs import need_program
@@ -34,7 +34,7 @@ def test_exit_status_follows_the_verdict_and_report_exits_0(requirement, code, v
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         (["--require", "gpu.cuont>=1"], "did you mean `gpu.count`?"),
         (["--require", "gpu.count"], "FACT OP VALUE"),
@@ -57,10 +57,10 @@ def test_exit_status_follows_the_verdict_and_report_exits_0(requirement, code, v
     ],
     ids=" ".join,
 )
-def test_bad_usage_exits_2_with_the_fix(arguments, said):
+def test_bad_usage_exits_2_with_the_fix(arguments, message):
     ran = envlock("check", *arguments)
     assert (ran.code, ran.out) == (2, "")
-    assert said in ran.err
+    assert message in ran.err
 
 
 def test_a_source_past_the_limit_is_refused(tmp_path):

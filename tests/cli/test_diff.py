@@ -25,13 +25,13 @@ CHANGED = machine(
 
 def test_differences_are_sorted_by_what_they_can_do(diff):
     ran = diff(CHANGED, "--format", "json")
-    assert [(each["name"], each["level"]) for each in ran.json["differences"]] == [
+    assert [(item["name"], item["level"]) for item in ran.json["differences"]] == [
         ("cpu.arch", "runs"),
         ("package.numpy", "results"),
         ("kernels.cuda", "results"),
         ("os.name", "exact"),
     ]
-    assert all(each["why"] for each in ran.json["differences"])
+    assert all(item["why"] for item in ran.json["differences"])
     assert (ran.code, ran.json["same_bits"]) == (1, False)
     text, markdown = diff(CHANGED).out, diff(CHANGED, "--format", "markdown").out
     assert text.index("stop the run") < text.index("change the numbers") < text.index("Neither")

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from envlock.cli import fleet_survey
+from envlock.commands.fleet import judge_fleet
 from envlock.project.options import Options
 from envlock.rules.fleet.comparison import FleetComparison
 from tests.support.command import envlock
@@ -113,7 +113,7 @@ BAD_FILES = {
 def test_a_bad_file_is_one_undetermined_node(case):
     save(n1=healthy())
     Path("nodes/n2.json").write_bytes(BAD_FILES[case][0])
-    group, usual = fleet_survey.from_folder(Options(source="nodes"), "nodes", None).groups
+    group, usual = judge_fleet(Options(), {"--from": "nodes"}).groups
     assert (group.nodeset, group.state, usual.state) == ("n2", "undetermined", "pass")
     assert BAD_FILES[case][1] in str(group.example.gaps)
 
@@ -163,7 +163,7 @@ def test_equal_files_are_judged_once(monkeypatch):
     save(n1=healthy(1), n2=healthy(1), n3=healthy(3))
     judged, judge = [], FleetComparison.judge
     monkeypatch.setattr(FleetComparison, "judge", lambda *given: judged.append(1) or judge(*given))
-    assert len(fleet_survey.from_folder(Options(source="nodes"), "nodes", None).nodes) == 3
+    assert len(judge_fleet(Options(), {"--from": "nodes"}).nodes) == 3
     assert len(judged) == 2
 
 
@@ -171,9 +171,9 @@ def test_a_bug_that_one_snapshot_sets_off_costs_only_that_node(monkeypatch):
     save(n1=healthy(), n2=changed(healthy(), keep=0))
     judge = FleetComparison.judge
     monkeypatch.setattr(
-        FleetComparison, "judge", lambda comparison, each: each.gpus[0] and judge(comparison, each)
+        FleetComparison, "judge", lambda comparison, node: node.gpus[0] and judge(comparison, node)
     )
-    broken, usual = fleet_survey.from_folder(Options(source="nodes"), "nodes", None).groups
+    broken, usual = judge_fleet(Options(), {"--from": "nodes"}).groups
     assert (broken.state, usual.state) == ("undetermined", "pass")
     assert "IndexError" in broken.example.gaps[0].reason
 

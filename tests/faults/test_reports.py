@@ -7,12 +7,12 @@ import textwrap
 
 import pytest
 
-from envlock.api import parse_source
 from envlock.model.errors import InputError
 from envlock.model.result import QUOTED_VERDICT, pack
 from envlock.model.runs import KernelRun
 from envlock.render import markdown, terminal
 from envlock.rules.judge import judge
+from envlock.sources import parse_source
 from tests.support.command import check, envlock
 from tests.support.machines import machine
 from tests.support.needs import need_program

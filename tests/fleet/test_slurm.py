@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from envlock.fleet.slurm_state import gpus_in
+from envlock.fleet.slurm import gpus_in
 from envlock.model.nodesets import fold_for_slurm
 from tests.support.cluster import cluster
 from tests.support.command import ENVLOCK, environment, envlock
@@ -65,7 +65,7 @@ def test_finds_the_odd_node_and_waits_for_no_hung_one(site, drivers):
     assert differences["gpu.count"] == ("1", "2")
     assert differences["shm.size"][0] == "64 MiB"
     assert any(
-        each["subject"] == "kernels" and each["ran"] for each in ran.json["groups"][-1]["checked"]
+        line["subject"] == "kernels" and line["ran"] for line in ran.json["groups"][-1]["checked"]
     )
     assert (ran.code, ran.json["exclude"]) == (3, "n[3-4]")
     wait_until_free(site)

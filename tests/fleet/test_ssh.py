@@ -76,7 +76,7 @@ def test_nodes_look_at_the_projects_paths_and_the_callers_environment(site, tmp_
     )
     Path("below").mkdir()
     missing = fleet(site, "n1", "--depth", "facts", cwd="below")
-    assert [each["id"] for each in missing.json["nodes"]["n1"]["findings"]] == ["data-unreadable"]
+    assert [item["id"] for item in missing.json["nodes"]["n1"]["findings"]] == ["data-unreadable"]
     Path("it's $here").write_text("data")
     assert fleet(site, "n1", "--depth", "facts", cwd="below").code == 0
 
@@ -103,7 +103,7 @@ def test_nodes_are_held_to_the_lock(site):
 def test_full_depth_finds_a_gpu_far_slower_than_its_twin(site):
     ran = fleet(site, "fast,slow", "--depth", "full")
     assert (ran.code, groups_of(ran)) == (0, {"slow": "degraded", "fast": "pass"})
-    assert [each["name"] for each in ran.json["nodes"]["slow"]["differences"]] == ["gpu.gflops"]
+    assert [item["name"] for item in ran.json["nodes"]["slow"]["differences"]] == ["gpu.gflops"]
 
 
 def test_a_terminal_shows_progress(site):

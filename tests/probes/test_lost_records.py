@@ -10,7 +10,7 @@ import pytest
 from envlock.model.device_tests import KERNEL_NAMES
 from envlock.probes.channel import MARK
 from envlock.probes.context import ProbeContext
-from envlock.render import labels
+from envlock.rules.fitness import unfit_gpus
 from tests import standin
 from tests.support.opencl import platforms
 
@@ -108,5 +108,4 @@ def test_no_pass_without_every_result_and_no_blame_without_proof(check, seed):
     assert result.verdict != "rejected", (faults, result.findings)
     assert [finding for finding in result.findings if finding.fault == "machine"] == [], faults
     if depth == "kernels":
-        earned = {label.name: label.value for label in labels.earned(result)}
-        assert earned.get("gpus", 0) <= sum(gpus), faults
+        assert len(result.snapshot.gpus) - len(unfit_gpus(result)) <= sum(gpus), faults

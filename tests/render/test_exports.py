@@ -106,8 +106,8 @@ def test_slurm_values_stay_text(export, tmp_path):
     script = export("slurm", machine({"env.XLA_FLAGS": ODD})).out
     assert script.endswith('exec envlock run -- "$@"\n')
     shown = script.replace("envlock run -- ", "")
-    said = subprocess.check_output(["sh", "-c", shown, "sh", "printenv", "XLA_FLAGS"], text=True)
-    assert said == ODD + "\n"
+    printed = subprocess.check_output(["sh", "-c", shown, "sh", "printenv", "XLA_FLAGS"], text=True)
+    assert printed == ODD + "\n"
     assert not (tmp_path / "x").exists()
 
 

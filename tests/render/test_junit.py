@@ -51,7 +51,7 @@ def test_cases_have_distinct_names_and_no_suite_is_empty():
     named = [(case.get("classname"), case.get("name")) for case in root.iter("testcase")]
     assert named == [("n1", "gpu-busy"), ("n1", "gpu-busy (2)"), ("n2", "verdict")]
     assert (root.get("tests"), root.get("failures")) == ("3", "2")
-    assert [each.get("value") for each in root.iter("property")] == ["rejected", "pass"]
+    assert [item.get("value") for item in root.iter("property")] == ["rejected", "pass"]
 
 
 def test_a_device_named_script_stays_text():

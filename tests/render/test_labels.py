@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from envlock.model.result import Result
 from envlock.model.runs import DevicePlan, KernelRun, ProbeFailure
 from envlock.render import labels
+from envlock.rules.fitness import fit_opencl_device, unfit_gpus
 from tests.support.results import HOSTILE, finding
 from tests.support.snapshots import GTX_1080, H100, snapshot_of
 
@@ -17,7 +18,8 @@ OPENCL_GPU = {"opencl.device": "gfx90a", "opencl.type": "gpu"}
 
 def labels_of(facts=None, findings=(), **parts):
     result = Result("pass", findings, snapshot_of(facts, **parts))
-    return set(labels.render(labels.earned(result), "list").strip().split(","))
+    earned = labels.earned(result.snapshot, unfit_gpus(result), fit_opencl_device(result))
+    return set(labels.render(earned, "list").strip().split(","))
 
 
 def starting(prefix, found):
@@ -120,8 +122,7 @@ def test_envlocks_own_device_is_not_the_machines():
 @example("a" * 62 + " b")
 @example("a,b&c|d*2[e]=f#g")
 def test_any_name_gives_valid_labels(name):
-    result = Result("pass", (), snapshot_of(gpus=[H100 | {"gpu.name": name}]))
-    earned = labels.earned(result, project=name)
+    earned = labels.earned(snapshot_of(gpus=[H100 | {"gpu.name": name}]), (), None, project=name)
     listed = labels.render(earned, "list")
     assert re.fullmatch(r"[a-z][a-z0-9._-]*(,[a-z][a-z0-9._-]*)*\n", listed)
     assert labels.render(earned, "slurm") == f"Features={listed}"

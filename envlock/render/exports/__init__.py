@@ -1,1 +1,1 @@
-"""A lock as the files that rebuild it. Each file here has `render(setup) -> str`."""
+"""Each module here writes a lock as one kind of file that rebuilds it."""

@@ -1,4 +1,4 @@
-"""A Dockerfile. Commands are in JSON form, so no shell reads a value from the lock."""
+"""The Dockerfile has its commands in JSON form, so no shell reads a value from the lock."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from envlock.model.facts.frameworks import CUPY, JAX, TENSORFLOW, TORCH
 from envlock.model.facts.tools import TOOLKIT_VERSION
 from envlock.model.snapshot import Snapshot
 from envlock.render.exports import conda
-from envlock.render.exports.setup import Setup
+from envlock.render.exports.setup import LockedSetup
 
 _PREFIX = "/opt/env"
 
 
-def render(setup: Setup) -> str:
+def render(setup: LockedSetup) -> str:
     remote = [pin for pin in setup.pip if re.match(r"[\w.-]+(==| @ (?!file:))", pin[0])]
     local = [f"the local package {pin[-1]}" for pin in setup.pip if pin not in remote]
     lines = setup.heading("docker build --build-arg BASE_IMAGE=IMAGE --file FILE .", local)
@@ -26,10 +26,10 @@ def render(setup: Setup) -> str:
     )
     lines += [f"ARG BASE_IMAGE={base}", "FROM ${BASE_IMAGE}"]
     lines += [f"ENV {name}={_quoted(value)}" for name, value in _variables(setup)]
-    tools = ["ca-certificates", *["git"] * any(" @ git+" in pin[0] for pin in remote)]
+    git = " git" if any(" @ git+" in pin[0] for pin in remote) else ""
     lines += [
         "RUN if command -v apt-get >/dev/null; then apt-get update \\",
-        f"    && apt-get install -y --no-install-recommends {' '.join(tools)} \\",
+        f"    && apt-get install -y --no-install-recommends ca-certificates{git} \\",
         "    && rm -rf /var/lib/apt/lists/*; fi",
         *_environment(setup),
         f'ENV PATH="{_PREFIX}/bin:${{PATH}}"',
@@ -41,8 +41,8 @@ def render(setup: Setup) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _environment(setup: Setup) -> list[str]:
-    """The locked Python, whatever the base image has."""
+def _environment(setup: LockedSetup) -> list[str]:
+    """Return the lines that install the locked Python, whatever the base image has."""
     if setup.conda:
         create = ["micromamba", "create", "--yes", "--prefix", _PREFIX]
         channels = [f"--channel={channel}" for channel in conda.channels(setup)]
@@ -56,7 +56,7 @@ def _environment(setup: Setup) -> list[str]:
     ]
 
 
-def _variables(setup: Setup) -> Iterator[tuple[str, str]]:
+def _variables(setup: LockedSetup) -> Iterator[tuple[str, str]]:
     if floor := _cuda_floor(setup.snapshot):
         yield "NVIDIA_REQUIRE_CUDA", f"cuda>={floor}"
         yield "NVIDIA_VISIBLE_DEVICES", "all"
@@ -65,7 +65,7 @@ def _variables(setup: Setup) -> Iterator[tuple[str, str]]:
 
 
 def _cuda_floor(snapshot: Snapshot) -> str | None:
-    """From CUDA 11, a build runs on any driver of its own major version."""
+    """Return the oldest CUDA that a host needs. From 11 on, only the major version counts."""
     built = [snapshot.get(framework.cuda) for framework in (TORCH, TENSORFLOW, JAX, CUPY)]
     newest = max(filter(None, built), default=None)
     if newest is None and snapshot.gpus:

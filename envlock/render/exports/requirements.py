@@ -1,15 +1,15 @@
-"""pip's requirements file."""
+"""A requirements file gives pip the locked packages."""
 
 from __future__ import annotations
 
 import shlex
 
 from envlock.model.values import count_of
-from envlock.render.exports.setup import Setup
+from envlock.render.exports.setup import LockedSetup
 
 
-def render(setup: Setup) -> str:
-    also = [f"Python {setup.python}"] * bool(setup.python)
+def render(setup: LockedSetup) -> str:
+    also = [f"Python {setup.python}"] if setup.python else []
     also += [f"{name}={value}" for name, value in setup.variables.items()]
     if setup.conda:
         also.append(f"{count_of(len(setup.conda), 'conda package')}; use `envlock export conda`")
@@ -17,7 +17,7 @@ def render(setup: Setup) -> str:
     return "\n".join([*heading, *lines(setup)]) + "\n"
 
 
-def lines(setup: Setup) -> list[str]:
-    """pip splits a line that has an option as a shell would, and takes any other whole."""
+def lines(setup: LockedSetup) -> list[str]:
+    # pip splits a line that has an option as a shell would, and takes any other whole.
     indexes = [f"--extra-index-url {index}" for index in setup.indexes]
     return indexes + [shlex.join(pin) if pin[1:] else pin[0] for pin in setup.pip]

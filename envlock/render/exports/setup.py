@@ -1,4 +1,4 @@
-"""What every export starts from: checked pins, and the list of what no file can carry."""
+"""Every export starts from checked pins, and the list of what no file can carry."""
 
 from __future__ import annotations
 
@@ -30,54 +30,54 @@ _ONLY_ON_CONDA = ("cudatoolkit", "cudnn", "nccl", "pytorch", "pytorch-cuda")
 
 
 @dataclass
-class Setup:
+class LockedSetup:
     snapshot: Snapshot
     name: str
     python: str = ""
     pip: list[list[str]] = field(default_factory=list)
-    """pip's arguments for each package. `${HOME}` stands for the home folder."""
+    """Each package has its arguments for pip, in which `${HOME}` stands for the home folder."""
     indexes: list[str] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
-    unplaced: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
 
     def heading(self, how: str, also: Iterable[str] = ()) -> list[str]:
-        """Comment lines, in the syntax that all four kinds share."""
-        lost = [*_beyond_any_file(self.snapshot), *self.unplaced, *also]
+        """Return the opening comment, in the syntax that all the exports share."""
+        lost = [*_beyond_any_file(self.snapshot), *self.left_out, *also]
         lines = ["This file cannot carry:", *(f"  - {line}" for line in lost)]
         lines += [f"It was made from {self.name}. Use it with:", f"  {how}"]
         # A backslash at the end would join the next line to the comment.
         return ["# " + plain(line).rstrip("\\") for line in lines]
 
 
-def setup_of(snapshot: Snapshot, name: str, user: str) -> Setup:
-    """`snapshot` comes from `locked_part`; `user` stands in for a masked name in a path."""
-    setup = Setup(snapshot, name)
+def setup_of(snapshot: Snapshot, name: str, user: str) -> LockedSetup:
+    """Check and sort the pins of a locked snapshot. `user` replaces a masked name in a path."""
+    setup = LockedSetup(snapshot, name)
     if python := snapshot.get(PYTHON_VERSION):
         setup.python = _checked(str(python), _WORD, name)
-    origins = {origin.package: origin for origin in snapshot.package_sources}
+    sources = {source.package: source for source in snapshot.package_sources}
     for installed, version in _packages(snapshot):
-        origin = origins.get(installed)
-        if _ESCAPED_BYTE.search(f"{installed} {version} {origin.location if origin else ''}"):
-            setup.unplaced.append(f"{installed} {version}, whose name or origin is not UTF-8")
+        source = sources.get(installed)
+        if _ESCAPED_BYTE.search(f"{installed} {version} {source.location if source else ''}"):
+            setup.left_out.append(f"{installed} {version}, whose name or origin is not UTF-8")
             continue
         _checked(str(version), _WORD, name)
-        if origin and (hidden := _HIDDEN_IN_ADDRESS.match(origin.location)):
-            setup.unplaced.append(f"the {hidden[1]} part of the address of {installed}")
-        if origin and origin.kind == "conda":
-            _add_conda(setup, version, origin)
+        if source and (hidden := _HIDDEN_IN_ADDRESS.match(source.location)):
+            setup.left_out.append(f"the {hidden[1]} part of the address of {installed}")
+        if source and source.kind == "conda":
+            _add_conda(setup, version, source)
         elif (
-            origin or PACKAGE_SOURCES in snapshot.facts.complete or installed not in _ONLY_ON_CONDA
+            source or PACKAGE_SOURCES in snapshot.facts.complete or installed not in _ONLY_ON_CONDA
         ):
-            _add_pip(setup, _checked(installed, _WORD, name), version, origin, user)
+            _add_pip(setup, _checked(installed, _WORD, name), version, source, user)
     for variable in sorted(NUMERIC):
         if (value := snapshot.get(env(variable))) is None:
             continue
         if unmasked(value, "", "") != value:
-            setup.unplaced.append(f"{variable}={value}, which holds a path of its user's")
+            setup.left_out.append(f"{variable}={value}, which holds a path of its user's")
         elif _ESCAPED_BYTE.search(value):
-            setup.unplaced.append(f"{variable}={value}, which is not UTF-8")
+            setup.left_out.append(f"{variable}={value}, which is not UTF-8")
         else:
             setup.variables[variable] = _checked(value, re.compile("[^\x00-\x1f]*"), name)
     return setup
@@ -92,38 +92,39 @@ def _packages(snapshot: Snapshot) -> list[tuple[str, Version]]:
     return sorted((name, v) for name, v in found.items() if isinstance(v, Version))
 
 
-def _add_conda(setup: Setup, version: Version, origin: PackageSource) -> None:
-    if package(origin.name or origin.package) is not package(origin.package):
+def _add_conda(setup: LockedSetup, version: Version, source: PackageSource) -> None:
+    if package(source.name or source.package) is not package(source.package):
         return
-    for word in filter(None, (origin.name or origin.package, origin.revision)):
+    for word in filter(None, (source.name or source.package, source.revision)):
         _checked(word, _WORD, setup.name)
-    if not _CHANNEL.fullmatch(origin.location):
-        origin = replace(origin, location="")
-    setup.conda.append(conda_pin(version, origin))
-    if origin.location and origin.location not in setup.channels:
-        setup.channels.append(origin.location)
+    if not _CHANNEL.fullmatch(source.location):
+        source = replace(source, location="")
+    setup.conda.append(conda_pin(version, source))
+    if source.location and source.location not in setup.channels:
+        setup.channels.append(source.location)
 
 
 def _add_pip(
-    setup: Setup, name: str, version: Version, origin: PackageSource | None, user: str
+    setup: LockedSetup, name: str, version: Version, source: PackageSource | None, user: str
 ) -> None:
-    if origin is None:
+    if source is None:
         index = own_index(name, version)
-        setup.indexes += [index] if index and index not in setup.indexes else []
-    elif origin.kind in ("path", "editable"):
-        if not _PATH.fullmatch(origin.location):
-            setup.unplaced.append(f"{name} {version}, whose folder's name pip cannot take")
+        if index and index not in setup.indexes:
+            setup.indexes.append(index)
+    elif source.kind in ("path", "editable"):
+        if not _PATH.fullmatch(source.location):
+            setup.left_out.append(f"{name} {version}, whose folder's name pip cannot take")
             return
-        origin = replace(origin, location=unmasked(origin.location, "${HOME}", user))
+        source = replace(source, location=unmasked(source.location, "${HOME}", user))
     else:
-        address = quote(origin.location, safe="/:@%+~<>=?&")
-        origin = replace(
-            origin,
+        address = quote(source.location, safe="/:@%+~<>=?&")
+        source = replace(
+            source,
             location=unmasked(address, "${HOME}", quote(user)),
-            revision=quote(origin.revision),
-            subdirectory=quote(origin.subdirectory),
+            revision=quote(source.revision),
+            subdirectory=quote(source.subdirectory),
         )
-    setup.pip.append(pip_pin(name, version, origin))
+    setup.pip.append(pip_pin(name, version, source))
 
 
 def _checked(value: str, form: re.Pattern[str], name: str) -> str:

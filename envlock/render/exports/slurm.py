@@ -1,16 +1,17 @@
-"""A batch script that asks Slurm for the locked resources, and runs its command under guard."""
+"""The batch script asks Slurm for the locked resources, and checks before its command runs."""
 
 from __future__ import annotations
 
 import shlex
 
 from envlock.model.facts.host import CPU_COUNT
-from envlock.render.exports.setup import Setup
+from envlock.render.exports.setup import LockedSetup
 
 
-def render(setup: Setup) -> str:
-    also = ["the GPU's model, which each site names itself: add --constraint or a --gres type"]
-    also = also * bool(setup.snapshot.gpus) + ["the packages; use `envlock export requirements`"]
+def render(setup: LockedSetup) -> str:
+    model = "the GPU's model, which each site names itself: add --constraint or a --gres type"
+    packages = "the packages; use `envlock export requirements`"
+    also = [model, packages] if setup.snapshot.gpus else [packages]
     lines = ["#!/bin/sh", *setup.heading("sbatch FILE COMMAND...", also)]
     lines += ["#SBATCH --nodes=1", "#SBATCH --ntasks=1"]
     if cpus := setup.snapshot.get(CPU_COUNT):

@@ -1,0 +1,32 @@
+"""`envlock check` and `envlock report` judge one machine."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from envlock.api import examine
+from envlock.commands import Reply
+from envlock.model.result import EXIT_CODES
+from envlock.project.options import Options
+from envlock.render import FORMATS, RESULT_RENDERERS, Style
+
+
+def run_check(options: Options, format: str, style: Style) -> Reply:
+    result = examine(options)
+    text = RESULT_RENDERERS[format](result, style)
+    appends = FORMATS[format].appends
+    warnings = list(_append(appends(result))) if appends else []
+    return Reply(text, EXIT_CODES[result.verdict], after=warnings, summary=result.verdict)
+
+
+def _append(texts: Mapping[str, str]) -> Iterator[str]:
+    """Add each text to the file that its variable names, and yield a warning for each failure."""
+    for variable, text in texts.items():
+        if not (path := os.environ.get(variable)):
+            continue
+        try:
+            with Path(path).open("ab") as file:
+                file.write(text.encode(errors="backslashreplace"))
+        except OSError as error:
+            # A container can get the variable without the file. The verdict stands.
+            yield f"warning: cannot write to the file that {variable} names: {error.strerror}"

@@ -1,0 +1,48 @@
+"""`envlock export` writes a lock or a matrix in another tool's syntax."""
+
+import contextlib
+import getpass
+from pathlib import Path
+
+from envlock import sources
+from envlock.commands import Reply
+from envlock.model.errors import InputError, one_of
+from envlock.model.lock import locked_part
+from envlock.model.matrix import Matrix
+from envlock.project.discovery import load_matrix
+from envlock.project.files import shown
+from envlock.project.options import Options
+from envlock.render import EXPORTS, MatrixExport
+from envlock.render.exports.setup import LockedSetup, setup_of
+
+
+def run_export(options: Options, kind: str) -> Reply:
+    export = EXPORTS[one_of(kind, EXPORTS, "envlock export KIND")]
+    if isinstance(export, MatrixExport):
+        return Reply(export.render(_matrix(options)))
+    return Reply(export.render(_setup(options)))
+
+
+def _matrix(options: Options) -> Matrix:
+    matrix = load_matrix(options.matrix)
+    if not matrix.fact_names():
+        fix = "name one with --matrix, or write one with `envlock init`"
+        raise InputError("there is no matrix with requirements or rows", where=matrix.name, fix=fix)
+    return matrix
+
+
+def _setup(options: Options) -> LockedSetup:
+    if options.source is not None:
+        snapshot = locked_part(sources.snapshot_of(sources.load(options.source)), None)
+        name = shown(str(options.source))
+    elif lock := options.needs().lock:
+        snapshot, name = lock.snapshot, shown(lock.name)
+    else:
+        fix = "run `envlock lock`, or name one with --lock, or a report with --from"
+        raise InputError("there is no lock to export", fix=fix)
+    if not (snapshot.facts.values or snapshot.gpus):
+        raise InputError("it states no fact to export", where=name, fix="give a lock or a report")
+    user = "user"
+    with contextlib.suppress(OSError, KeyError):
+        user = getpass.getuser()
+    return setup_of(snapshot, Path(name).name, user)

@@ -1,0 +1,70 @@
+"""`envlock init` writes a first matrix, and adds tested rows to one."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from envlock.api import examine
+from envlock.commands import Reply
+from envlock.model.errors import InputError
+from envlock.project import discovery, drafting
+from envlock.project.files import MATRIX_FILE, editing, read_text, shown
+from envlock.project.matrix import parse_matrix
+from envlock.project.options import Options
+from envlock.render import terminal
+from envlock.render.text import columns, plain_lines
+from envlock.rules.evaluate import assess
+from envlock.sources import observe
+
+
+def list_matrices() -> Reply:
+    ready = discovery.ready_matrices()
+    rows = [(name, discovery.load_matrix(path).description) for name, path in ready.items()]
+    return Reply("\n".join(columns(rows)) + "\n")
+
+
+def first_matrix(options: Options, output: str | None) -> Reply:
+    path = output or MATRIX_FILE
+    found = None if output else discovery.find_matrix_file()
+    taken = found if found and found.parent == Path.cwd() else path
+    if taken != "-" and os.path.lexists(taken):
+        fix = "add this machine to it with `envlock init --add-tested`, or remove it first"
+        raise InputError("it is there already", where=shown(taken), fix=fix)
+    needs = replace(options, no_lock=True).needs()
+    if options.matrix is None:
+        snapshot = observe(options, needs)
+        row = drafting.tested_row(snapshot, needs.matrix, needs.opencl_used(snapshot))
+        text = drafting.first_matrix(snapshot, row)
+    else:
+        model = discovery.ready_matrices().get(str(options.matrix).lower(), Path(options.matrix))
+        text = read_text(model, megabytes=discovery.MATRIX_MEGABYTES)
+    return Reply(f"wrote {path}; edit it, then run `envlock check`\n", file=(path, text))
+
+
+def add_row(options: Options, output: str | None, force: bool) -> Reply:
+    named = output or options.matrix
+    path = Path(named) if named else discovery.find_matrix_file()
+    if path is None or (named and not path.is_file()):
+        where = shown(path) if path else ""
+        fix = "write one with `envlock init`, or `envlock init --matrix NAME`"
+        raise InputError("there is no matrix file to add a row to", where=where, fix=fix)
+    needs = replace(options, matrix=path, no_lock=True, ignore="untested").needs()
+    result = examine(options, needs)
+    if result.verdict == "rejected" and not force:
+        refusal = "no row is added; if the run did succeed there, add --force"
+        return Reply(status=1, before=[terminal.render(result) + refusal])
+    snapshot = result.snapshot
+    row = drafting.tested_row(snapshot, needs.matrix, needs.opencl_used(snapshot))
+    if not row:
+        where, fix = shown(str(options.source or ".")), "use the output of `envlock report`"
+        raise InputError("it states nothing that a tested row could hold", where=where, fix=fix)
+    table = f"[[tested]]\n{row}"
+    with editing(path):
+        # Another process may have added a row while this one was probing.
+        for old in discovery.load_matrix(path).tested:
+            if all(assess(requirement, snapshot, needs).holds for requirement in old.requirements):
+                (new,) = parse_matrix(table, "the new row", path.parent).tested
+                if len(old.requirements) >= len(new.requirements):
+                    return Reply(f"tested row {old.number} of {shown(path)} already describes it\n")
+        drafting.append_row(path, row)
+    return Reply(f"added to {shown(path)}:\n\n" + "\n".join(plain_lines(table)))

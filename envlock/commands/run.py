@@ -1,0 +1,65 @@
+"""`envlock run` checks the machine, and then becomes the user's command."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+from envlock.api import examine, warn_only
+from envlock.commands import Reply, StartError
+from envlock.model.result import EXIT_CODES
+from envlock.project.options import Options
+from envlock.render import RESULT_RENDERERS, Style, terminal
+
+HELD_BACK, CANNOT_RUN, NOT_FOUND = 125, 126, 127
+
+
+def find_program(name: str) -> str:
+    if program := shutil.which(name):
+        return program
+    if Path(name).name == name or not os.path.lexists(name):
+        fix = "check its spelling, or give its path"
+        raise StartError(NOT_FOUND, f"command not found: {name}", fix)
+    if Path(name).is_symlink() and not os.access(name, os.F_OK):
+        fix = "restore what it leads to; for a Python, `envlock check --python` says how"
+        raise StartError(CANNOT_RUN, f"`{name}` is a link to a file that is gone", fix)
+    raise StartError(CANNOT_RUN, f"`{name}` is not executable", "use `chmod +x`, or an interpreter")
+
+
+def check_for(program: str, options: Options, format: str | None, colour: bool) -> Reply:
+    """Check the machine that would run `program`. With a `format`, the result is also the text."""
+    if options.python is None and re.fullmatch(r"python[\d.]*(\.exe)?", Path(program).name, re.I):
+        options = replace(options, python=program)
+    result = examine(options)
+    text = RESULT_RENDERERS[format](result, Style()) if format else None
+    return Reply(text, EXIT_CODES[result.verdict], before=[terminal.render(result, colour=colour)])
+
+
+def hold_back(name: str) -> Reply:
+    """Stop a command whose check did not pass, unless ENVLOCK_WARN_ONLY is set."""
+    if warn_only():
+        return Reply(after=[f"ENVLOCK_WARN_ONLY is set, so {name} is started anyway"])
+    message = f"{name} is not started; ENVLOCK_WARN_ONLY=1 would start it anyway"
+    return Reply(status=HELD_BACK, after=[message])
+
+
+def start(program: str, argv: list[str]) -> NoReturn:
+    try:
+        if sys.platform == "win32":
+            import subprocess
+
+            # The console sends Ctrl-C to the command too, and it decides what that means.
+            signal.signal(signal.SIGINT, lambda *_: None)
+            sys.exit(subprocess.call([program, *argv[1:]]))
+        else:
+            # Python ignores these, and a new program would inherit that.
+            for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+                signal.signal(ignored, signal.SIG_DFL)
+            os.execv(program, argv)
+    except OSError as error:
+        message = f"cannot start {program}: {error.strerror}"
+        raise StartError(CANNOT_RUN, message, "check its #! line") from None

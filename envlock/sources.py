@@ -1,0 +1,117 @@
+"""Every snapshot comes through this module: from this machine, or from an input in `SOURCES`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from envlock.model.binaries import Binary
+from envlock.model.errors import InputError
+from envlock.model.lock import Lock
+from envlock.model.needs import Needs
+from envlock.model.snapshot import Snapshot
+from envlock.project.files import read_text, shown
+from envlock.project.lock import looks_like_lock, parse_lock
+from envlock.project.options import Options, PathName
+from envlock.project.saved import MEGABYTES, parse_saved
+from envlock.rules.judge import all_rules
+from envlock.rules.narrowing import narrowed
+
+
+@dataclass
+class Input:
+    """An input is read when a source first asks for its text, so its path may be a folder."""
+
+    name: str
+    path: str | None = None
+    """A text that was given without a file, such as a node's answer, has no path."""
+    given_text: str = ""
+
+    @cached_property
+    def text(self) -> str:
+        return self.given_text if self.path is None else read_text(self.path, megabytes=MEGABYTES)
+
+    @cached_property
+    def saved(self) -> Snapshot | None:
+        """A report may lie inside any text, so recognising one is the same work as reading it."""
+        return parse_saved(self.text, self.name)
+
+
+class InputKind(NamedTuple):
+    recognises: Callable[[Input], bool]
+    read: Callable[[Input], Snapshot | Lock]
+
+
+def _read_lock(given: Input) -> Lock:
+    return parse_lock(given.text, given.name)
+
+
+def _read_saved(given: Input) -> Snapshot:
+    assert given.saved is not None
+    return given.saved
+
+
+def _read_paste(given: Input) -> Snapshot:
+    from envlock import pastes
+
+    return pastes.read(given.text)
+
+
+# The first that recognises an input reads it.
+SOURCES = (
+    InputKind(lambda given: looks_like_lock(given.text), _read_lock),
+    InputKind(lambda given: given.saved is not None, _read_saved),
+    InputKind(lambda given: not given.name.lower().endswith(".toml"), _read_paste),
+)
+
+
+def _read(given: Input) -> Snapshot | Lock:
+    for source in SOURCES:
+        if source.recognises(given):
+            return source.read(given)
+    fix = "name a matrix with --matrix"
+    raise InputError("a TOML file that is no lock describes no machine", where=given.name, fix=fix)
+
+
+def load(path: PathName) -> Snapshot | Lock:
+    return _read(Input(shown(os.fspath(path)), os.fspath(path)))
+
+
+def snapshot_of(loaded: Snapshot | Lock) -> Snapshot:
+    return loaded.snapshot if isinstance(loaded, Lock) else loaded
+
+
+def parse_source(text: str, name: str) -> Snapshot:
+    return snapshot_of(_read(Input(name, given_text=text)))
+
+
+def preparer(options: Options, needs: Needs) -> Callable[[Snapshot], Snapshot]:
+    """Return a function that narrows a saved snapshot and adds the project's local binaries."""
+
+    @cache
+    def local_binaries() -> list[Binary]:
+        from envlock.probes.binaries import read_local
+
+        return read_local(options.request(needs))
+
+    def prepare(snapshot: Snapshot) -> Snapshot:
+        snapshot = narrowed(snapshot, needs)
+        if needs.matrix.binaries and not any(binary.pattern for binary in snapshot.binaries):
+            snapshot.binaries += local_binaries()
+        return snapshot
+
+    return prepare
+
+
+def observe(options: Options, needs: Needs, facts: frozenset[str] = frozenset()) -> Snapshot:
+    """Probe this machine, or read `options.source`. `facts` are wanted besides the matrix's."""
+    request = options.request(needs)
+    if options.source is not None:
+        return preparer(options, needs)(snapshot_of(load(options.source)))
+    from envlock.probes.collect import collect
+
+    with options.progress() as report:
+        return collect(replace(request, facts=request.facts | facts), report, meanwhile=all_rules)
