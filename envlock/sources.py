@@ -1,10 +1,8 @@
 """Every snapshot comes through this module: from this machine, or from an input in `SOURCES`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -21,18 +19,18 @@ from envlock.rules.judge import all_rules
 from envlock.rules.narrowing import narrowed
 
 
-@dataclass
 class Input:
     """An input is read when a source first asks for its text, so its path may be a folder."""
 
-    name: str
-    path: str | None = None
-    """A text that was given without a file, such as a node's answer, has no path."""
-    given_text: str = ""
+    def __init__(self, name: str, *, path: str | None = None, text: str = "") -> None:
+        self.name = name
+        self.path = path
+        """A text that comes without a file, such as a node's answer, has no path."""
+        self._text = text
 
     @cached_property
     def text(self) -> str:
-        return self.given_text if self.path is None else read_text(self.path, megabytes=MEGABYTES)
+        return self._text if self.path is None else read_text(self.path, megabytes=MEGABYTES)
 
     @cached_property
     def saved(self) -> Snapshot | None:
@@ -77,7 +75,7 @@ def _read(given: Input) -> Snapshot | Lock:
 
 
 def load(path: PathName) -> Snapshot | Lock:
-    return _read(Input(shown(os.fspath(path)), os.fspath(path)))
+    return _read(Input(shown(os.fspath(path)), path=os.fspath(path)))
 
 
 def snapshot_of(loaded: Snapshot | Lock) -> Snapshot:
@@ -85,7 +83,7 @@ def snapshot_of(loaded: Snapshot | Lock) -> Snapshot:
 
 
 def parse_source(text: str, name: str) -> Snapshot:
-    return snapshot_of(_read(Input(name, given_text=text)))
+    return snapshot_of(_read(Input(name, text=text)))
 
 
 def preparer(options: Options, needs: Needs) -> Callable[[Snapshot], Snapshot]:

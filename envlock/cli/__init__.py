@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
 from typing import Annotated, Any, NoReturn
@@ -10,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from envlock.about import __version__
-from envlock.cli import subcommands as subcommands
+from envlock.cli import subcommands  # noqa: F401 (importing it fills COMMANDS)
 from envlock.cli.options import COMMANDS
 from envlock.cli.output import describe_failure, emit, say, set_up_streams
 from envlock.model.errors import InputError
@@ -35,6 +36,8 @@ class _Command(TyperCommand):
 
 
 def main() -> NoReturn:
+    # What is loaded by now lives until exit. Sparing the collector that walk saves start-up time.
+    gc.freeze()
     set_up_streams()
     # As an exception, a request to stop still ends the workers and removes scratch folders.
     for name in ("SIGTERM", "SIGHUP"):

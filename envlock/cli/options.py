@@ -86,7 +86,7 @@ SHARED = {
 # fmt: on
 
 PROBING = ("matrix", "skip", "source", "python", "device", "depth", "timeout")
-"""These options say what to look at, and are all that a command with no verdict takes."""
+"""A command that gives no verdict takes only the options that say what to look at."""
 
 _OUTPUT = {
     "output": _option(

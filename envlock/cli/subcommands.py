@@ -168,7 +168,7 @@ def export(
     kind: Annotated[
         str,
         Argument(
-            metavar="KIND", help=f"One of {', '.join(EXPORTS)}.", autocompletion=lambda: [*EXPORTS]
+            metavar="KIND", help=f"One of {', '.join(EXPORTS)}.", autocompletion=lambda: EXPORTS
         ),
     ],
     output: Text,

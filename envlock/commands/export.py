@@ -12,15 +12,15 @@ from envlock.model.matrix import Matrix
 from envlock.project.discovery import load_matrix
 from envlock.project.files import shown
 from envlock.project.options import Options
-from envlock.render import EXPORTS, MatrixExport
+from envlock.render import EXPORTS, LOCK_EXPORTS, MATRIX_EXPORTS
 from envlock.render.exports.setup import LockedSetup, setup_of
 
 
 def run_export(options: Options, kind: str) -> Reply:
-    export = EXPORTS[one_of(kind, EXPORTS, "envlock export KIND")]
-    if isinstance(export, MatrixExport):
-        return Reply(export.render(_matrix(options)))
-    return Reply(export.render(_setup(options)))
+    kind = one_of(kind, EXPORTS, "envlock export KIND")
+    if kind in MATRIX_EXPORTS:
+        return Reply(MATRIX_EXPORTS[kind](_matrix(options)))
+    return Reply(LOCK_EXPORTS[kind](_setup(options)))
 
 
 def _matrix(options: Options) -> Matrix:

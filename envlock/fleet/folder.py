@@ -1,4 +1,4 @@
-"""This transport takes each file of a folder as a node's answer."""
+"""The folder transport takes each file as a node's answer."""
 
 from __future__ import annotations
 

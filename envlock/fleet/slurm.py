@@ -1,4 +1,4 @@
-"""This transport reaches nodes through Slurm: this allocation's, or else idle ones."""
+"""The Slurm transport reaches this allocation's nodes, or else idle ones."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""This transport reaches nodes through SSH, with ClusterShell."""
+"""The SSH transport reaches nodes with ClusterShell."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""This package turns results into text, and decides nothing.
+"""Renderers turn results into text, and decide nothing.
 
-`FORMATS` and `EXPORTS` are read for `--help`, so their functions import the renderers when called.
+The tables here are read for `--help`, so their functions import the renderers when called.
 """
 
 from __future__ import annotations
@@ -27,14 +27,6 @@ class Format(NamedTuple):
     fleet: Callable[[Fleet, Style], str] | None = None
     appends: Callable[[Result], dict[str, str]] | None = None
     """The function gives more texts, each for the file that an environment variable names."""
-
-
-class LockExport(NamedTuple):
-    render: Callable[[LockedSetup], str]
-
-
-class MatrixExport(NamedTuple):
-    render: Callable[[Matrix], str]
 
 
 def _text(result: Result, style: Style) -> str:
@@ -154,10 +146,11 @@ FORMATS = {
 RESULT_RENDERERS = {name: format.result for name, format in FORMATS.items() if format.result}
 FLEET_RENDERERS = {name: format.fleet for name, format in FORMATS.items() if format.fleet}
 
-EXPORTS: dict[str, LockExport | MatrixExport] = {
-    "requirements": LockExport(_requirements),
-    "conda": LockExport(_conda),
-    "dockerfile": LockExport(_dockerfile),
-    "slurm": LockExport(_slurm),
-    "table": MatrixExport(_table),
+LOCK_EXPORTS: dict[str, Callable[[LockedSetup], str]] = {
+    "requirements": _requirements,
+    "conda": _conda,
+    "dockerfile": _dockerfile,
+    "slurm": _slurm,
 }
+MATRIX_EXPORTS: dict[str, Callable[[Matrix], str]] = {"table": _table}
+EXPORTS = [*LOCK_EXPORTS, *MATRIX_EXPORTS]

@@ -1,4 +1,4 @@
-"""These functions say which devices are fit for work, for labels and for pytest's markers."""
+"""Labels and pytest's markers ask here which devices are fit for work."""
 
 from __future__ import annotations
 

@@ -94,7 +94,7 @@ def test_a_new_format_serves_check_and_fleet(extend):
 
 def test_a_new_export(extend):
     save("n1.json", {"python.version": "3.12.3"})
-    extend("render/__init__.py", "EXPORTS", EXPORT, '"pyenv": LockExport(_python_version)')
+    extend("render/__init__.py", "LOCK_EXPORTS", EXPORT, '"pyenv": _python_version')
     assert envlock("export", "pyenv", "--from", "n1.json").out == "3.12.3\n"
 
 
