@@ -10,9 +10,8 @@ from envlock.project import matrix
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = "<!-- Written by scripts/write_references.py. -->"
 TITLES = (
-    "The system",
+    "The system and its toolkits",
     "NVIDIA's driver",
-    "Toolkits",
     "The target Python",
     "The frameworks in the target environment",
     "Each GPU",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import signal
 import sys
@@ -36,8 +37,10 @@ class _Command(TyperCommand):
 
 
 def main() -> NoReturn:
-    # What is loaded by now lives until exit. Sparing the collector that walk saves start-up time.
+    # Most objects live until exit. Sparing the collector its walks over them saves time.
     gc.freeze()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     set_up_streams()
     # As an exception, a request to stop still ends the workers and removes scratch folders.
     for name in ("SIGTERM", "SIGHUP"):

@@ -8,7 +8,7 @@ from envlock.api import examine
 from envlock.commands import Reply
 from envlock.model.errors import InputError
 from envlock.project import discovery, drafting
-from envlock.project.files import MATRIX_FILE, editing, read_text, shown
+from envlock.project.files import MATRIX_FILE, editing, shown
 from envlock.project.matrix import parse_matrix
 from envlock.project.options import Options
 from envlock.render import terminal
@@ -37,7 +37,7 @@ def first_matrix(options: Options, output: str | None) -> Reply:
         text = drafting.first_matrix(snapshot, row)
     else:
         model = discovery.ready_matrices().get(str(options.matrix).lower(), Path(options.matrix))
-        text = read_text(model, megabytes=discovery.MATRIX_MEGABYTES)
+        text = discovery.read_matrix(model)
     return Reply(f"wrote {path}; edit it, then run `envlock check`\n", file=(path, text))
 
 

@@ -13,7 +13,7 @@ from envlock.model.lock import Lock, locked_part
 from envlock.model.readings import ALL_PACKAGES
 from envlock.model.result import EXIT_CODES, Result
 from envlock.project import lock as lock_file
-from envlock.project.files import LOCK_FILE, read_text, refuse_unsafe_target, shown
+from envlock.project.files import LOCK_FILE, TOML_ENCODINGS, read_text, refuse_unsafe_target, shown
 from envlock.project.options import Options
 from envlock.render import terminal
 from envlock.render.comparison import as_text
@@ -70,7 +70,7 @@ def _existing(path: str, force: bool) -> Lock | None:
         return None
     text = ""
     try:
-        text = read_text(path, megabytes=lock_file.MEGABYTES)
+        text = read_text(path, megabytes=lock_file.MEGABYTES, encodings=TOML_ENCODINGS)
         return lock_file.parse_lock(text, shown(path))
     except InputError as error:
         ours = lock_file.looks_like_lock(text) or Path(path).resolve().name == LOCK_FILE

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from envlock.knowledge.cuda import within
 from envlock.knowledge.tables import Row, is_verified, read_table
 from envlock.model.values import Release, Version
 
 
-@dataclass(frozen=True)
-class Matlab:
+class Matlab(NamedTuple):
     release: Release
     cuda: Version
     cuda_verified: bool

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -18,8 +17,7 @@ class DeviceRef(NamedTuple):
     position: int | None = None
 
 
-@dataclass(frozen=True)
-class Backend:
+class Backend(NamedTuple):
     name: str
     scope: Scope
     """The back end's device numbers refer to the snapshot's list of this scope."""

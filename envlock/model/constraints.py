@@ -8,7 +8,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Fact, find_fact
@@ -48,8 +48,7 @@ _EXAMPLES = {
 }
 
 
-@dataclass(frozen=True)
-class Clause:
+class Clause(NamedTuple):
     op: str
     """The operator is one of the six comparisons, `~=`, `===` or `present`."""
     operand: Any

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from envlock.model.facts import Fact, Scope
 from envlock.model.facts.gpu import GPU_GFLOPS
@@ -12,8 +11,7 @@ from envlock.model.facts.opencl import OPENCL_GFLOPS
 _DEVICES = (Scope.GPU, Scope.OPENCL)
 
 
-@dataclass(frozen=True)
-class DeviceTest:
+class DeviceTest(NamedTuple):
     name: str
     module: str
     """A worker imports this module for its `run`."""

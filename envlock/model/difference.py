@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from envlock.model.facts import Level
 
@@ -29,8 +29,7 @@ class Difference:
         return f"{self.name} on {self.devices}" if self.devices else self.name
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     differences: tuple[Difference, ...]
     """The gravest difference comes first."""
     unknown: tuple[Difference, ...]

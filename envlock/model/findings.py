@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Fault = Literal["machine", "setup"]
 ANYTHING = ""
@@ -51,8 +51,7 @@ class Finding:
     """The variant tells apart findings of one id and topic, whatever their words and figures."""
 
 
-@dataclass(frozen=True)
-class FindingKind:
+class FindingKind(NamedTuple):
     id: str
     rank: int
     """Lower ranks are likelier to be the root cause."""

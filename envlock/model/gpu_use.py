@@ -4,17 +4,7 @@ from __future__ import annotations
 
 import re
 
-from envlock.model.facts.gpu import (
-    GPU_COMPUTE_MODE,
-    GPU_LOST,
-    GPU_MEMORY,
-    GPU_MEMORY_FREE,
-    GPU_MPS,
-    GPU_POSSIBLE_CAPABILITIES,
-    GPU_PROCESSES,
-    GPU_RECOVERY_ACTION,
-    RESETS,
-)
+from envlock.model.facts import gpu as facts
 from envlock.model.readings import Readings
 from envlock.model.values import Version, format_size
 
@@ -25,15 +15,19 @@ HELD_EXCLUSIVELY = "it is in exclusive mode, and another process holds it"
 
 def why_broken(gpu: Readings) -> str | None:
     """Say why the driver holds this GPU unfit for any work, if it does."""
-    if gpu.get(GPU_LOST):
+    if gpu.get(facts.GPU_LOST):
         return "the GPU is lost"
-    return "the GPU needs a reset" if gpu.get(GPU_RECOVERY_ACTION) in RESETS else None
+    return "the GPU needs a reset" if gpu.get(facts.GPU_RECOVERY_ACTION) in facts.RESETS else None
 
 
 def why_busy(gpu: Readings) -> str | None:
     """Say why envlock must make no context on this GPU, if it must not."""
-    mode, free, total = gpu.get(GPU_COMPUTE_MODE), gpu.get(GPU_MEMORY_FREE), gpu.get(GPU_MEMORY)
-    others, shared = gpu.get(GPU_PROCESSES), gpu.get(GPU_MPS)
+    mode, free, total = (
+        gpu.get(facts.GPU_COMPUTE_MODE),
+        gpu.get(facts.GPU_MEMORY_FREE),
+        gpu.get(facts.GPU_MEMORY),
+    )
+    others, shared = gpu.get(facts.GPU_PROCESSES), gpu.get(facts.GPU_MPS)
     if mode == "prohibited":
         return "its compute mode forbids all use"
     if mode == "exclusive" and others and not shared:
@@ -46,8 +40,8 @@ def why_busy(gpu: Readings) -> str | None:
 
 def may_be_in_use(gpu: Readings) -> bool:
     """MPS clients, and processes outside a container, can be missing from NVML's list."""
-    free, total = gpu.get(GPU_MEMORY_FREE), gpu.get(GPU_MEMORY)
-    others, shared = gpu.get(GPU_PROCESSES), gpu.get(GPU_MPS)
+    free, total = gpu.get(facts.GPU_MEMORY_FREE), gpu.get(facts.GPU_MEMORY)
+    others, shared = gpu.get(facts.GPU_PROCESSES), gpu.get(facts.GPU_MPS)
     well_filled = free is not None and total is not None and free < total * 3 // 4
     return bool(others or shared or well_filled)
 
@@ -69,6 +63,6 @@ def visible_entries(value: str) -> list[str]:
 def possible_capabilities(gpu: Readings) -> list[Version]:
     """List the compute capabilities of the cards that a GPU's name fits."""
     try:
-        return sorted(map(Version.parse, gpu.get(GPU_POSSIBLE_CAPABILITIES) or ()))
+        return sorted(map(Version.parse, gpu.get(facts.GPU_POSSIBLE_CAPABILITIES) or ()))
     except ValueError:
         return []

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from envlock.model.constraints import Requirement
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """A row is a `[[tested]]` or `[[broken]]` configuration."""
 
     requirements: tuple[Requirement, ...]

@@ -6,11 +6,17 @@ import re
 from collections.abc import Iterator
 
 from envlock.knowledge import cards
-from envlock.model.facts import tools
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.model.facts.frameworks import CUDNN_VERSION, JAX, NCCL_VERSION, TENSORFLOW, TORCH
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_GFX, GPU_NAME
-from envlock.model.facts.host import OS_NAME
+from envlock.model.facts.host import (
+    GCC_VERSION,
+    MATLAB_RELEASE,
+    OCTAVE_VERSION,
+    OS_NAME,
+    ROCM_VERSION,
+    TOOLKIT_VERSION,
+)
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import (
@@ -58,10 +64,10 @@ _VERSIONS = (
     (PYTHON_VERSION, "python", rf"python(?:(?!\d)|{_IN_A_LIST})", r"[23]\.\d{1,2}(?:\.\d{1,2})?"),
     (CUDNN_VERSION, "cudnn", "cudnn", r"\d{1,2}\.\d{1,2}(?:\.\d{1,2}){0,2}"),
     (NCCL_VERSION, "nccl", "nccl", r"[12]\.\d{1,2}(?:\.\d{1,2})?"),
-    (tools.ROCM_VERSION, "rocm", "rocm", rf"(?=[1-9]\.){TAGGED}"),
-    (tools.GCC_VERSION, "gcc", r"gcc(?:/g\+\+)?", r"\d{1,2}\.\d(?:\.\d)?"),
-    (tools.OCTAVE_VERSION, "octave", "octave", r"\d{1,2}\.\d(?:\.\d)?"),
-    (tools.MATLAB_RELEASE, "matlab", "matlab", r"r?20\d\d ?[ab]"),
+    (ROCM_VERSION, "rocm", "rocm", rf"(?=[1-9]\.){TAGGED}"),
+    (GCC_VERSION, "gcc", r"gcc(?:/g\+\+)?", r"\d{1,2}\.\d(?:\.\d)?"),
+    (OCTAVE_VERSION, "octave", "octave", r"\d{1,2}\.\d(?:\.\d)?"),
+    (MATLAB_RELEASE, "matlab", "matlab", r"r?20\d\d ?[ab]"),
 )
 # These make the rest of their clause about another machine, or one that is only supposed.
 _ELSEWHERE = r"""(?ix)\b(?: previous\w* | another                    # on another node
@@ -195,7 +201,7 @@ def _cuda(paste: Paste) -> None:
     both = rf"""(?ix)CUDA/cuDNN[ ]version(?:[ ]?:\s?|\n)v?
       (?: ({_TOOLKIT})[ ]?[/,][ ]?v?(\d\.\d[\d.]{{0,6}}\b)  # 9.0 / 7.1
         | ((?=1\d){_TOOLKIT})(?:$|[ ]\(|[ ]?[/,]) )         # 10.1"""
-    facts = (tools.TOOLKIT_VERSION, CUDNN_VERSION, tools.TOOLKIT_VERSION)
+    facts = (TOOLKIT_VERSION, CUDNN_VERSION, TOOLKIT_VERSION)
     paste.state("cuda/cudnn", both, *facts, rank=Rank.PROSE)
     driver = paste.host.value(DRIVER_CUDA)
     pattern = rf"{_START}(cuda[ -]?tool ?kit|nvcc|cuda){_IS}({_TOOLKIT}){_END}"
@@ -204,7 +210,7 @@ def _cuda(paste: Paste) -> None:
         # People copy nvidia-smi's figure as "my CUDA", so an equal number names no toolkit.
         is_copied = hit[1].lower() == "cuda" and driver and str(driver) == hit[2]
         if not (is_copied or after.startswith(" driver") or re.search(_DRIVERS_CUDA, before)):
-            paste.host.add(tools.TOOLKIT_VERSION, hit[2], hit, Rank.PROSE)
+            paste.host.add(TOOLKIT_VERSION, hit[2], hit, Rank.PROSE)
 
 
 def _system(paste: Paste) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from envlock.model.facts import Fact, Reading
-from envlock.model.facts.tools import (
+from envlock.model.facts.host import (
     GCC_VERSION,
     MATLAB_RELEASE,
     OCTAVE_VERSION,

@@ -66,9 +66,7 @@ def _load(path: Path) -> Matrix:
 def _holds_matrix(pyproject: Path) -> bool:
     """Say whether a pyproject.toml has envlock's table. One without it need not be valid."""
     try:
-        data = files.read_bytes(pyproject, megabytes=MATRIX_MEGABYTES)
-        # Most never name envlock, and are not worth decoding. UTF-16 pads its letters with NULs.
-        text = read_matrix(pyproject) if b"envlock" in data.replace(b"\0", b"") else ""
+        text = read_matrix(pyproject)
     except InputError:
         return False
     has_table = _HAS_TABLE.search(text) is not None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import html
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -77,6 +76,8 @@ def _damaged(name: str) -> InputError:
 def _find_document(text: str, name: str) -> Any:
     """Return the JSON that the text holds, plain or packed, or None."""
     if _HTML_ESCAPED.search(text):
+        import html
+
         text = html.unescape(text)
     try:
         text = unpack(text, MAX_JSON_LENGTH) or text

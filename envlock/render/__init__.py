@@ -128,9 +128,9 @@ def _slurm(setup: LockedSetup) -> str:
 
 
 def _table(matrix: Matrix) -> str:
-    from envlock.render import matrix_table
+    from envlock.render import markdown
 
-    return matrix_table.render(matrix)
+    return markdown.matrix_table(matrix)
 
 
 FORMATS = {

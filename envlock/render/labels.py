@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from envlock.knowledge.tables import read_table
 from envlock.model.constraints import parse_requirement
-from envlock.model.facts import Fact, driver, gpu, host, opencl, tools
+from envlock.model.facts import Fact, driver, gpu, host, opencl
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
@@ -62,9 +62,9 @@ def _system(snapshot: Snapshot) -> Iterator[Label]:
     stated = {
         "os": snapshot.get(host.OS_SYSTEM),
         "arch": snapshot.get(host.CPU_ARCH),
-        "toolkit": _first(snapshot.get(tools.TOOLKIT_VERSION), 2),
-        "rocm": _first(snapshot.get(tools.ROCM_VERSION), 2),
-        "matlab": snapshot.get(tools.MATLAB_RELEASE),
+        "toolkit": _first(snapshot.get(host.TOOLKIT_VERSION), 2),
+        "rocm": _first(snapshot.get(host.ROCM_VERSION), 2),
+        "matlab": snapshot.get(host.MATLAB_RELEASE),
     }
     yield from (Label(name, value) for name, value in stated.items() if value)
     if snapshot.get(host.INFINIBAND_PORTS_UP):

@@ -5,17 +5,24 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from envlock.model.constraints import Requirement
 from envlock.model.errors import InputError
 from envlock.model.facts import Fact
 from envlock.model.facts.driver import DRIVER_VERSION
 from envlock.model.facts.frameworks import JAX_VERSION, TENSORFLOW_VERSION, TORCH_VERSION
 from envlock.model.facts.gpu import GPU_COUNT, GPU_NAME
-from envlock.model.facts.host import OS_NAME, OS_VERSION
+from envlock.model.facts.host import (
+    MATLAB_RELEASE,
+    OS_NAME,
+    OS_VERSION,
+    ROCM_VERSION,
+    TOOLKIT_VERSION,
+)
 from envlock.model.facts.python import PYTHON_VERSION
-from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
+from envlock.model.matrix import Matrix
 from envlock.model.result import Result, pack
 from envlock.model.snapshot import Snapshot
 from envlock.render.text import first_of, plain
@@ -139,3 +146,24 @@ def _data_blocks(document: dict[str, Any]) -> Iterator[str]:
     yield f"```json\n{compact}\n```"
     yield f"```text\n{pack(compact)}\n```"
     yield f"```text\n{pack(json.dumps(document['snapshot']))}\n```"
+
+
+def matrix_table(matrix: Matrix) -> str:
+    """Write a matrix as a table for a README."""
+    rows = [("Required", matrix.require, "")] if matrix.require else []
+    rows += [("Tested", row.requirements, row.reason) for row in matrix.tested]
+    rows += [("Broken", row.requirements, row.reason) for row in matrix.broken]
+    names = list(dict.fromkeys(requirement.fact.name for requirement in matrix.constraints()))
+    titles = ["", *(f"`{name}`" for name in names), "note"]
+    cells = [
+        [label, *(_constraints(name, requirements) for name in names), note]
+        for label, requirements, note in rows
+    ]
+    width = len(titles) if any(note for _, _, note in rows) else len(titles) - 1
+    return table(titles[:width], [row[:width] for row in cells]) + "\n"
+
+
+def _constraints(name: str, requirements: Iterable[Requirement]) -> str:
+    texts = [requirement.text for requirement in requirements if requirement.fact.name == name]
+    words = {"true": "present", "false": "absent"}
+    return ", ".join(words.get(text, f"`{text}`" if "`" not in text else text) for text in texts)

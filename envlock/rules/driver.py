@@ -8,14 +8,7 @@ from pathlib import PurePosixPath
 
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts import driver
-from envlock.model.facts.gpu import (
-    BY_DRIVER,
-    GPU_COUNT,
-    GPU_HIDDEN_BY,
-    GPU_KERNEL_DRIVER,
-    GPU_VENDOR,
-    PCI_GPUS,
-)
+from envlock.model.facts import gpu as facts
 from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, OS_WSL
 from envlock.model.findings import Finding, Severity, StatusLine, error_if
 from envlock.model.gpu_use import why_broken
@@ -135,19 +128,23 @@ def driver_missing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     status = snapshot.get(driver.DRIVER_CUDA_STATUS)
     nvml = snapshot.get(driver.DRIVER_NVML_STATUS)
     other_cause = status in (*_MISMATCHES, *_NOT_READY) or _is_stub(snapshot)
-    count = snapshot.get(GPU_COUNT)
+    count = snapshot.get(facts.GPU_COUNT)
     if snapshot.gpus or count or other_cause:
         return
     if nvml in (driver.NVML_VERSION_MISMATCH, *driver.NVML_GPU_FAULTS):
         return
-    cards = [gpu for gpu in snapshot.hidden_gpus if gpu.get(GPU_HIDDEN_BY) == BY_DRIVER]
+    cards = [gpu for gpu in snapshot.hidden_gpus if gpu.get(facts.GPU_HIDDEN_BY) == facts.BY_DRIVER]
     if not needs.gpus:
         # Many desktops have AMD graphics, and servers keep cards aside for virtual machines.
-        cards = [card for card in _nvidia(cards) if card.get(GPU_KERNEL_DRIVER) != "vfio-pci"]
+        cards = [card for card in _nvidia(cards) if card.get(facts.GPU_KERNEL_DRIVER) != "vfio-pci"]
     if cards:
         summary, fix = _missing_part(snapshot, cards)
         evidence = [*map(_binding, cards), *_error(snapshot)]
-    elif nvml == driver.NVML_DRIVER_NOT_LOADED and snapshot.get(PCI_GPUS) is None and needs.gpus:
+    elif (
+        nvml == driver.NVML_DRIVER_NOT_LOADED
+        and snapshot.get(facts.PCI_GPUS) is None
+        and needs.gpus
+    ):
         summary, fix, evidence = "NVIDIA's kernel module is not loaded", "", _error(snapshot)
     else:
         return
@@ -158,7 +155,7 @@ def driver_missing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         evidence=dict.fromkeys(evidence),
         fix=fix,
         fault="setup" if _left_out_of_container(snapshot) else None,
-        variant=(status, nvml, [card.get(GPU_KERNEL_DRIVER) for card in cards]),
+        variant=(status, nvml, [card.get(facts.GPU_KERNEL_DRIVER) for card in cards]),
     )
 
 
@@ -183,7 +180,7 @@ def _error(snapshot: Snapshot) -> list[str]:
 
 
 def _nvidia(gpus: list[Readings]) -> list[Readings]:
-    return [gpu for gpu in gpus if gpu.get(GPU_VENDOR) in ("nvidia", None)]
+    return [gpu for gpu in gpus if gpu.get(facts.GPU_VENDOR) in ("nvidia", None)]
 
 
 def _versions_differ(snapshot: Snapshot) -> bool:
@@ -232,7 +229,7 @@ def _left_out_of_container(snapshot: Snapshot) -> bool:
 
 
 def _binding(card: Readings) -> str:
-    module = card[GPU_KERNEL_DRIVER]
+    module = card[facts.GPU_KERNEL_DRIVER]
     if module is None:
         return f"{card_label(card)} has no driver"
     return card_label(card) + (f" is bound to {module}" if isinstance(module, str) else " is there")
@@ -240,7 +237,7 @@ def _binding(card: Readings) -> str:
 
 def _missing_part(snapshot: Snapshot, cards: list[Readings]) -> tuple[str, str]:
     """Return the summary and the fix."""
-    modules = {card.get(GPU_KERNEL_DRIVER) for card in cards}
+    modules = {card.get(facts.GPU_KERNEL_DRIVER) for card in cards}
     version = snapshot.get(driver.DRIVER_VERSION)
     if modules == {"vfio-pci"}:
         return "the GPU is set aside for virtual machines", "unbind it from vfio-pci, and reboot"

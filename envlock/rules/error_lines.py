@@ -11,8 +11,7 @@ from envlock.knowledge.signatures import Signature, signatures
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_INDEX, GPU_VENDOR
-from envlock.model.facts.host import OS_SYSTEM
-from envlock.model.facts.tools import TOOLKIT_VERSION
+from envlock.model.facts.host import OS_SYSTEM, TOOLKIT_VERSION
 from envlock.model.findings import ANYTHING, Finding, Severity, StatusLine, Undetermined, error_if
 from envlock.model.needs import Needs
 from envlock.model.result import QUOTED_VERDICT

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from envlock.model.constraints import Requirement, all_hold
 from envlock.model.facts import Scope
@@ -19,8 +19,7 @@ from envlock.rules import topics
 _COUNTS_TRIED = 256
 
 
-@dataclass(frozen=True)
-class Assessment:
+class Assessment(NamedTuple):
     requirement: Requirement
     holds: bool | None
     actual: str

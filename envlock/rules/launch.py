@@ -8,12 +8,7 @@ from collections.abc import Iterator
 
 from envlock.model.binaries import LIBRARY_PATH
 from envlock.model.facts.env import env
-from envlock.model.facts.host import (
-    OS_CONTAINER,
-    OS_SYSTEM,
-    SHM_FREE,
-    SHM_SIZE,
-)
+from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, SHM_FREE, SHM_SIZE
 from envlock.model.finding_kinds import LIBRARY_SHADOWED, SHM_TOO_SMALL
 from envlock.model.findings import Finding, Severity
 from envlock.model.needs import Needs

@@ -5,23 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from envlock.model.facts import Scope
+from envlock.model.facts import Scope, host
 from envlock.model.facts.driver import CUDA_OUT_OF_MEMORY, DRIVER_CUDA_STATUS
 from envlock.model.facts.env import env
 from envlock.model.facts.frameworks import NCCL_VERSION, TORCH_VERSION
-from envlock.model.facts.host import (
-    INFINIBAND_PORTS_UP,
-    LIMIT_ADDRESS_SPACE,
-    LIMIT_DATA_SIZE,
-    LIMIT_FILE_SIZE,
-    LIMIT_LOCKED_MEMORY,
-    LIMIT_OPEN_FILES,
-    LIMIT_OPEN_FILES_MAX,
-    LIMIT_STACK_SIZE,
-    OS_CONTAINER,
-    OS_SYSTEM,
-    TIGHT_MEMORY_LIMIT,
-)
 from envlock.model.facts.python import package
 from envlock.model.finding_kinds import LIMIT_TOO_LOW
 from envlock.model.findings import EVERYTHING, Finding, Severity
@@ -47,10 +34,10 @@ class _Limit(NamedTuple):
 
 
 _LIMITS = {
-    LIMIT_ADDRESS_SPACE: _Limit("-v", "as", "of address space", TIGHT_MEMORY_LIMIT, True),
-    LIMIT_DATA_SIZE: _Limit("-d", "data", "of data", TIGHT_MEMORY_LIMIT, True),
-    LIMIT_STACK_SIZE: _Limit("-s", "stack", "of stack", 2**20),
-    LIMIT_FILE_SIZE: _Limit("-f", "fsize", "in any one file", 16 * 2**20),
+    host.LIMIT_ADDRESS_SPACE: _Limit("-v", "as", "of address space", host.TIGHT_MEMORY_LIMIT, True),
+    host.LIMIT_DATA_SIZE: _Limit("-d", "data", "of data", host.TIGHT_MEMORY_LIMIT, True),
+    host.LIMIT_STACK_SIZE: _Limit("-s", "stack", "of stack", 2**20),
+    host.LIMIT_FILE_SIZE: _Limit("-f", "fsize", "in any one file", 16 * 2**20),
 }
 
 
@@ -86,13 +73,13 @@ def tight_limits(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    limit = snapshot.get(LIMIT_OPEN_FILES)
+    limit = snapshot.get(host.LIMIT_OPEN_FILES)
     if limit is None or any(
-        requirement.fact is LIMIT_OPEN_FILES for requirement in needs.matrix.require
+        requirement.fact is host.LIMIT_OPEN_FILES for requirement in needs.matrix.require
     ):
         return
     # macOS starts at 256, and PyTorch does not share tensors through descriptors there.
-    if limit >= _USUAL_OPEN_FILES or snapshot.get(OS_SYSTEM) != "linux":
+    if limit >= _USUAL_OPEN_FILES or snapshot.get(host.OS_SYSTEM) != "linux":
         return
     if has_torch(snapshot):
         why = "PyTorch's data loaders keep one open for each tensor on its way"
@@ -100,7 +87,7 @@ def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         why = "LevelDB keeps up to 1,000 tables open"
     else:
         return
-    most = snapshot.get(LIMIT_OPEN_FILES_MAX)
+    most = snapshot.get(host.LIMIT_OPEN_FILES_MAX)
     fix = f"ulimit -n {min(most or 65536, 65536)}"
     if most is not None and most < _USUAL_OPEN_FILES:
         fix = _raising(snapshot, "nofile", "65536")
@@ -114,13 +101,13 @@ def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def little_locked_memory(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
-    limit = snapshot.get(LIMIT_LOCKED_MEMORY)
+    limit = snapshot.get(host.LIMIT_LOCKED_MEMORY)
     if limit is None or any(
-        requirement.fact is LIMIT_LOCKED_MEMORY for requirement in needs.matrix.require
+        requirement.fact is host.LIMIT_LOCKED_MEMORY for requirement in needs.matrix.require
     ):
         return
     enabled = snapshot.get(env("NCCL_IB_DISABLE")) in (None, "", "0")
-    linked = snapshot.get(INFINIBAND_PORTS_UP) and enabled
+    linked = snapshot.get(host.INFINIBAND_PORTS_UP) and enabled
     if limit < _MIN_LOCKED and linked and snapshot.gpus and has_nccl(snapshot):
         otherwise = _raising(snapshot, "memlock", "-1")
         yield LIMIT_TOO_LOW.finding(
@@ -142,7 +129,7 @@ def has_nccl(snapshot: Snapshot) -> bool:
 
 def _raising(snapshot: Snapshot, limit: str, value: str) -> str:
     # Docker refuses to set the limit on address space, and never sets one itself.
-    if snapshot.get(OS_CONTAINER) in ("docker", "podman") and limit != "as":
+    if snapshot.get(host.OS_CONTAINER) in ("docker", "podman") and limit != "as":
         return f"start the container with `--ulimit {limit}={value}`"
     return f"have `* - {limit} {value}` added to /etc/security/limits.conf, and log in again"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from envlock.knowledge import cuda
 from envlock.knowledge.matlab import Matlab, matlab_of, matlabs, releases_for
-from envlock.model.facts.tools import MATLAB_RELEASE, TOOLKIT_VERSION
+from envlock.model.facts.host import MATLAB_RELEASE, TOOLKIT_VERSION
 from envlock.model.finding_kinds import DRIVER_TOO_OLD, MATLAB_UNSUPPORTED
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, error_if
 from envlock.model.needs import Needs

@@ -7,15 +7,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from envlock.model.facts import opencl as facts
 from envlock.model.facts.env import env
-from envlock.model.facts.opencl import (
-    OPENCL_BUNDLED,
-    OPENCL_COUNT,
-    OPENCL_ID,
-    OPENCL_LACKS,
-    OPENCL_PLATFORM,
-    OPENCL_VERSION,
-)
 from envlock.model.finding_kinds import OPENCL_BROKEN_PLATFORM, OPENCL_NO_PLATFORM
 from envlock.model.findings import (
     ANYTHING,
@@ -82,10 +75,10 @@ def broken_vendors(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
 
 def no_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     chosen = needs.device.opencl
-    listed = snapshot.get(OPENCL_COUNT) is not None
+    listed = snapshot.get(facts.OPENCL_COUNT) is not None
     if not (listed and _needs_device(needs)) or snapshot.opencl_in_use(chosen) is not None:
         return
-    if snapshot.get(OPENCL_COUNT) == 0:
+    if snapshot.get(facts.OPENCL_COUNT) == 0:
         ignored = list(_ignored_variables(snapshot))
         yield OPENCL_NO_PLATFORM.finding(
             Severity.ERROR,
@@ -94,7 +87,7 @@ def no_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             evidence=[*_why_no_device(snapshot), *ignored],
             fix=_REGISTER_FIX if ignored else "",
         )
-    elif (devices := _devices(snapshot)) and all(device.get(OPENCL_ID) for device in devices):
+    elif (devices := _devices(snapshot)) and all(device.get(facts.OPENCL_ID) for device in devices):
         yield OPENCL_NO_PLATFORM.finding(
             Severity.ERROR,
             f"`--device opencl:{chosen}` names no device",
@@ -107,15 +100,15 @@ def no_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 def unasked_device(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     """Whoever pastes clinfo wants a working device, whether or not a matrix says so."""
-    if snapshot.get(OPENCL_COUNT) == 0 and _is_from_text(snapshot) and not needs.opencl:
+    if snapshot.get(facts.OPENCL_COUNT) == 0 and _is_from_text(snapshot) and not needs.opencl:
         summary = "no OpenCL platform offers a device"
         yield OPENCL_NO_PLATFORM.finding(Severity.WARNING, summary, about=ANYTHING)
     position = snapshot.opencl_in_use(needs.device.opencl)
-    if position is None or OPENCL_PLATFORM.name in needs.matrix.fact_names():
+    if position is None or facts.OPENCL_PLATFORM.name in needs.matrix.fact_names():
         return
     # Simple kernels do run on Clover, so this only warns. On a probed device the kernels tell.
     device = snapshot.opencl[position]
-    if device.get(OPENCL_PLATFORM) == "Clover" and not device.is_probed:
+    if device.get(facts.OPENCL_PLATFORM) == "Clover" and not device.is_probed:
         yield OPENCL_BROKEN_PLATFORM.finding(
             Severity.WARNING,
             "programs get their OpenCL device from Clover, on which many kernels fail",
@@ -130,7 +123,7 @@ def pocl_lacks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     position = snapshot.opencl_in_use(needs.device.opencl)
     if position is None or not needs.opencl:
         return
-    lacking = snapshot.opencl[position].get(OPENCL_LACKS) or ()
+    lacking = snapshot.opencl[position].get(facts.OPENCL_LACKS) or ()
     for name, (fault, fix) in _LACKS.items():
         if name in lacking:
             yield OPENCL_BROKEN_PLATFORM.finding(
@@ -143,7 +136,7 @@ def devices_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
     if position is None:
         return
     device, count = snapshot.opencl[position], len(_devices(snapshot))
-    version = device.get(OPENCL_VERSION)
+    version = device.get(facts.OPENCL_VERSION)
     role = "chosen from" if needs.device.opencl else "the default of"
     parts = [
         opencl_label(device),
@@ -163,17 +156,17 @@ def _needs_device(needs: Needs) -> bool:
         if requirement.fact.name.startswith("opencl.")
     ]
     content = bool(named) and all(
-        requirement.fact is OPENCL_COUNT and requirement.holds(0) for requirement in named
+        requirement.fact is facts.OPENCL_COUNT and requirement.holds(0) for requirement in named
     )
     return needs.opencl and (needs.device.opencl is not None or not content)
 
 
 def _is_from_text(snapshot: Snapshot) -> bool:
-    return snapshot.origin(OPENCL_COUNT) in ("tool", "prose")
+    return snapshot.origin(facts.OPENCL_COUNT) in ("tool", "prose")
 
 
 def _devices(snapshot: Snapshot) -> list[Readings]:
-    return [device for device in snapshot.opencl if not device.get(OPENCL_BUNDLED)]
+    return [device for device in snapshot.opencl if not device.get(facts.OPENCL_BUNDLED)]
 
 
 def _name(vendor: OpenCLVendor) -> str:

@@ -10,7 +10,7 @@ from envlock.knowledge.signatures import signatures
 from envlock.model.facts import Fact, host, python
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.model.facts.frameworks import FRAMEWORKS
-from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
+from envlock.model.facts.host import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
 from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot

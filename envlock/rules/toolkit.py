@@ -8,9 +8,8 @@ from envlock.knowledge import cuda
 from envlock.knowledge.frameworks import tensorflow
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.frameworks import TENSORFLOW, TORCH
-from envlock.model.facts.host import OS_SYSTEM
+from envlock.model.facts.host import GCC_VERSION, OS_SYSTEM, TOOLKIT_VERSION
 from envlock.model.facts.python import package
-from envlock.model.facts.tools import GCC_VERSION, TOOLKIT_VERSION
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot

@@ -7,17 +7,10 @@ from dataclasses import replace
 
 from envlock.model.difference import Difference
 from envlock.model.facts import lookup
+from envlock.model.facts import python as facts
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.host import USER_HOME, USER_NAME
-from envlock.model.facts.python import (
-    PYTHON_INSTALLER,
-    PYTHON_KIND,
-    PYTHON_PATH,
-    PYTHON_PREFIX,
-    PYTHON_UNUSED_VENV,
-    package,
-)
 from envlock.model.installs import conda_pin, own_index, pip_pin
 from envlock.model.privacy import unmasked
 from envlock.model.snapshot import Snapshot
@@ -50,15 +43,19 @@ def undo_fact(difference: Difference, now: Snapshot, locked: Snapshot) -> str:
         for name in locked.facts.values.keys() | now.facts.values.keys()
         if name.startswith(f"package.{_PROVIDERS[subject]}")
     }
-    changed = [n for n in sorted(names) if str(locked.get(package(n))) != str(now.get(package(n)))]
+    changed = [
+        n
+        for n in sorted(names)
+        if str(locked.get(facts.package(n))) != str(now.get(facts.package(n)))
+    ]
     return undo_packages(changed, now, locked)
 
 
 def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
     """Return one shell line. Dependencies are left alone, since the lock pins them too."""
-    if names and (own := now.get(PYTHON_UNUSED_VENV)):
+    if names and (own := now.get(facts.PYTHON_UNUSED_VENV)):
         return f"activate the project's environment: `. {shlex.quote(own)}/bin/activate`"
-    if names and now.get(PYTHON_KIND) == "system" and len(names) > _MAX_CHANGES_TO_SYSTEM:
+    if names and now.get(facts.PYTHON_KIND) == "system" and len(names) > _MAX_CHANGES_TO_SYSTEM:
         return "activate the locked environment, or make one from `envlock export requirements`"
     was, installed = (
         {source.package: source for source in side.package_sources} for side in (locked, now)
@@ -68,7 +65,7 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
     conda_add: list[str] = []
     conda_drop: list[str] = []
     for name in names:
-        version, source = locked.get(package(name)), was.get(name)
+        version, source = locked.get(facts.package(name)), was.get(name)
         if version is None:
             current = installed.get(name)
             if current and current.kind == "conda":
@@ -76,7 +73,7 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
             else:
                 pip_drop.append(name)
         elif source and source.kind == "conda":
-            provider = package(source.name or name)
+            provider = facts.package(source.name or name)
             conda_add.append(conda_pin(locked.get(provider) or version, source))
         else:
             index = own_index(name, version)
@@ -88,8 +85,8 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
 
 
 def _pip(now: Snapshot, add: list[str], drop: list[str]) -> list[list[str]]:
-    python = now.get(PYTHON_PATH) or "python"
-    if now.get(PYTHON_INSTALLER) == "uv":
+    python = now.get(facts.PYTHON_PATH) or "python"
+    if now.get(facts.PYTHON_INSTALLER) == "uv":
         install = ["uv", "pip", "install", "--python", python, "--no-deps", "--reinstall"]
         remove = ["uv", "pip", "uninstall", "--python", python]
     else:
@@ -99,7 +96,7 @@ def _pip(now: Snapshot, add: list[str], drop: list[str]) -> list[list[str]]:
 
 
 def _conda(now: Snapshot, add: list[str], drop: list[str]) -> list[list[str]]:
-    installer, prefix = now.get(PYTHON_INSTALLER), now.get(PYTHON_PREFIX)
+    installer, prefix = now.get(facts.PYTHON_INSTALLER), now.get(facts.PYTHON_PREFIX)
     tool = installer if installer in _CONDA_TOOLS else "conda"
     place = ["--yes", "--prefix", prefix] if prefix else ["--yes"]
     steps = (("remove", drop), ("install", add))

@@ -1,6 +1,5 @@
 import re
 import textwrap
-from dataclasses import replace
 from typing import get_args
 
 import pytest
@@ -44,7 +43,7 @@ ORDINARY_LOG = "error: warning: failed with the library for cuda device 0, gpu 1
 @pytest.mark.parametrize(("signature", "wording"), WORDINGS.values(), ids=WORDINGS)
 def test_an_example_finds_its_signature_through_its_own_wording(signature, wording, monkeypatch):
     assert matched(wording.example) == [signature.id]
-    alone = replace(signature, wordings=(wording,), codes=())
+    alone = signature._replace(wordings=(wording,), codes=())
     monkeypatch.setitem(signatures(), signature.id, alone)
     assert matched(wording.example) == [signature.id]
 

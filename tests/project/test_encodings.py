@@ -118,13 +118,13 @@ def test_a_row_has_dotted_keys_and_one_line_for_each_fact():
     )
 
 
-def test_an_ascii_project_imports_neither_the_detector_nor_packaging():
+def test_plain_constraints_do_not_import_packaging():
     Path("inner").mkdir()
     Path("inner/pyproject.toml").write_text('authors = ["Zoë"]', encoding="utf-8")
     Path("envlock.toml").write_text('[require]\ntorch.version = ">=2.6"')
     code = """import sys; from envlock.project import drafting
 from envlock.project.discovery import load_matrix
-print(len(load_matrix(None).require), {"charset_normalizer", "packaging"} & set(sys.modules))"""
+print(len(load_matrix(None).require), {"packaging"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], cwd="inner").split() == [
         b"1",
         b"set()",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from envlock.model.errors import InputError
 from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.facts.frameworks import CUDNN_VERSION
-from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION
+from envlock.model.facts.host import MATLAB_RELEASE, ROCM_VERSION
 from envlock.model.values import Unknown
 from envlock.project.saved import parse_saved
 from envlock.render import markdown, terminal

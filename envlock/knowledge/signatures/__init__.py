@@ -62,8 +62,7 @@ class Wording(NamedTuple):
         return max(literals, key=len).lower()
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """A signature is the wordings that show one thing. Reports store its id."""
 
     id: str

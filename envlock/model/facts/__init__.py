@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from envlock.model.errors import InputError, nearest
-from envlock.model.facts import driver, env, frameworks, gpu, host, opencl, python, tools
+from envlock.model.facts import driver, env, frameworks, gpu, host, opencl, python
 from envlock.model.facts.registry import FACTS, Fact, Level, Reading, Scope
 
 __all__ = ["FACTS", "SUBJECTS", "Fact", "Level", "Reading", "Scope", "find_fact", "lookup"]
 
-SUBJECTS = (host, driver, tools, python, frameworks, gpu, opencl)
+SUBJECTS = (host, driver, python, frameworks, gpu, opencl)
 _MEANT = {
     "cuda": "`toolkit.version` (nvcc's), `torch.cuda` (PyTorch's) or `driver.cuda`",
     "nvcc": "`toolkit.version`",

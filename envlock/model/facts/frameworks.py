@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from envlock.model.facts.registry import FLAG, NAMES, VERSION, Fact, Level, declare
 from envlock.model.values import Version
@@ -14,8 +13,7 @@ CUDNN_VERSION = declare("cudnn.version", VERSION, "The cuDNN that the run would 
 NCCL_VERSION = declare("nccl.version", VERSION, "The NCCL that the run would load", **_NUMERIC)
 
 
-@dataclass(frozen=True)
-class Framework:
+class Framework(NamedTuple):
     """Each framework has these facts. With `cuda` and `hip` both absent, it is a CPU build."""
 
     name: str

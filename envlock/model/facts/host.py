@@ -1,6 +1,16 @@
-"""These facts describe the system, as the job would get it."""
+"""These facts describe the system and its toolkits, as the job would get them."""
 
-from envlock.model.facts.registry import COUNT, FLAG, NAME, SIZE, TEXT, VERSION, Level, declare
+from envlock.model.facts.registry import (
+    COUNT,
+    FLAG,
+    NAME,
+    RELEASE,
+    SIZE,
+    TEXT,
+    VERSION,
+    Level,
+    declare,
+)
 
 OS_SYSTEM = declare(
     "os.system",
@@ -60,6 +70,16 @@ JOB_HAS_GPUS = declare("job.has_gpus", FLAG, "Whether the scheduler gave the job
 HOST_NAME = declare("host.name", TEXT, "Host name", private=True)
 USER_NAME = declare("user.name", TEXT, "Login name", private=True)
 USER_HOME = declare("user.home", TEXT, "Home folder", private=True)
+
+_COMPUTES = {"lock": Level.RESULTS, "major": Level.RUNS, "ignore_if_added": True}
+
+TOOLKIT_VERSION = declare("toolkit.version", VERSION, "Active CUDA toolkit", **_COMPUTES)
+ROCM_VERSION = declare("rocm.version", VERSION, "Active ROCm", **_COMPUTES)
+GCC_VERSION = declare("gcc.version", VERSION, "The gcc on PATH", lock=Level.EXACT)
+MATLAB_RELEASE = declare(
+    "matlab.release", RELEASE, "Active MATLAB", lock=Level.RUNS, ignore_if_added=True
+)
+OCTAVE_VERSION = declare("octave.version", VERSION, "The Octave on PATH", lock=Level.EXACT)
 
 TIGHT_MEMORY_LIMIT = 2 * 2**30
 """Below this limit on a process's memory, a driver's failure proves nothing about the driver."""

@@ -9,9 +9,14 @@ from envlock.model.binaries import Binary
 from envlock.model.facts.driver import DRIVER_VERSION
 from envlock.model.facts.frameworks import CUDNN_VERSION, TORCH
 from envlock.model.facts.gpu import GPU_GFX
-from envlock.model.facts.host import CPU_ARCH, GLIBC_VERSION, OS_SYSTEM
+from envlock.model.facts.host import (
+    CPU_ARCH,
+    GCC_VERSION,
+    GLIBC_VERSION,
+    OS_SYSTEM,
+    TOOLKIT_VERSION,
+)
 from envlock.model.facts.python import PYTHON_VERSION, package
-from envlock.model.facts.tools import GCC_VERSION, TOOLKIT_VERSION
 from envlock.model.values import Version
 from envlock.pastes.gpus import gpu
 from envlock.pastes.paste import DOTTED, DRIVER, GFX, TAGGED, Claims, GpuList, Paste, Rank

@@ -6,8 +6,8 @@ from envlock.knowledge import cards
 from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.facts.frameworks import CUDNN_VERSION, NCCL_VERSION, TORCH
 from envlock.model.facts.gpu import GPU_COUNT, GPU_NAME
+from envlock.model.facts.host import OCTAVE_VERSION, TOOLKIT_VERSION
 from envlock.model.facts.python import PYTHON_VERSION
-from envlock.model.facts.tools import OCTAVE_VERSION, TOOLKIT_VERSION
 from envlock.pastes.gpus import list_gpus
 from envlock.pastes.paste import (
     CAPABILITY,

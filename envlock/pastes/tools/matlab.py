@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
-from envlock.model.facts.tools import GCC_VERSION, MATLAB_RELEASE
+from envlock.model.facts.host import GCC_VERSION, MATLAB_RELEASE
 from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import DOTTED, DRIVER, Claims, GpuList, Paste, Rank
 from envlock.pastes.tools.nvidia_smi import compute_mode

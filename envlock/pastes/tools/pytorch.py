@@ -7,8 +7,8 @@ import re
 from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.facts.frameworks import CUDNN_VERSION, TORCH
 from envlock.model.facts.gpu import GPU_COUNT
+from envlock.model.facts.host import TOOLKIT_VERSION
 from envlock.model.facts.python import PYTHON_VERSION
-from envlock.model.facts.tools import TOOLKIT_VERSION
 from envlock.pastes.gpus import list_gpus
 from envlock.pastes.paste import (
     DOTTED,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.facts.frameworks import CUDNN_VERSION
-from envlock.model.facts.tools import GCC_VERSION, TOOLKIT_VERSION
+from envlock.model.facts.host import GCC_VERSION, TOOLKIT_VERSION
 from envlock.pastes.gpus import MAX_GPUS, gpu
 from envlock.pastes.paste import DOTTED, GpuList, Paste, Rank
 from envlock.pastes.text import Hit

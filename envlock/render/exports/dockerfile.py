@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from envlock.knowledge.cuda import FIRST_MINOR_COMPATIBLE
 from envlock.model.facts.driver import DRIVER_CUDA
-from envlock.model.facts.frameworks import CUPY, JAX, TENSORFLOW, TORCH
-from envlock.model.facts.tools import TOOLKIT_VERSION
+from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.host import TOOLKIT_VERSION
 from envlock.model.snapshot import Snapshot
 from envlock.render.exports import conda
 from envlock.render.exports.setup import LockedSetup
@@ -66,7 +66,7 @@ def _variables(setup: LockedSetup) -> Iterator[tuple[str, str]]:
 
 def _cuda_floor(snapshot: Snapshot) -> str | None:
     """Return the oldest CUDA that a host needs. From 11 on, only the major version counts."""
-    built = [snapshot.get(framework.cuda) for framework in (TORCH, TENSORFLOW, JAX, CUPY)]
+    built = [snapshot.get(framework.cuda) for framework in FRAMEWORKS]
     newest = max(filter(None, built), default=None)
     if newest is None and snapshot.gpus:
         installed = (snapshot.get(TOOLKIT_VERSION), snapshot.get(DRIVER_CUDA))

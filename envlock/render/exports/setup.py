@@ -11,9 +11,9 @@ from envlock.model.errors import InputError
 from envlock.model.facts.driver import DRIVER_VERSION
 from envlock.model.facts.env import NUMERIC, env
 from envlock.model.facts.frameworks import TORCH_VERSION
+from envlock.model.facts.host import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
 from envlock.model.facts.opencl import OPENCL_DEVICE
 from envlock.model.facts.python import PYTHON_VERSION, package
-from envlock.model.facts.tools import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
 from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
 from envlock.model.privacy import SECRET, unmasked
 from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from envlock.knowledge import archs, cuda
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
@@ -25,8 +25,7 @@ from envlock.rules.topics import GPUS, gpu_topic
 GFX_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
-@dataclass(frozen=True)
-class NvidiaGroup:
+class NvidiaGroup(NamedTuple):
     """A group holds the job's NVIDIA GPUs of one architecture."""
 
     name: str
@@ -42,8 +41,7 @@ class NvidiaGroup:
         return f"{self.name} (compute capability {self.capability})"
 
 
-@dataclass(frozen=True)
-class AmdGroup:
+class AmdGroup(NamedTuple):
     """A group holds the job's AMD GPUs of one target."""
 
     name: str
@@ -57,8 +55,7 @@ class AmdGroup:
         return f"{self.name} ({self.gfx}{acting})"
 
 
-@dataclass(frozen=True)
-class Driver:
+class Driver(NamedTuple):
     cuda: Version
     """The driver supports no newer CUDA than this one."""
     version: Version | None

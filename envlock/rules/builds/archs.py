@@ -8,7 +8,7 @@ from itertools import product
 
 from envlock.knowledge import archs, cuda
 from envlock.model.facts.env import env
-from envlock.model.facts.tools import ROCM_VERSION
+from envlock.model.facts.host import ROCM_VERSION
 from envlock.model.finding_kinds import ARCH_NOT_BUILT, PTX_TOO_NEW, ROCM_ARCH_NOT_BUILT
 from envlock.model.findings import Finding, Severity, error_if
 from envlock.model.needs import Needs

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from envlock.knowledge import archs
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_GFX, GPU_VENDOR
-from envlock.model.facts.host import OS_SYSTEM
+from envlock.model.facts.host import OS_SYSTEM, ROCM_VERSION
 from envlock.model.facts.python import package
-from envlock.model.facts.tools import ROCM_VERSION
 from envlock.model.finding_kinds import CPU_ONLY_BUILD
 from envlock.model.findings import Finding, Judgement, Severity, Undetermined, error_if
 from envlock.model.installs import build_tag
