@@ -1,7 +1,5 @@
 """The Python API joins options to a snapshot, and a snapshot to a result."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterable

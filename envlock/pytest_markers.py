@@ -1,7 +1,5 @@
 """One probe for each session tells whether this machine meets the marked tests' requirements."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

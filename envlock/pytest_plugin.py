@@ -1,7 +1,5 @@
 """Every pytest run imports this plugin, so it loads envlock only for a test with the marker."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The `envlock` command holds only options, help, printing and exit codes."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import signal

@@ -1,7 +1,5 @@
 """Results go to standard output or a file; everything else goes to standard error."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

@@ -1,7 +1,5 @@
 """The folder transport takes each file as a node's answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The Slurm transport reaches this allocation's nodes, or else idle ones."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import os

@@ -1,7 +1,5 @@
 """One `srun` starts a task on each node, and is read until all have answered or timed out."""
 
-from __future__ import annotations
-
 import contextlib
 import queue
 import re

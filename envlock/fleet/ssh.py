@@ -1,7 +1,5 @@
 """The SSH transport reaches nodes with ClusterShell."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Sequence
 from functools import partial

@@ -4,8 +4,6 @@ The request is one word on the command line, which no shell alters and no login 
 The answer is marked lines among whatever else the node prints.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import re

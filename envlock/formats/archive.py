@@ -1,7 +1,5 @@
 """Static archives come in the GNU, BSD, Windows and thin forms."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.formats.source import ByteSource, damaged

@@ -1,7 +1,5 @@
 """AMD's GPU code comes in offload bundles, which are plain or compressed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.formats import compression

@@ -1,7 +1,5 @@
 """A compiled file of any kind is read for the GPU code that it holds and what it needs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

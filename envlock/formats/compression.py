@@ -1,7 +1,5 @@
 """The output of each decompression is bounded by the caller, never by the data."""
 
-from __future__ import annotations
-
 import sys
 import zlib
 from typing import Any

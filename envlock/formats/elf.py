@@ -1,7 +1,5 @@
 """An ELF file is read for its sections, and for what it asks of the dynamic loader."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass

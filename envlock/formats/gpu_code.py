@@ -1,7 +1,5 @@
 """`GpuCode` collects the GPU code that has been found in one file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """glibc's /etc/ld.so.cache maps sonames to paths."""
 
-from __future__ import annotations
-
 from envlock.formats.source import ByteSource, damaged
 
 _MAGIC, _OLD_MAGIC = b"glibc-ld.so.cache1.1", b"ld.so-1.7.0"

@@ -4,8 +4,6 @@ A cubin is machine code in an ELF file, and PTX is assembly text. A fat binary i
 units, each with one source file's code for several GPUs.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Windows programs, libraries and object files are read for their sections and imports."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from struct import calcsize
 from typing import NamedTuple

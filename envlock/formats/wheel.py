@@ -1,7 +1,5 @@
 """The files in a wheel or another zip file are read in place."""
 
-from __future__ import annotations
-
 import zipfile
 import zlib
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Seven operations must stay within the error that the back end's API allows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from envlock.kernels.device import Accuracy, Array, Bench, Device, Outcome

@@ -1,7 +1,5 @@
 """A few filters pass over a small image with a border of zeros."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from envlock.kernels.device import Array, Device, Outcome

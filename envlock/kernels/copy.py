@@ -1,7 +1,5 @@
 """Words go to the device and back, and every bit must survive."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from envlock.kernels.device import Array, Bench, Device, Outcome

@@ -1,7 +1,5 @@
 """The tests' inputs come from integer arithmetic, so they are the same bits on every machine."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Two matrices of odd sizes are multiplied."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from envlock.kernels.device import Device, Outcome

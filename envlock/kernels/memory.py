@@ -1,7 +1,5 @@
 """A pattern that depends on the address is written to the device's memory, and read back."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any, Protocol
 

@@ -1,7 +1,5 @@
 """Words are copied from every other GPU, directly wherever the driver allows it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Protocol
 

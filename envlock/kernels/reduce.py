@@ -1,7 +1,5 @@
 """A sum and a histogram go through local memory, barriers and atomics, and must be exact."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from envlock.kernels.device import Array, Bench, Device, Outcome

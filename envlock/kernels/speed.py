@@ -1,7 +1,5 @@
 """The plain matmul is timed, for comparing like devices."""
 
-from __future__ import annotations
-
 import time
 
 import numpy as np

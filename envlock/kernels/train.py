@@ -1,7 +1,5 @@
 """A small network trains, and its gradient is held to finite differences."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from envlock.kernels.device import Array, Bench, Device, Outcome

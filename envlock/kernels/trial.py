@@ -1,7 +1,5 @@
 """A trial is a computation with a known answer, which must also repeat bit for bit."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """These functions tell which GPU code runs on which GPU."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

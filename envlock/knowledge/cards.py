@@ -1,7 +1,5 @@
 """A card's name tells its maker, and the architectures that it can be."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from functools import cache

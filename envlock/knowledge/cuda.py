@@ -1,7 +1,5 @@
 """These look-ups relate toolkits, drivers and GPUs. What is newer than the tables gives None."""
 
-from __future__ import annotations
-
 from envlock.knowledge.tables import Row, read_table, version_in
 from envlock.model.values import Version
 

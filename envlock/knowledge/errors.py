@@ -1,7 +1,5 @@
 """CUDA's runtime and driver, NVML and OpenCL each number their errors."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

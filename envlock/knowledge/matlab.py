@@ -1,7 +1,5 @@
 """Each MATLAB release bundles one CUDA, and supports a range of GPUs."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Each CSV file of this package is read when it is first asked for."""
 
-from __future__ import annotations
-
 import csv
 from functools import cache
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A back end is a way to reach a device. `BACKENDS` registers them all."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """These records describe the compiled files that the run loads, and their libraries."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

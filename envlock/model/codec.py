@@ -1,7 +1,5 @@
 """The codec turns dataclasses into plain data and back, by their annotations."""
 
-from __future__ import annotations
-
 import dataclasses
 import types
 from functools import cache

@@ -1,7 +1,5 @@
 """One constraint language serves matrices and `--require`."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import operator

@@ -1,7 +1,5 @@
 """These records say what was found at each `[[data]]` path."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """`DEVICE_TESTS` registers every device test, in the order in which they run."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from envlock.model.facts import Fact, Scope

@@ -1,7 +1,5 @@
 """A comparison lists the ways in which two setups differ."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Bad input raises one kind of error, `InputError`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 

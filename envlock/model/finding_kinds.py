@@ -1,7 +1,5 @@
 """`KINDS` registers every finding, from the likeliest root cause to the least likely."""
 
-from __future__ import annotations
-
 from envlock.model.errors import InputError, nearest
 from envlock.model.findings import Fault, FindingKind
 

@@ -1,7 +1,5 @@
 """A rule yields findings, status lines, and what it cannot determine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum

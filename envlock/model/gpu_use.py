@@ -1,7 +1,5 @@
 """Probes and rules must agree on which GPUs a job can use, so both ask these functions."""
 
-from __future__ import annotations
-
 import re
 
 from envlock.model.facts import gpu as facts

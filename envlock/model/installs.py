@@ -1,7 +1,5 @@
 """These records say what software is installed, which build it is and where it came from."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import NamedTuple

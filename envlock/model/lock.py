@@ -1,7 +1,5 @@
 """A lock is a filtered snapshot, with the level at which it rejects."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A matrix is what a project says about the machines that it runs on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

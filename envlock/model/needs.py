@@ -1,7 +1,5 @@
 """`Needs` is all that is asked of a machine. Severity follows from it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

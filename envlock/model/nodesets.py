@@ -1,7 +1,5 @@
 """Slurm and ClusterShell share a notation for node names: `gpu[001-004,007]`."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """OpenCL has vendor drivers, which may give no device, and devices, which may be cards."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal

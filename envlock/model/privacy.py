@@ -1,7 +1,5 @@
 """What people share holds no user or host name, UUID or credential."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A result is the judgement of one machine."""
 
-from __future__ import annotations
-
 import base64
 import re
 import zlib

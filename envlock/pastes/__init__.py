@@ -1,7 +1,5 @@
 """Pasted text becomes a snapshot. Each file under `tools` reads some programs' output."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from envlock.model.readings import Provenance

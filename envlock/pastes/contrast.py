@@ -1,7 +1,5 @@
 """A setup that works is skipped, where a report sets it beside the one that fails."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice, takewhile
 

@@ -1,7 +1,5 @@
 """This reader finds the lines that match a signature, and tells which of them stopped the run."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The several lists of GPUs that a text may hold are merged into one."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any

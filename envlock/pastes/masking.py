@@ -1,7 +1,5 @@
 """The reporter's names are kept out of the lines that are quoted from a text."""
 
-from __future__ import annotations
-
 import re
 
 from envlock.model.facts.host import HOST_NAME, USER_NAME

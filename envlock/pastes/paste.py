@@ -1,7 +1,5 @@
 """Readers record claims about a text, and the best claim becomes each fact's value."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

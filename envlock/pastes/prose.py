@@ -1,7 +1,5 @@
 """The prose reader takes what people write, such as "a Titan X under Matlab 2013b"."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """A pasted text is stripped of its wrappings, and searched in linear time."""
 
-from __future__ import annotations
-
 import html
 import io
 import re

@@ -1,7 +1,5 @@
 """Compiled files become `Binary` records here, without being loaded."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

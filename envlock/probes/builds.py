@@ -1,7 +1,5 @@
 """The builds probe reads the run's compiled files, and finds the libraries that each would load."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -4,8 +4,6 @@ Records travel as marked lines on a copy of standard output that only this modul
 nothing that a driver or a start-up hook prints can pass for one.
 """
 
-from __future__ import annotations
-
 import binascii
 import importlib
 import os

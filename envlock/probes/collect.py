@@ -1,7 +1,5 @@
 """The collector runs every probe, at once where they are independent, and joins the results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 

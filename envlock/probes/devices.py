@@ -1,7 +1,5 @@
 """GPUs and OpenCL are probed at once, in such an order that a card has one worker at a time."""
 
-from __future__ import annotations
-
 import threading
 
 from envlock.model.backends import BACKENDS, CUDA

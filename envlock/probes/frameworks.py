@@ -1,7 +1,5 @@
 """Frameworks and their extensions are read from disk, and never imported."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping

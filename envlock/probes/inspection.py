@@ -1,7 +1,5 @@
 """`envlock inspect` lists all that a compiled file holds, stubs included."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

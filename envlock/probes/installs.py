@@ -3,8 +3,6 @@
 MATLAB is only ever read from its files, since starting it takes a licence and many seconds.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable

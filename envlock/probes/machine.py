@@ -1,7 +1,5 @@
 """Probes see the system through a `Machine`, which tests point at a recorded directory."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

@@ -1,7 +1,5 @@
 """The planner decides which devices may be touched, and which tests each of them is owed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from envlock.model.backends import OPENCL, Backend, DeviceRef

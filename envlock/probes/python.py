@@ -1,7 +1,5 @@
 """The Python probe records the target Python, its packages, and where they came from."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The runner hands planned jobs to a worker, and records what comes of each test."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """At `--depth full`, each framework runs its own kernels in the target Python."""
 
-from __future__ import annotations
-
 import json
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The target is the Python that the user will train in. It is read, and never imported from."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

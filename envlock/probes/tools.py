@@ -1,7 +1,5 @@
 """The tools probe records the versions of toolkits, GCC, MATLAB and Octave."""
 
-from __future__ import annotations
-
 import re
 
 from envlock.model.facts import Fact, Reading

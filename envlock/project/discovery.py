@@ -1,7 +1,5 @@
 """A project's matrix and lock are found from the current folder upward."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A matrix gets new text in two ways: a first file, and a machine as a `[[tested]]` row."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

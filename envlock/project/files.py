@@ -1,7 +1,5 @@
 """Text files are read as people save them, and a write never leaves half a file."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

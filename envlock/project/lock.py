@@ -1,7 +1,5 @@
 """`envlock.lock` is read into a `Lock`, and written from one."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from pathlib import Path

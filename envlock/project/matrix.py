@@ -1,7 +1,5 @@
 """A matrix's text is checked and parsed into a `Matrix`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path

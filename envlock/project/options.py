@@ -1,7 +1,5 @@
 """The options that every command shares are checked here, and joined with the project's files."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext

@@ -1,7 +1,5 @@
 """envlock's own snapshots, results, reports and locks are read back as a `Snapshot`."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """TOML and JSON are parsed with errors that give the line and the fix."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys

@@ -1,7 +1,5 @@
 """The differences between two setups are grouped by what they can do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

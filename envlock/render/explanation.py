@@ -1,7 +1,5 @@
 """An explanation says what a finding or an error message means, and what to do."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Facts are printed as lines or JSON, for scripts and for writing a matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A fleet is shown as one screen of text, with the gravest group first, or as JSON."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """A fleet is shown as one page that needs no other file and runs no script."""
 
-from __future__ import annotations
-
 import html
 import re
 import shlex

@@ -1,7 +1,5 @@
 """A result for GitHub Actions is annotations, a log and a step's outputs."""
 
-from __future__ import annotations
-
 import json
 import re
 

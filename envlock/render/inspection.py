@@ -1,7 +1,5 @@
 """`envlock inspect` prints a block of text for each file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Schedulers match labels and cannot compare them, so each quantity also earns a l
 threshold that it reaches. The thresholds are the same on every machine.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple

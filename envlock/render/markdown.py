@@ -1,7 +1,5 @@
 """A report for an issue has what a maintainer needs first, and then the data, folded away."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

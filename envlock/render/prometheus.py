@@ -1,7 +1,5 @@
 """A result is written in Prometheus's text format, for node_exporter's textfile collector."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A result for a person has the cause first, what is fine next, and the verdict last."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.model.findings import Finding, Severity, Undetermined

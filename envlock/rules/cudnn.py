@@ -1,7 +1,5 @@
 """The cuDNN that a framework would load must suit its build and the GPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.knowledge import cuda

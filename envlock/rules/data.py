@@ -1,7 +1,5 @@
 """Each `[[data]]` path gets a finding for its gravest problem, or a line that says it is sound."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Each thing that can be wrong at a `[[data]]` path has its claim and its fix here."""
 
-from __future__ import annotations
-
 from shlex import quote
 
 from envlock.model.data import DataProblem, DataStore

@@ -1,7 +1,5 @@
 """Lock drift, `diff` and `fleet` all compare two setups through `compare`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace

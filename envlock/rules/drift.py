@@ -1,7 +1,5 @@
 """These rules compare the machine with the lock."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.model.difference import Comparison, Difference

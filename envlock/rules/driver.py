@@ -1,7 +1,5 @@
 """These rules say whether the GPU's driver is there, and starts."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from pathlib import PurePosixPath

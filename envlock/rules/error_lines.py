@@ -1,7 +1,5 @@
 """A pasted error line that stopped the run is proof, and the facts sharpen its fix."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """These functions say whether a machine, or one of its devices, meets constraints."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """These rules report probes that crashed or ran out of time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.model.backends import backend_named

@@ -1,7 +1,5 @@
 """Labels and pytest's markers ask here which devices are fit for work."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.model.backends import BACKENDS, DeviceRef, backend_named

@@ -1,7 +1,5 @@
 """These rules say whether the job gets the GPUs that it needs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -36,11 +34,7 @@ _SELECTION = "gpu-selection"
 """A doubt about which GPUs the job has takes this topic, and explains nothing of those it gets."""
 _FULL = 0.85
 _CONTEXT_SIZE = 64 * 2**20
-_ASKING = {
-    "slurm": "--gres=gpu:{}",
-    "pbs": "-l select=1:ngpus={}",
-    "lsf": "-gpu num={}",
-}
+_ASKING = {"slurm": "--gres=gpu:{}", "pbs": "-l select=1:ngpus={}", "lsf": "-gpu num={}"}
 
 
 def no_gpu(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -177,11 +171,7 @@ def gpu_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     if not fix and snapshot.gpus[first].get(facts.GPU_COMPUTE_MODE) == "prohibited":
         fix = "sudo nvidia-smi --compute-mode=DEFAULT"
     yield kinds.GPU_BUSY.finding(
-        error_if(not enough),
-        f"{subject} busy",
-        about=gpu_topic(first),
-        evidence=evidence,
-        fix=fix,
+        error_if(not enough), f"{subject} busy", about=gpu_topic(first), evidence=evidence, fix=fix
     )
 
 

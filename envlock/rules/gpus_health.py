@@ -1,7 +1,5 @@
 """These rules read a GPU's own health counters."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """`judge` runs every rule, folds symptoms into their causes, and gives the verdict."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """These rules say what the device tests show on every back end, and what they leave unshown."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from envlock.model.backends import backend_named

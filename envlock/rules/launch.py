@@ -1,7 +1,5 @@
 """These rules judge the launch: its shared memory and its library path."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator

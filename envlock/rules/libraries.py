@@ -1,7 +1,5 @@
 """These rules find missing compiled files, and libraries that the loader misses or gets wrong."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from pathlib import PurePosixPath

@@ -1,7 +1,5 @@
 """These rules judge the limits that `ulimit` sets. An ordinary machine meets them all."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

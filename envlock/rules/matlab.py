@@ -1,7 +1,5 @@
 """A MATLAB release must suit the GPUs, the driver, and the CUDA of its MEX files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

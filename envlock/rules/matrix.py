@@ -1,7 +1,5 @@
 """These rules judge the machine by `[require]`, `[[broken]]` and `[[tested]]`."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """`--skip` and `--device` are applied here, so that no rule needs to ask for them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from envlock.model.facts import Scope

@@ -1,7 +1,5 @@
 """These rules judge OpenCL's loader, its vendors, and whether the job has a device to use."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """This rule reports a target Python that cannot start, or that could not be read."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """These rules say which machine and which Python were judged, and from how much evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,10 +15,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, all_of, count_of, format_size
 
 _MAX_REMARKS = 10
-_TOOLS: dict[str, Fact[Any]] = {
-    "ROCm": ROCM_VERSION,
-    "MATLAB": MATLAB_RELEASE,
-}
+_TOOLS: dict[str, Fact[Any]] = {"ROCm": ROCM_VERSION, "MATLAB": MATLAB_RELEASE}
 
 
 def system(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:

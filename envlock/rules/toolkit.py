@@ -1,7 +1,5 @@
 """The CUDA toolkit must suit the GPUs, the driver, gcc and PyTorch, but only to compile."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.knowledge import cuda

@@ -1,7 +1,5 @@
 """Rules name devices through these functions, as a finding's topic and in its words."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from envlock.model.backends import DeviceRef, backend_named

@@ -1,7 +1,5 @@
 """These functions give the commands that take a setup back to its lock."""
 
-from __future__ import annotations
-
 import shlex
 from dataclasses import replace
 

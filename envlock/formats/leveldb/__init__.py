@@ -3,8 +3,6 @@
 A `Store` merges the tables and logs into the live records that the library would give.
 """
 
-from __future__ import annotations
-
 import heapq
 import re
 from bisect import bisect_left

@@ -1,7 +1,5 @@
 """LevelDB's files share their coding of numbers, checksums and entries, and one error type."""
 
-from __future__ import annotations
-
 import contextlib
 import struct
 from collections.abc import Callable, Iterator

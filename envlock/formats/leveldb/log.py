@@ -1,7 +1,5 @@
 """LevelDB's log format holds both the manifest and the newest records."""
 
-from __future__ import annotations
-
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The manifest is a log of edits that add and remove the store's tables."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

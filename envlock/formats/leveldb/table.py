@@ -1,7 +1,5 @@
 """A table has sorted blocks of entries, an index of them, and a footer that finds the index."""
 
-from __future__ import annotations
-
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """CuPy compiles most kernels as it runs, and has no CPU build."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

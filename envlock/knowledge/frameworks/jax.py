@@ -1,7 +1,5 @@
 """JAX gets its GPU support from a plug-in or, before 0.4.31, from a build of jaxlib."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """TensorFlow publishes one CUDA build of each release."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

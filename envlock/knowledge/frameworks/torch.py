@@ -1,7 +1,5 @@
 """PyTorch publishes several builds of each release on its own index."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from pathlib import Path

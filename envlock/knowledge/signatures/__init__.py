@@ -4,8 +4,6 @@ A signature is a table named `[FINDING.ID]`. One that makes no finding is `[harm
 healthy runs print it, or `[unclear.ID]`, where it has many causes or follows from another.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Every fact is declared in one of this package's files; import its constant from there."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from envlock.model.errors import InputError, nearest

@@ -1,7 +1,5 @@
 """Each variable is a fact, `env.NAME`. Only listed variables have their values recorded."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from envlock.model.facts.registry import TEXT, Fact, Level

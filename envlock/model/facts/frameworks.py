@@ -1,7 +1,5 @@
 """These facts describe the target's frameworks, and the CUDA libraries that they get."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from envlock.model.facts.registry import FLAG, NAMES, VERSION, Fact, Level, declare

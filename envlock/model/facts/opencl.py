@@ -37,7 +37,5 @@ OPENCL_LACKS = declare(
     "opencl.lacks", NAMES, "What a PoCL device needs and lacks here: a writable `cache`, a `linker`"
 )
 OPENCL_BUNDLED = declare(
-    "opencl.own",
-    FLAG,
-    "True for envlock's own CPU device, which the system does not offer",
+    "opencl.own", FLAG, "True for envlock's own CPU device, which the system does not offer"
 )

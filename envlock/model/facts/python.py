@@ -1,7 +1,5 @@
 """These facts describe the target Python, and as `package.NAME` its packages."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 

@@ -1,7 +1,5 @@
 """A fact has a name, a type and a lock level. `FACTS` registers them all."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum

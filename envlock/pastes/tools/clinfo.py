@@ -1,7 +1,5 @@
 """The clinfo reader takes its common layout, AMD's, and the tree of `clinfo -l`."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import Any

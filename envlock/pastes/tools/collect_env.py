@@ -1,7 +1,5 @@
 """The `collect_env` reader takes the forms of PyTorch, vLLM, detectron2 and OpenMMLab."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

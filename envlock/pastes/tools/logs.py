@@ -1,7 +1,5 @@
 """The log reader takes the lines in which other programs announce their GPU and libraries."""
 
-from __future__ import annotations
-
 from envlock.knowledge import cards
 from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.facts.frameworks import CUDNN_VERSION, NCCL_VERSION, TORCH
@@ -34,10 +32,7 @@ _DEVICES = {
         rf'Device {INDEX}: "{CARD_NAME}" with compute capability {CAPABILITY}',
     ),
     "nccl-tests": (" pid ", rf"Rank {INDEX} .{{0,90}}? device \d+ \[[\w:]+\] {CARD_NAME}$"),
-    "Ultralytics": (
-        "mib)|mb)",
-        rf"CUDA:{INDEX} \({CARD_NAME}, (?P<memory>\d+MiB)?[\d.]*(?:MB)?\)",
-    ),
+    "Ultralytics": ("mib)|mb)", rf"CUDA:{INDEX} \({CARD_NAME}, (?P<memory>\d+MiB)?[\d.]*(?:MB)?\)"),
     "Theano": ("using gpu device", rf"Using gpu device {INDEX}: {CARD_NAME}(?: \(|$)"),
     "Theano's gpuarray": ("mapped name", rf"to device cuda(?P<index>\d*): {CARD_NAME}(?: \(|$)"),
     "Darknet": (

@@ -1,7 +1,5 @@
 """The MATLAB reader takes `ver`, the banner, `gpuDevice` and the messages of `mex`."""
 
-from __future__ import annotations
-
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.model.facts.host import GCC_VERSION, MATLAB_RELEASE

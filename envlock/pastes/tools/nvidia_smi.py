@@ -1,7 +1,5 @@
 """The nvidia-smi reader takes its tables, `-L`, CSV queries, and `-q` as text and as XML."""
 
-from __future__ import annotations
-
 import re
 from itertools import islice
 

@@ -1,7 +1,5 @@
 """Packages are read from `pip list`, `pip freeze`, `conda list` and their like."""
 
-from __future__ import annotations
-
 import re
 from itertools import islice
 

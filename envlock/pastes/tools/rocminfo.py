@@ -1,7 +1,5 @@
 """The ROCm reader takes rocminfo, ROCm's version file, and `rocm-sdk targets`."""
 
-from __future__ import annotations
-
 import re
 
 from envlock.model.binaries import Binary

@@ -1,7 +1,5 @@
 """The system reader takes uname, os-release, lspci, df, the driver's files, and variables."""
 
-from __future__ import annotations
-
 import re
 
 from envlock.model.facts import host

@@ -1,7 +1,5 @@
 """The toolkit reader takes nvcc, the host compiler, deviceQuery, and Caffe's `device_query`."""
 
-from __future__ import annotations
-
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.facts.frameworks import CUDNN_VERSION

@@ -1,7 +1,5 @@
 """The XLA reader takes the logs and version reports of TensorFlow and JAX."""
 
-from __future__ import annotations
-
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_LIBRARY, DRIVER_VERSION
 from envlock.model.facts.frameworks import CUDNN_VERSION, JAX, TENSORFLOW
 from envlock.model.facts.host import CPU_ARCH, OS_KERNEL, OS_SYSTEM

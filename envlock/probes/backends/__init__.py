@@ -1,7 +1,5 @@
 """Each back end is one file here, which only workers import. This file has their messages."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from envlock.model.device_tests import DEVICE_TESTS, DeviceTest

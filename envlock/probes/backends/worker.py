@@ -3,8 +3,6 @@
 It forks one process for each GPU, so that all of them share the cost of one import.
 """
 
-from __future__ import annotations
-
 import importlib
 import os
 import selectors

@@ -1,7 +1,5 @@
 """The data probe checks `[[data]]` paths. Only workers touch them, as any may be a dead mount."""
 
-from __future__ import annotations
-
 from envlock.model.snapshot import Snapshot
 from envlock.probes.context import ProbeContext
 

@@ -1,7 +1,5 @@
 """A fingerprint depends on what the data holds, and never on how it is laid out."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import time

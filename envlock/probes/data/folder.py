@@ -1,7 +1,5 @@
 """A folder's entries are the files at any depth in it."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import math

@@ -1,7 +1,5 @@
 """LMDB and LevelDB need mappings and locks, which are tried on a store without changing it."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import struct

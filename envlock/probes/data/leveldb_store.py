@@ -1,7 +1,5 @@
 """A LevelDB is checked by reading its files."""
 
-from __future__ import annotations
-
 import os
 from bisect import bisect_left
 from pathlib import Path

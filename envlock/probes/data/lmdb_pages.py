@@ -3,8 +3,6 @@
 A valid file can be shorter than its header says, but only by pages that are on the free list.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """These reads leave access times alone, where the system allows it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat

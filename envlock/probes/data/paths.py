@@ -1,7 +1,5 @@
 """These functions find what is at a path, or exactly why nothing is."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re

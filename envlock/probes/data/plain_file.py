@@ -1,7 +1,5 @@
 """A plain file's entries are its lines."""
 
-from __future__ import annotations
-
 import io
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The data runner starts one worker for each path, so that a dead mount holds up no other."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """A data worker checks one `[[data]]` path."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import sys

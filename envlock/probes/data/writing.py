@@ -1,7 +1,5 @@
 """The write test does in a scratch folder what the run will do where it writes."""
 
-from __future__ import annotations
-
 import errno
 import mmap
 import os

@@ -1,7 +1,5 @@
 """The GPU probe lists the GPUs that the job would get, those that it would not, and the driver."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from envlock.model.facts import gpu as facts

@@ -1,7 +1,5 @@
 """AMD's GPUs are read from the topology that the kernel's compute driver (KFD) publishes."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

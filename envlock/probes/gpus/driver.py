@@ -1,7 +1,5 @@
 """NVIDIA's driver is described here without loading it: its files, and how it names GPUs."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

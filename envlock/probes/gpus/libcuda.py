@@ -3,8 +3,6 @@
 This goes through ctypes, which gives the true error and works with a driver of any age.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import re

@@ -1,7 +1,5 @@
 """NVIDIA's GPUs are joined into one list from those of NVML, CUDA and the PCI bus."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.model.facts import driver

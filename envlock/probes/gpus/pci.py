@@ -1,7 +1,5 @@
 """The PCI bus shows cards whether or not they have a driver."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A process on a GPU may be this job, one of its other ranks, another envlock, or another job."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

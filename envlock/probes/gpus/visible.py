@@ -1,7 +1,5 @@
 """A variable such as CUDA_VISIBLE_DEVICES is applied here, where no driver is there to do it."""
 
-from __future__ import annotations
-
 from envlock.model.facts.gpu import GPU_HIDDEN_BY, GPU_UUID
 from envlock.model.gpu_use import visible_entries
 from envlock.model.readings import Readings

@@ -1,7 +1,5 @@
 """The host probe sees the host as the job would. It reads small files, and starts no process."""
 
-from __future__ import annotations
-
 from envlock.model.readings import VARIABLES
 from envlock.model.snapshot import Snapshot
 from envlock.probes.context import ProbeContext

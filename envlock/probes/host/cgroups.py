@@ -1,7 +1,5 @@
 """Linux control groups, of either version, put limits on this process."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import PurePosixPath

@@ -1,7 +1,5 @@
 """The environment shows the job's scheduler, whether it was given GPUs, and its variables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """These facts say how much of the CPUs, memory, limits and InfiniBand the job would get."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """These facts name the operating system, what it runs inside, the host and the user."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

@@ -1,7 +1,5 @@
 """A host is the process that loads a compiled file: Python, MATLAB or a project's program."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A library's name shows which product it belongs to, and whether it leads to a GPU."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 

@@ -1,7 +1,5 @@
 """The resolver records a binary's libraries, their faults, and where better copies are."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The machine itself gives the loader some places to search."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

@@ -1,7 +1,5 @@
 """The OpenCL probe is in `devices.py`. Its worker imports this package, for these messages."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from envlock.model.opencl import OpenCLVendor

@@ -1,7 +1,5 @@
 """The OpenCL probe lists each device as a user's program sees it, and runs the tests on it."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One worker lists every OpenCL platform. If it fails, each vendor is tried alone."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import replace

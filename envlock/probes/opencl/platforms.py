@@ -1,7 +1,5 @@
 """Platforms and their devices' facts come from pyopencl, so only a worker imports this file."""
 
-from __future__ import annotations
-
 import ctypes
 import uuid
 from collections.abc import Callable

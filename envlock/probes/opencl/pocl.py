@@ -1,7 +1,5 @@
 """PoCL needs a writable cache and a linker. Without them a working PoCL looks broken."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

@@ -1,7 +1,5 @@
 """conda's environment file has its values as JSON strings, which YAML takes as text."""
 
-from __future__ import annotations
-
 import json
 import re
 

@@ -1,7 +1,5 @@
 """The Dockerfile has its commands in JSON form, so no shell reads a value from the lock."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A requirements file gives pip the locked packages."""
 
-from __future__ import annotations
-
 import shlex
 
 from envlock.model.values import count_of

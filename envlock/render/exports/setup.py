@@ -1,7 +1,5 @@
 """Every export starts from checked pins, and the list of what no file can carry."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace

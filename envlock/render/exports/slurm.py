@@ -1,7 +1,5 @@
 """The batch script asks Slurm for the locked resources, and checks before its command runs."""
 
-from __future__ import annotations
-
 import shlex
 
 from envlock.model.facts.host import CPU_COUNT

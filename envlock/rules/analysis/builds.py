@@ -1,7 +1,5 @@
 """A build is one view of anything that holds GPU code, from its files, facts or the tables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace

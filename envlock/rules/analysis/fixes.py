@@ -1,7 +1,5 @@
 """These functions word the fixes: what to install, compile or update."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from functools import partial

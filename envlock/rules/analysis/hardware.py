@@ -1,7 +1,5 @@
 """These functions describe the GPUs and the driver, as far as a snapshot tells them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +7,7 @@ from typing import NamedTuple
 from envlock.knowledge import archs, cuda
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.model.facts.env import env
-from envlock.model.facts.gpu import (
-    GPU_COMPUTE_CAPABILITY,
-    GPU_COUNT,
-    GPU_GFX,
-    GPU_NAME,
-)
+from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_COUNT, GPU_GFX, GPU_NAME
 from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.gpu_use import possible_capabilities
 from envlock.model.readings import Readings

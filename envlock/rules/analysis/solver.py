@@ -1,7 +1,5 @@
 """The solver chooses among published builds. It reads no snapshot, and writes no sentence."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from envlock.knowledge import archs, cuda

@@ -1,7 +1,5 @@
 """These rules judge frameworks, extensions and compiled files, and say what was fine in them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.knowledge.archs import fitting, gfx_fitting

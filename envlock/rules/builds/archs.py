@@ -1,7 +1,5 @@
 """These rules ask whether a build holds code that each GPU can run, NVIDIA's or AMD's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product

@@ -1,7 +1,5 @@
 """These rules find builds that would run on the CPU, although a GPU is there or is needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from envlock.knowledge import archs

@@ -1,7 +1,5 @@
 """These rules compare a build's CUDA with the driver's, and an extension's with its framework's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Nodes are judged one by one, a little of each is kept, and then they are compared."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace

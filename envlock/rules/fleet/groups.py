@@ -1,7 +1,5 @@
 """Nodes with the same findings fold into one group."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence

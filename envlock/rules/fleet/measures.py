@@ -1,7 +1,5 @@
 """Each figure that locks leave out is compared with its median among the node's peers."""
 
-from __future__ import annotations
-
 import statistics
 import sys
 from collections import defaultdict
