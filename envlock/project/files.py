@@ -24,6 +24,7 @@ _UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", 
 # Each list ends in an encoding that takes any byte, so that one stray byte spoils no file.
 TOML_ENCODINGS = (*_UNICODE, "cp1252", "latin_1")
 TEXT_ENCODINGS = (*_UNICODE, "cp1252", "gb18030", "cp932", "cp1251", "cp866")
+_BLANKED_CONTROLS = bytes.maketrans(b"\a\b\x1b", b"   ")
 _HEAD_LENGTH = 8192
 _CONTROL_CODE = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _BINARY_STARTS = (b"\x7fELF", b"\x89PNG", b"%PDF-", b"PK\3\4", b"\x1f\x8b", b"\xff\xd8\xff")
@@ -65,18 +66,20 @@ def decode(data: bytes, name: str, encodings: Sequence[str]) -> tuple[str, str]:
     """Return a file's text, and the encoding that would write it back. Refuse a binary file."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(
-        # The library scores a colour code's ESC as noise, and would prefer garbled UTF-16.
-        data.replace(b"\x1b", b" "),
+    matches = from_bytes(
+        # The library scores colour codes and backspaces as noise, and would prefer garbled UTF-16.
+        data.translate(_BLANKED_CONTROLS),
         cp_isolation=list(encodings),
         # A report is mostly ASCII. With small samples and no guess at its language, a tie goes to
         # the multi-byte encoding that its few other letters are valid in.
         steps=3,
         chunk_size=128,
         language_threshold=math.inf,
-        threshold=math.inf,  # Progress bars and tables must not rule an encoding out.
+        threshold=3,  # Progress bars and tables score below this, and UTF-16 read as bytes above.
         preemptive_behaviour=False,  # A traceback may quote `encoding="latin-1"`.
-    ).best()
+    )
+    # The best score comes first, but it is chance for a few letters, and valid UTF-8 is not.
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if match is None:
         raise _binary_file(name)
     encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding

@@ -47,7 +47,7 @@ def main() -> None:
         return
     result = envlock.check(
         # A driver that does not start is an error only where a GPU is needed.
-        require=REQUIRE + ["gpu.count>=1"] * before.has_gpus,
+        require=[*REQUIRE, "gpu.count>=1"] if before.has_gpus else REQUIRE,
         # A kernel would take memory and time from the job that holds the GPU.
         depth="facts" if before.has_jobs else "kernels",
         ignore=IGNORE,

@@ -50,7 +50,7 @@ def a_library():
 
 
 def a_fatbin(mode="none"):
-    forced = ["-Xfatbin=-compress-all"] * (mode != "none")
+    forced = [] if mode == "none" else ["-Xfatbin=-compress-all"]
     return nvcc(f"{mode}.fatbin", KERNEL, "-fatbin", f"--compress-mode={mode}", *forced, *MIXED)
 
 

@@ -127,7 +127,7 @@ MESSAGES = {
 
 @pytest.mark.parametrize("text", MESSAGES)
 def test_messages(text):
-    assert faults(text) == [MESSAGES[text]] * bool(MESSAGES[text])
+    assert faults(text) == ([MESSAGES[text]] if MESSAGES[text] else [])
 
 
 DARKNET = (

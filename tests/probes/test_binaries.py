@@ -55,7 +55,7 @@ def test_trap_a_link_stub_is_no_code():
 
 @pytest.mark.parametrize("mode", ["none", "speed", "size"])
 def test_trap_stubs_alone_prove_nothing(mode):
-    flags = [f"--compress-mode={mode}", *["-Xfatbin=-compress-all"] * (mode != "none")]
+    flags = [f"--compress-mode={mode}", *([] if mode == "none" else ["-Xfatbin=-compress-all"])]
     path = nvcc("empty", MAIN, "-arch=sm_90", *flags)
     binary = read(path)
     assert inspect_file(str(path))[0]["stubs"] == ("sm_90", "compute_90")

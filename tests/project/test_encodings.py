@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from envlock.model.errors import InputError
 from envlock.project import drafting
 from envlock.project.discovery import load_matrix
-from envlock.project.files import read_text
+from envlock.project.files import TEXT_ENCODINGS, TOML_ENCODINGS, decode, read_text
 from tests.pastes.samples import collect_env, smi
 from tests.support.command import check
 from tests.support.machines import machine
@@ -34,6 +36,9 @@ TEXTS = {
     "colour codes": (COLOURED, "ascii"),
     "colour codes and a tick": (f"{COLOURED}✓ done\n", "utf-8"),
     "colour codes in GBK": (COLOURED + CHINESE, "gbk"),
+    "Keras's backspaces": (("\b" * 70 + "1/9 [==>...]") * 40, "ascii"),
+    "a table's lines": ("│─┼ ✓→" * 500, "utf-8"),
+    "a few capitals": ('path = "ÅÄÖ"\n', "utf-8"),
     "a NUL": (f"python\0train.py\n{NO_KERNEL}", "ascii"),
     "a run of NULs": (collect_env() + "\0" * 32 + NO_KERNEL, "ascii"),
     "one letter": ("a", "ascii"),
@@ -89,6 +94,13 @@ def test_a_binary_file_is_refused(kind):
 def test_a_short_matrix_keeps_its_letters(word, end, encoding):
     Path("envlock.toml").write_bytes(f'description = "{word}"{end}'.encode(encoding))
     assert load_matrix(None).description == word
+
+
+@pytest.mark.parametrize("encodings", [TOML_ENCODINGS, TEXT_ENCODINGS], ids=["toml", "text"])
+@given(st.text(st.characters(min_codepoint=32, exclude_categories=["Cc", "Cs", "Cn", "Co"])))
+def test_valid_utf8_is_never_misread(encodings, word):
+    text = f'[[data]]\npath = "{word}"\n'
+    assert decode(text.encode(), "saved", encodings) == (text, "utf_8")
 
 
 def test_a_comment_in_another_encoding_spoils_no_matrix_and_is_kept():

@@ -47,7 +47,9 @@ MISMATCHES = {
 @pytest.mark.parametrize("case", MISMATCHES)
 def test_driver_mismatch(case):
     given, severity = MISMATCHES[case]
-    assert raised(said(snapshot_of(given))) == [f"{severity}[driver-mismatch]"] * bool(severity)
+    assert raised(said(snapshot_of(given))) == (
+        [f"{severity}[driver-mismatch]"] if severity else []
+    )
 
 
 def test_a_stale_library_is_named_in_a_fix_that_can_be_pasted():

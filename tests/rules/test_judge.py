@@ -2,13 +2,16 @@ import importlib
 import inspect
 import pkgutil
 from dataclasses import replace
+from typing import get_type_hints
 
 import pytest
 
 from envlock import rules
 from envlock.model.finding_kinds import KINDS
+from envlock.model.needs import Needs
 from envlock.model.request import DeviceChoice
 from envlock.model.runs import KernelRun, ProbeFailure
+from envlock.model.snapshot import Snapshot
 from envlock.rules.judge import all_rules, judge
 from envlock.rules.narrowing import narrowed
 from tests.support.snapshots import GTX_1080, H100, needing, raised, snapshot_of
@@ -29,7 +32,7 @@ def test_no_rule_is_left_off_its_list():
         for module in modules
         for name, function in inspect.getmembers(module, inspect.isgeneratorfunction)
         if not name.startswith("_")
-        and list(function.__annotations__.values())[:-1] == ["Snapshot", "Needs"]
+        and list(get_type_hints(function).values())[:-1] == [Snapshot, Needs]
     }
     assert written == set(all_rules())
 

@@ -60,7 +60,7 @@ def judged(facts, needs=None, gpus=()):
 def test_launch_conditions(case):
     facts, expected, fix = CASES[case]
     findings = judged(ORDINARY | facts, gpus=[H100])
-    assert raised(findings) == [expected] * bool(expected)
+    assert raised(findings) == ([expected] if expected else [])
     assert all(fix in finding.fix for finding in findings)
 
 

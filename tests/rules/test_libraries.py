@@ -121,7 +121,7 @@ def test_a_record_written_by_hand_needs_no_binary():
 def checked(*patterns, env=None, gpu=False):
     rows = (f"[[binary]]\npath = {json.dumps(pattern)}\n" for pattern in patterns)
     Path("envlock.toml").write_text("".join(rows))
-    return check("--depth=facts", *["--skip=gpu"] * (not gpu), env=env)
+    return check("--depth=facts", *([] if gpu else ["--skip=gpu"]), env=env)
 
 
 def shared(path, source="", *flags):

@@ -75,7 +75,7 @@ def run(*argv, stdin=None, cwd=None):
 def _cached(compiler, name, source, source_name, flags):
     def build(folder):
         (folder / source_name).write_text(source)
-        run(compiler, "-o", name, *[source_name] * bool(source), *flags, cwd=folder)
+        run(compiler, "-o", name, *([source_name] if source else []), *flags, cwd=folder)
 
     recipe = [_version(compiler), source, *map(str, flags)]
     return downloads.once("compiled", name, recipe, build) / name

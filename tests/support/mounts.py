@@ -79,7 +79,7 @@ class Mounts:
         return self.fuse(source, folder, "-o direct_io")
 
     def signal(self, server, name):
-        self.run(f"kill -{name} {server}" + f"; wait {server}; true" * (name == "KILL"))
+        self.run(f"kill -{name} {server}" + (f"; wait {server}; true" if name == "KILL" else ""))
 
 
 @contextlib.contextmanager

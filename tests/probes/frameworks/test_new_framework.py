@@ -12,25 +12,9 @@ from tests import standin
 from tests.support.command import environment
 from tests.support.needs import ROOT
 from tests.support.sites import Site
+from tests.test_extending import GUIDE
 
-FILE = """\
-from pathlib import Path
-
-from envlock.knowledge.frameworks import Files, FrameworkSpec, Installed, Wheel, version_after
-from envlock.model.values import Version
-
-
-def _read(files: Files, folder: Path) -> Installed:
-    cuda = version_after("^CUDA =", files.text(folder / "build.py"))
-    return Installed(files.metadata("ember").version, cuda)
-
-
-SPEC = FrameworkSpec(
-    _read,
-    wheels=lambda installed: [Wheel(Version.parse("3.1"), Version.parse("12.6"))],
-    requirement=lambda wheel: f"ember-cuda{wheel.cuda.major}=={wheel.version}.*",
-)
-"""
+FILE = GUIDE["envlock/knowledge/frameworks/ember.py"]
 REGISTRATION = '_framework("ember", "Ember")'
 
 
