@@ -76,6 +76,11 @@ class FindingKind(NamedTuple):
         )
 
 
+def is_machine_fault(finding: Finding) -> bool:
+    """Say whether a finding breaks the machine for any project. A busy GPU does not."""
+    return finding.severity is Severity.ERROR and finding.fault == "machine"
+
+
 @dataclass(frozen=True)
 class StatusLine:
     """A status line names what was checked and is fine, or with `ran` false, what was left out."""

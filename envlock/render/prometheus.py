@@ -6,7 +6,7 @@ from typing import Any
 
 from envlock.about import __version__
 from envlock.model.facts import Fact, driver, gpu, host
-from envlock.model.findings import Severity
+from envlock.model.findings import is_machine_fault
 from envlock.model.readings import Readings
 from envlock.model.result import EXIT_CODES, Result
 from envlock.model.snapshot import Snapshot
@@ -44,7 +44,7 @@ def render(result: Result) -> str:
 
 def _judgement(result: Result) -> Iterator[Metric]:
     kinds = Counter((finding.id, finding.severity, finding.fault) for finding in result.findings)
-    faults = sum(f.severity is Severity.ERROR and f.fault == "machine" for f in result.findings)
+    faults = sum(map(is_machine_fault, result.findings))
     yield (
         "verdict",
         "1 for the verdict that was given, and 0 for the others.",

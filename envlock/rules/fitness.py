@@ -7,18 +7,13 @@ from envlock.model.facts import Scope
 from envlock.model.facts.gpu import GPU_COMPUTE_MODE
 from envlock.model.facts.opencl import OPENCL_TYPE
 from envlock.model.finding_kinds import DEVICE_HIDDEN, NO_GPU, REQUIREMENT_UNMET
-from envlock.model.findings import Finding, Severity
+from envlock.model.findings import Finding, Severity, is_machine_fault
 from envlock.model.gpu_use import why_broken
 from envlock.model.needs import Needs
 from envlock.model.result import Result
 from envlock.model.runs import KernelRun, Place
 from envlock.model.snapshot import Snapshot
 from envlock.rules import topics
-
-
-def is_machine_fault(finding: Finding) -> bool:
-    """Say whether a finding breaks the machine for any project. A busy GPU does not."""
-    return finding.severity is Severity.ERROR and finding.fault == "machine"
 
 
 def blocks_tests(finding: Finding, needs: Needs) -> bool:

@@ -119,6 +119,10 @@ class FrameworkSpec(NamedTuple):
     """A compiled package that requires the framework is read as its extension."""
     libraries: tuple[str, ...] = ()
     """A file that needs a library whose name starts like this is built against the framework."""
+    own_libraries: tuple[str, ...] = ()
+    """Its Python package brings the libraries whose names start like this."""
+    loads_own_libraries: bool = False
+    """Importing it loads all of those, so an extension finds them wherever they lie."""
     arch_variable: str = ""
     gfx_variable: str = ""
     """A build from source takes its NVIDIA and its AMD targets from these two variables."""

@@ -75,5 +75,7 @@ SPEC = FrameworkSpec(
     listed_as="tensorflow(-gpu|-cpu|-rocm|-macos)?|tf-nightly",
     other_accelerators=("tensorflow-directml-plugin", "intel-extension-for-tensorflow"),
     libraries=("libtensorflow",),
+    own_libraries=("libtensorflow_framework", "libtensorflow_cc"),
+    loads_own_libraries=True,
     falls_back_to_cpu=True,
 )

@@ -76,6 +76,7 @@ SPEC = FrameworkSpec(
     cuda_packages=r"nvidia-cuda-runtime(?:-cu\d+)?|pytorch-cuda",
     other_accelerators=("torch-xla", "torch-directml", "torch-npu", "intel-extension-for-pytorch"),
     libraries=("libtorch", "libc10", "torch", "c10"),
+    own_libraries=("libtorch.", "libtorch_", "libc10"),
     arch_variable="TORCH_CUDA_ARCH_LIST",
     gfx_variable="PYTORCH_ROCM_ARCH",
     pins_cudnn=True,

@@ -5,15 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from envlock.knowledge.frameworks import spec_of
 from envlock.model.binaries import Binary
+from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.probes import installs
 from envlock.probes.loader.files import File
 from envlock.probes.machine import Machine
 
-_FRAMEWORK_LIBRARIES = {
-    "torch": ("libtorch.", "libtorch_", "libc10"),
-    "tensorflow": ("libtensorflow_framework", "libtensorflow_cc"),
-}
 _MATLAB_FOLDERS = ("sys/os", "bin", "extern/lib", "runtime")
 
 
@@ -44,13 +42,13 @@ def in_python(binary: Binary, python: Path | None, frameworks: Mapping[str, Host
     linked = [frameworks[name] for name in _linked_frameworks(binary) if name in frameworks]
     folders = (folder for host in (*linked, *frameworks.values()) for folder in host.preloaded)
     loaded = tuple(path for host in linked for path in host.loaded)
-    # TensorFlow's own libraries lie among its Python files, and are loaded with them.
-    provides = _FRAMEWORK_LIBRARIES["tensorflow"] if "tensorflow" in frameworks else ()
+    specs = (spec for spec in map(spec_of, frameworks) if spec.loads_own_libraries)
+    provides = tuple(start for spec in specs for start in spec.own_libraries)
     return Host(python, loaded, tuple(dict.fromkeys(folders)), provides=provides, binds_now=True)
 
 
 def is_framework_library(library: str) -> bool:
-    return any(library.startswith(starts) for starts in _FRAMEWORK_LIBRARIES.values())
+    return any(library.startswith(spec_of(known.name).own_libraries) for known in FRAMEWORKS)
 
 
 def is_for_python(binary: Binary, file: File) -> bool:
@@ -79,5 +77,8 @@ def in_program(file: File, programs: Mapping[Path, Sequence[str]]) -> Host:
 
 
 def _linked_frameworks(binary: Binary) -> list[str]:
-    known = _FRAMEWORK_LIBRARIES.items()
-    return [name for name, starts in known if any(need.startswith(starts) for need in binary.needs)]
+    return [
+        framework.name
+        for framework in FRAMEWORKS
+        if any(need.startswith(spec_of(framework.name).own_libraries) for need in binary.needs)
+    ]
