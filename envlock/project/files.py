@@ -1,7 +1,6 @@
 """Text files are read as people save them, and a write never leaves half a file."""
 
 import contextlib
-import math
 import os
 import re
 import stat
@@ -23,7 +22,7 @@ _EDIT_TIMEOUT = 30
 _UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
 # Each list ends in an encoding that takes any byte, so that one stray byte spoils no file.
 TOML_ENCODINGS = (*_UNICODE, "cp1252", "latin_1")
-TEXT_ENCODINGS = (*_UNICODE, "cp1252", "gb18030", "cp932", "cp1251", "cp866")
+TEXT_ENCODINGS = (*_UNICODE, "cp1252", "gb2312", "gb18030", "cp932", "cp1251", "cp866")
 _BLANKED_CONTROLS = bytes.maketrans(b"\a\b\x1b", b"   ")
 _HEAD_LENGTH = 8192
 _CONTROL_CODE = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
@@ -70,16 +69,16 @@ def decode(data: bytes, name: str, encodings: Sequence[str]) -> tuple[str, str]:
         # The library scores colour codes and backspaces as noise, and would prefer garbled UTF-16.
         data.translate(_BLANKED_CONTROLS),
         cp_isolation=list(encodings),
-        # A report is mostly ASCII. With small samples and no guess at its language, a tie goes to
-        # the multi-byte encoding that its few other letters are valid in.
-        steps=3,
-        chunk_size=128,
-        language_threshold=math.inf,
         threshold=3,  # Progress bars and tables score below this, and UTF-16 read as bytes above.
         preemptive_behaviour=False,  # A traceback may quote `encoding="latin-1"`.
     )
-    # The best score comes first, but it is chance for a few letters, and valid UTF-8 is not.
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    # A score is chance for a few letters, and valid UTF-8 is not. GBK's rarer letters lose a tie,
+    # since a no-break space and the ASCII letter after it spell one of them.
+    match = min(
+        matches,
+        key=lambda m: (m.encoding != "utf_8", m.chaos, m.could_be_from_charset == ["gb18030"]),
+        default=None,
+    )
     if match is None:
         raise _binary_file(name)
     encoding = "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding
