@@ -23,6 +23,7 @@ _DOCUMENT_START = re.compile(
 )
 _REPORT_START = '{"format":"'
 _SNAPSHOT_KEY = re.compile(r'"(facts|gpus|opencl|snapshot)"\s*:\s*[{[]|"envlock-(result|snapshot)"')
+_FLEET_DOCUMENT = re.compile(r'(?s)\s*\{.{0,100000}?"format"\s*:\s*"envlock-fleet"')
 # Each branch starts with the same word, for a fast search.
 _TRACE_OF_REPORT = re.compile(
     r"""(?x)envlock(
@@ -50,6 +51,9 @@ def parse_saved(text: str, name: str) -> Snapshot | None:
         return parse_lock(text, name).snapshot
     if (document := _find_document(text, name)) is not None:
         return _note_other_reports(text, snapshot_from(document, name))
+    if _FLEET_DOCUMENT.match(text):
+        fix = "judge one node's own report, or a folder of them with `envlock fleet --from`"
+        raise InputError("it holds a fleet's verdicts, and no machine's facts", where=name, fix=fix)
     if not _TRACE_OF_REPORT.search(text):
         return None
     for field in _json_fields(text):

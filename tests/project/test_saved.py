@@ -61,6 +61,7 @@ def test_other_text_is_left_to_the_paste_reader():
             "no such device",
         ),
         ('{"format": "envlock-snapshot", "version": 2}', "upgrade envlock"),
+        ('{"counts": {}, "format": "envlock-fleet", "version": 1}', "a fleet's verdicts"),
         ('{"facts": {"a": ' + "[" * 100_000, "nests deeper"),
         ('{"facts": {"a": ' + "1" * 5000 + "}", "damaged"),
         (json.dumps({"gpus": [{}] * 2000}), "limit of 1024 devices"),
