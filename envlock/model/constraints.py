@@ -22,7 +22,7 @@ _SAME_SIZE = 0.1
 
 _CLAUSE = re.compile(r"\s*(===|~=|==|!=|<=|>=|=|<|>)?\s*(.*?)\s*", re.DOTALL)
 _EXPRESSION = re.compile(r"\s*([\w.-]+)\s*([=!<>~].*)", re.DOTALL)
-_STAGE = r"\.?(a|b|rc|dev|post)\d"
+_STAGE = r"[-.]?(a|b|rc|dev|post)\d"
 _VERSION_SUFFIX = re.compile(
     rf"""(?x)( \+\w                        # 2.5.1+cu124
              | -(?!\d+\.\d+(\.\d+)?$)\w    # 6.8.0-49, but not the range 3.10-3.12
@@ -276,6 +276,8 @@ def _version_holds(
         settled = op in (">=", "<") and operand == value
         return op == ">=" if settled else None
     if operand.suffix and op in ("=", "!="):
+        if cut_short and value == operand and operand.suffix[0] == "+" and not value.suffix:
+            return None
         tag = re.match(rf"{re.escape(operand.suffix)}(?![^\W_])", value.suffix, re.IGNORECASE)
         return (value == operand and tag is not None) == (op == "=")
     if stage:

@@ -122,7 +122,10 @@ def test_a_pasted_version_may_be_cut_short(expression, expected):
         (">=2.1.1rc1", "2.1", None),
         (">=2.1.0rc1", "2.1", True),
         (">=2.1.0rc2", "2.1.0rc1", False),
+        (">=2.1.0-rc2", "2.1.0rc1", False),
         (">=2.1.0.post1", "2.1.0", None),
+        ("==2.6.0+cu124", "2.6.0", None),
+        ("==2.6.0+cu124", "2.6.0+cpu", False),
     ],
 )
 def test_a_pasted_package_may_be_cut_short(constraint, pasted, expected):
