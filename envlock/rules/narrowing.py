@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from envlock.model.facts import Scope
-from envlock.model.finding_kinds import GPU_KINDS
+from envlock.model.finding_kinds import DATA_UNREADABLE, GPU_KINDS
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import ErrorLine, Snapshot
@@ -13,7 +13,10 @@ def narrowed(snapshot: Snapshot, needs: Needs) -> Snapshot:
     """Leave out of a saved snapshot what the probes would have left out with these options."""
     not_run = snapshot.not_run | {subject: f"--skip {subject}" for subject in needs.skip}
     data = [] if "data" in not_run else snapshot.data
-    snapshot = replace(snapshot, not_run=not_run, data=data, live=False)
+    lines = [line for line in snapshot.error_lines if _subject_of(line) not in needs.skip]
+    if len(lines) < len(snapshot.error_lines):
+        not_run["error_lines"] = " ".join(not_run[subject] for subject in sorted(needs.skip))
+    snapshot = replace(snapshot, not_run=not_run, data=data, error_lines=lines, live=False)
     if "gpu" not in needs.skip:
         return snapshot.with_only_gpus(needs.device.cuda) if needs.device.cuda else snapshot
     facts = snapshot.facts
@@ -29,12 +32,15 @@ def narrowed(snapshot: Snapshot, needs: Needs) -> Snapshot:
         kernels=[run for run in snapshot.kernels if run.device is None],
         plan=[plan for plan in snapshot.plan if plan.device is None],
         failures=[failure for failure in snapshot.failures if failure.scope is Scope.HOST],
-        error_lines=[line for line in snapshot.error_lines if not _is_about_gpus(line)],
     )
 
 
-def _is_about_gpus(line: ErrorLine) -> bool:
+def _subject_of(line: ErrorLine) -> str | None:
+    """Return the part, as `--skip` names it, that an error line is about."""
     from envlock.knowledge.signatures import signatures
 
-    signature = signatures().get(line.signature)
-    return signature is not None and (signature.finding in GPU_KINDS or signature.needs_gpu)
+    if (signature := signatures().get(line.signature)) is None:
+        return None
+    if signature.finding in GPU_KINDS or signature.needs_gpu:
+        return "gpu"
+    return "data" if signature.finding == DATA_UNREADABLE.id else None

@@ -53,19 +53,26 @@ def evidence(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine | Undeterm
     )
     causes = list(_lines_with_causes(snapshot))
     builds = [file for file in snapshot.binaries if file.origin == "tool"]
-    if is_text and not (known or builds or any(causes)):
-        yield Undetermined(
-            "nothing in the text describes a machine",
-            "it holds no tool's output, no named GPU or version, and no error with a known cause",
-            f"ask the reporter to run these, and to paste the output:\n{install_command()}\n"
-            "envlock report",
-        )
-    elif is_text:
+    if "gpu" in snapshot.not_run:
+        yield StatusLine("gpu", "--skip gpu", ran=False)
+    if skipped := snapshot.not_run.get("error_lines"):
+        yield StatusLine("text", f"some of its error lines ({skipped})", ran=False)
+    if is_text and (known or builds or any(causes)):
         counts = ((known, "fact"), (len(causes), "error line"), (len(builds), "build"))
         shown = all_of([count_of(count, noun) for count, noun in counts if count])
         unstated = _unstated(snapshot)
         silent = f"; it does not state {', '.join(unstated)}" if unstated else ""
         yield StatusLine("text", f"shows only {shown}{silent}")
+    elif is_text and not skipped:
+        reason = "it has no tool's output, no named GPU or version, and no error with a known cause"
+        if "gpu" in snapshot.not_run:
+            reason = "it shows nothing outside the GPUs, which --skip gpu leaves out"
+        yield Undetermined(
+            "nothing in the text describes a machine",
+            reason,
+            f"ask the reporter to run these, and to paste the output:\n{install_command()}\n"
+            "envlock report",
+        )
     for remark in snapshot.remarks[:_MAX_REMARKS]:
         yield StatusLine("text", remark) if is_text else StatusLine("input", remark, ran=False)
 

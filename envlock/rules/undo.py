@@ -12,6 +12,7 @@ from envlock.model.facts.host import USER_HOME, USER_NAME
 from envlock.model.installs import conda_pin, own_index, pip_pin
 from envlock.model.privacy import unmasked
 from envlock.model.snapshot import Snapshot
+from envlock.model.values import Unknown, Version
 from envlock.rules.topics import selecting
 
 _CONDA_TOOLS = ("conda", "mamba", "micromamba")
@@ -41,12 +42,17 @@ def undo_fact(difference: Difference, now: Snapshot, locked: Snapshot) -> str:
         for name in locked.facts.values.keys() | now.facts.values.keys()
         if name.startswith(f"package.{_PROVIDERS[subject]}")
     }
-    changed = [
-        n
-        for n in sorted(names)
-        if str(locked.get(facts.package(n))) != str(now.get(facts.package(n)))
-    ]
-    return undo_packages(changed, now, locked)
+    if subject == _PROVIDERS[subject]:
+        names.add(subject)
+    changed = [name for name in names if str(_version(locked, name)) != str(_version(now, name))]
+    return undo_packages(sorted(changed), now, locked)
+
+
+def _version(snapshot: Snapshot, package: str) -> Version | Unknown | None:
+    """Return a package's version. A paste may give only its framework's."""
+    version = snapshot[facts.package(package)]
+    framework = next((known for known in FRAMEWORKS if known.name == package), None)
+    return snapshot[framework.version] if framework and isinstance(version, Unknown) else version
 
 
 def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
@@ -63,7 +69,9 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
     conda_add: list[str] = []
     conda_drop: list[str] = []
     for name in names:
-        version, source = locked.get(facts.package(name)), was.get(name)
+        version, source = _version(locked, name), was.get(name)
+        if isinstance(version, Unknown):
+            continue
         if version is None:
             current = installed.get(name)
             if current and current.kind == "conda":

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import check, envlock
 
-PASTE = "PyTorch version: 2.1.0\nI use cuDNN 8.9\n"
+PASTE = "PyTorch version: 2.1.0\ncuDNN 8.9\n"
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch\n"
 UBUNTU = "OS: Ubuntu 22.04.3 LTS (x86_64)\n"
 
@@ -40,6 +40,7 @@ def test_a_lock_from_a_machine_still_pins_every_place():
     [
         MISMATCH,
         "AssertionError: Torch not compiled with CUDA enabled\n",
+        "RuntimeError: Not compiled with GPU support\n",
         "export CUDA_VISIBLE_DEVICES=-1\n",
         "RuntimeError: CUDA error: CUDA driver is a stub library\n",
         "RuntimeError: CUDA error: no kernel image is available for execution on the device\n",
@@ -57,11 +58,33 @@ def test_skipping_gpus_skips_the_same_fault_in_a_snapshot():
     assert check("--skip", "gpu", "--from", machine).code == 0
 
 
-def test_skipping_gpus_keeps_other_error_lines_and_passes_no_empty_text():
+def test_skipping_gpus_keeps_other_error_lines_and_says_what_it_left_out():
     full = "OSError: [Errno 28] No space left on device\n"
     ran = check("--skip", "gpu", "--from", "-", stdin=MISMATCH + full)
     assert ran.raised == ["error[disk-full]"]
-    assert check("--skip", "gpu", "--from", "-", stdin=MISMATCH).code == 3
+    ran = envlock("check", "--skip", "gpu", "--from", "-", stdin=MISMATCH)
+    assert ran.code == 0 and "some of its error lines (--skip gpu)" in ran.out
+    assert check("--skip", "gpu", "--from", "-", stdin="It fails.\n").code == 3
+
+
+def test_skipping_data_skips_its_faults_in_a_paste():
+    paste = UBUNTU + "lmdb.CorruptedError: mdb_get: MDB_CORRUPTED: Located page was wrong type\n"
+    assert check("--from", "-", stdin=paste).raised == ["error[data-unreadable]"]
+    assert check("--skip", "data", "--from", "-", stdin=paste).code == 0
+
+
+def test_the_fix_for_a_lock_from_a_paste_removes_no_package_that_the_paste_left_out():
+    Path("paste.txt").write_text(PASTE)
+    assert envlock("lock", "--from", "paste.txt").code == 0
+    installed = {
+        "torch.version": "2.2.0",
+        "package.torch": "2.2.0",
+        "package.torchvision": "0.17.0",
+    }
+    ran = check("--from", saved(installed | {"cudnn.version": "8.9.2"}), "--lock", "envlock.lock")
+    assert [finding["fix"] for finding in ran.json["findings"]] == [
+        "python -m pip install --no-deps --force-reinstall torch==2.1.0"
+    ]
 
 
 @pytest.mark.parametrize(

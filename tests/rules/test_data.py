@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from envlock.model.data import Cause, DataProblem, DataStore
+from envlock.model.data import DataCause, DataProblem, DataStore
 from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.matrix import DataNeed
 from envlock.model.snapshot import Snapshot
@@ -22,7 +22,7 @@ def said(stores, *asked, live=True, **options):
 
 
 @pytest.mark.parametrize("access", ["read", "write"])
-@pytest.mark.parametrize("cause", get_args(Cause))
+@pytest.mark.parametrize("cause", get_args(DataCause))
 def test_every_cause_is_one_finding_with_a_fix_or_a_gap(cause, access):
     store = replace(SOUND, access=access, problems=(DataProblem(cause, "the detail"),))
     (judgement,) = said([store], replace(TRAIN, access=access))

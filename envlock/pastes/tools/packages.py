@@ -35,7 +35,8 @@ def read(paste: Paste) -> None:
         _add(paste, hit, hit[1], hit[2])
     # What `grep` leaves of a list has no header, so only the ML stack's own names count.
     for hit in paste.text.find(_STACK_CUES, rf"^(?=[a-z]\S* {TAGGED}){_ROW}$"):
-        is_row = not hit[3] or re.search(r"[_/\\]|^\d+$", hit[3])
+        # Only conda has a package called cudnn, and its rows name a build.
+        is_row = re.search(r"[_/\\]|^\d+$", hit[3]) if hit[3] else hit[1].lower() != "cudnn"
         if is_row and in_stack(package_name(hit[1])) and not paste.is_taken(hit):
             _add(paste, hit, hit[1], hit[2], hit[3])
     for hit in paste.text.find("version: ", rf"^Name: ({_NAME})\nVersion: ({TAGGED})(?=\nSummary)"):
