@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from envlock.model.facts import tools as facts
+from envlock.model.facts import host as facts
 from envlock.model.request import Request
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
