@@ -4,8 +4,6 @@ Usage: python -m scripts.fuzz_project SECONDS [SEED]
 """
 
 import contextlib
-import importlib
-import json
 import random
 import re
 import sys
@@ -23,7 +21,7 @@ from envlock.project.discovery import ready_matrices
 from envlock.project.lock import format_lock, parse_lock
 from envlock.project.matrix import parse_matrix
 from envlock.project.saved import parse_saved
-from envlock.render import comparison, facts, matrix_table
+from envlock.render import LOCK_EXPORTS, MATRIX_EXPORTS, RESULT_RENDERERS, Style, comparison, facts
 from envlock.render.exports.setup import setup_of
 from envlock.rules.differences import compare
 from envlock.rules.judge import judge
@@ -54,18 +52,16 @@ def exercise(matrix_text, lock_text, snapshot_text):
     matrix, lock = parse_matrix(matrix_text, "matrix", Path()), parse_lock(lock_text, "lock")
     snapshot = parse_saved(snapshot_text, "snapshot") or lock.snapshot
     result = judge(replace(snapshot, live=False), Needs(matrix, lock))
-    for name in ("terminal", "markdown", "junit", "github", "prometheus"):
-        importlib.import_module(f"envlock.render.{name}").render(result).encode()
-    json.dumps(result.to_dict())
+    for render in RESULT_RENDERERS.values():
+        render(result, Style()).encode()
     facts.listing(snapshot)
-    matrix_table.render(matrix)
+    for export in MATRIX_EXPORTS.values():
+        export(matrix)
     new = locked_part(snapshot, snapshot.opencl_in_use(None))
     format_lock(Lock(new))
     comparison.as_markdown(compare(lock.snapshot, new), "a", "b")
-    for kind in ("requirements", "conda", "dockerfile", "slurm"):
-        importlib.import_module(f"envlock.render.exports.{kind}").render(
-            setup_of(lock.snapshot, "lock", "user")
-        )
+    for export in LOCK_EXPORTS.values():
+        export(setup_of(lock.snapshot, "lock", "user"))
 
 
 def main(seconds, seed=0):
