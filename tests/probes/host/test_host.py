@@ -21,6 +21,13 @@ from tests.support.needs import need, need_program
 
 GIB = 2**30
 UNKNOWN = "unknown"
+READ_BY_THE_TOOLS_PROBE = {
+    "toolkit.version",
+    "rocm.version",
+    "gcc.version",
+    "matlab.release",
+    "octave.version",
+}
 SERVER = {
     "etc/os-release": 'NAME="Ubuntu"\nVERSION_ID="24.04"\nID=ubuntu\n',
     "proc/sys/kernel/osrelease": "6.8.0-52-generic\n",
@@ -68,7 +75,8 @@ def test_this_machine_gives_every_fact_and_starts_no_process(monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", None)
     snapshot = look(Machine())
     declared = {fact.name for fact in vars(host).values() if isinstance(fact, Fact)}
-    assert declared <= FACTS.keys() & snapshot.facts.values.keys()
+    assert declared <= FACTS.keys()
+    assert declared - snapshot.facts.values.keys() == READ_BY_THE_TOOLS_PROBE
     assert 1 <= snapshot[host.CPU_COUNT] <= psutil.cpu_count()
     assert 0 < snapshot[host.MEMORY_TOTAL] <= psutil.virtual_memory().total
 
