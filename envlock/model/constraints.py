@@ -270,13 +270,14 @@ def _version_holds(
         may_go_on = cut_short and re.match(rf"{re.escape(value.text)}\D", operand.text)
         return None if may_go_on else value.text.lower() == operand.text.lower()
     stage = re.match(_STAGE, operand.suffix) if op[0] in "<>" and _is_package(fact) else None
-    if stage and stage[1] == "post" and cut_short and value == operand and not value.suffix:
+    suffix_is_unknown = cut_short and value == operand and not value.suffix
+    if stage and stage[1] == "post" and suffix_is_unknown:
         return None
     if cut_short and len(value.parts) < places and operand.first(len(value.parts)) == value:
         settled = op in (">=", "<") and operand == value
         return op == ">=" if settled else None
     if operand.suffix and op in ("=", "!="):
-        if cut_short and value == operand and operand.suffix[0] == "+" and not value.suffix:
+        if operand.suffix[0] == "+" and suffix_is_unknown:
             return None
         tag = re.match(rf"{re.escape(operand.suffix)}(?![^\W_])", value.suffix, re.IGNORECASE)
         return (value == operand and tag is not None) == (op == "=")

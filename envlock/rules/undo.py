@@ -16,7 +16,8 @@ from envlock.model.values import Unknown, Version
 from envlock.rules.topics import selecting
 
 _CONDA_TOOLS = ("conda", "mamba", "micromamba")
-_PROVIDERS = {"cudnn": "nvidia-cudnn", "nccl": "nvidia-nccl"} | {f.name: f.name for f in FRAMEWORKS}
+_FRAMEWORKS = {framework.name: framework for framework in FRAMEWORKS}
+_PROVIDERS = {"cudnn": "nvidia-cudnn", "nccl": "nvidia-nccl"} | {name: name for name in _FRAMEWORKS}
 _MAX_CHANGES_TO_SYSTEM = 5
 """With more changes, the wrong Python is being judged, and other programs rely on this one."""
 
@@ -42,7 +43,7 @@ def undo_fact(difference: Difference, now: Snapshot, locked: Snapshot) -> str:
         for name in locked.facts.values.keys() | now.facts.values.keys()
         if name.startswith(f"package.{_PROVIDERS[subject]}")
     }
-    if subject == _PROVIDERS[subject]:
+    if subject in _FRAMEWORKS:
         names.add(subject)
     changed = [name for name in names if str(_version(locked, name)) != str(_version(now, name))]
     return undo_packages(sorted(changed), now, locked)
@@ -51,7 +52,7 @@ def undo_fact(difference: Difference, now: Snapshot, locked: Snapshot) -> str:
 def _version(snapshot: Snapshot, package: str) -> Version | Unknown | None:
     """Return a package's version. A paste may give only its framework's."""
     version = snapshot[facts.package(package)]
-    framework = next((known for known in FRAMEWORKS if known.name == package), None)
+    framework = _FRAMEWORKS.get(package)
     return snapshot[framework.version] if framework and isinstance(version, Unknown) else version
 
 
