@@ -137,6 +137,7 @@ def schema():
         "version": {"const": matrix.VERSION},
         "description": text("What the matrix is for"),
         "source": text("Where its facts come from"),
+        "script": text("The training script or notebook, from the matrix's folder"),
         "untested": {"enum": list(matrix.UNTESTED)},
         "ignore": closed({kind.id: text(kind.meaning) for kind in KINDS.values()}),
         "require": constraints(),

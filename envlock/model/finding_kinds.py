@@ -77,11 +77,28 @@ DRIVER_TOO_OLD = _declare(
     "update the driver, or use a build for an older CUDA",
     "no-gpu ptx-too-new kernel-failed",
 )
+SETTING_INVALID = _declare(
+    "setting-invalid",
+    "setup",
+    "A variable has a value that a framework or library refuses, or that quietly takes the run "
+    "off the GPU.",
+    "correct the variable, or unset it",
+    "kernel-failed",
+)
 PACKAGE_DAMAGED = _declare(
     "package-damaged",
     "setup",
-    "The target Python cannot start, or is another release than its environment was made for.",
-    "install that Python or make the environment again; `--python` names another",
+    "Installed files are gone or cut short; or the target Python cannot start, or is another "
+    "release than its environment was made for.",
+    "reinstall the package; for a Python, install it or make the environment again",
+    "library-missing kernel-failed",
+)
+GLIBC_TOO_OLD = _declare(
+    "glibc-too-old",
+    "setup",
+    "A compiled file needs a newer glibc or libstdc++ than the one that the loader finds.",
+    "install a build for this system, or run in a container with a newer one",
+    "kernel-failed",
 )
 LIBRARY_SHADOWED = _declare(
     "library-shadowed",
@@ -142,6 +159,14 @@ TOOLKIT_MISMATCH = _declare(
     "install or rebuild them for the same versions",
     "library-missing",
 )
+ABI_MISMATCH = _declare(
+    "abi-mismatch",
+    "setup",
+    "A compiled package was built for another NumPy, Python, platform, C++ ABI or release of its "
+    "framework.",
+    "install its build for the versions that are here, or compile it again",
+    "library-missing kernel-failed",
+)
 CUDNN_MISMATCH = _declare(
     "cudnn-mismatch",
     "setup",
@@ -155,6 +180,33 @@ LIBRARY_MISSING = _declare(
     "A compiled file, or a library that one needs, is not where the loader looks.",
     "install the library, or add its folder to LD_LIBRARY_PATH",
     "kernel-failed",
+)
+PACKAGE_MISSING = _declare(
+    "package-missing",
+    "setup",
+    "The run imports a module that the target Python does not have.",
+    "install its package, or name the right environment with `--python`",
+    "kernel-failed",
+)
+PACKAGE_CONFLICT = _declare(
+    "package-conflict",
+    "setup",
+    "Installed versions do not go together, or two packages own the same files.",
+    "install versions that go together, and only one of the packages that share files",
+    "kernel-failed",
+)
+COMPILER_MISSING = _declare(
+    "compiler-missing",
+    "setup",
+    "What compiles during the run lacks a compiler, a header or a cache that it can write.",
+    "install what is missing, or point the cache at a folder that can be written",
+    "kernel-failed",
+)
+INTERCONNECT_BROKEN = _declare(
+    "interconnect-broken",
+    "setup",
+    "The ranks of a job cannot form a process group.",
+    "check the interface variables, and that the host's name resolves",
 )
 NO_GPU = _declare(
     "no-gpu",

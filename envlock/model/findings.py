@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, NamedTuple
 
+from envlock.model.script import Use
+
 Fault = Literal["machine", "setup"]
 ANYTHING = ""
 EVERYTHING = "*"
@@ -28,6 +30,11 @@ def error_if(condition: object) -> Severity:
     return Severity.ERROR if condition else Severity.WARNING
 
 
+def severity_for(use: Use, *, proven: bool = True) -> Severity:
+    """A fault is an error in what the run uses, a warning in what it may use, and else a note."""
+    return Severity.NOTE if use == "unused" else error_if(proven and use == "used")
+
+
 @dataclass(frozen=True)
 class Finding:
     """A finding is a claim, its evidence and the fix."""
@@ -47,6 +54,8 @@ class Finding:
     """The symptoms with these ids were folded into the finding."""
     variant: str = field(default="", repr=False)
     """The variant tells apart findings of one id and topic, whatever their words and figures."""
+    formerly: str = field(default="", repr=False)
+    """A release gave this case another id, and ignoring that one still ignores it."""
 
 
 class FindingKind(NamedTuple):
@@ -69,10 +78,11 @@ class FindingKind(NamedTuple):
         where: str = "",
         fault: Fault | None = None,
         variant: object = "",
+        formerly: str = "",
     ) -> Finding:
         fault, fix, lines = fault or self.fault, fix or self.remedy, tuple(evidence)
         return Finding(
-            self.id, severity, fault, summary, lines, fix, where, about, (), str(variant)
+            self.id, severity, fault, summary, lines, fix, where, about, (), str(variant), formerly
         )
 
 

@@ -46,6 +46,8 @@ class Matrix:
     description: str = ""
     source: str = ""
     untested: str = "warn"
+    script: str = ""
+    """The training script's path is relative to the root."""
     ignore: Mapping[str, str] = field(default_factory=dict)
     require: tuple[Requirement, ...] = ()
     tested: tuple[Row, ...] = ()

@@ -13,6 +13,7 @@ from envlock.model.lock import Lock
 from envlock.model.matrix import Matrix
 from envlock.model.request import Depth, DeviceChoice
 from envlock.model.runs import Place
+from envlock.model.script import Entry
 from envlock.model.snapshot import Snapshot
 
 GPU_FACTS = ("gpu.", "driver.", "opencl.")
@@ -31,6 +32,8 @@ class Needs:
     depth: Depth = "kernels"
     skip: frozenset[str] = frozenset()
     strict: bool = False
+    entry: Entry | None = None
+    """The entry comes from `--script`, the command of `run` or the matrix, in that order."""
 
     def covers(self, name: str) -> bool:
         """Say whether a fact is judged, as all are but those that `--skip gpu` leaves out."""

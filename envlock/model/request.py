@@ -9,6 +9,7 @@ from typing import Literal
 
 from envlock.model.errors import InputError
 from envlock.model.matrix import BinaryNeed, DataNeed
+from envlock.model.script import Entry
 
 Depth = Literal["facts", "kernels", "full"]
 DEFAULT_TIMEOUTS: dict[Depth, float] = {"facts": 45, "kernels": 45, "full": 600}
@@ -51,3 +52,4 @@ class Request:
     data: tuple[DataNeed, ...] = ()
     uses_opencl: bool = False
     """The job uses OpenCL, so a card's OpenCL device is tested even where CUDA has tested it."""
+    entry: Entry | None = None

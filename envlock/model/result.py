@@ -69,7 +69,7 @@ class Result:
 
 def finding_as_dict(finding: Finding) -> dict[str, Any]:
     plain: dict[str, Any] = codec.encode(finding)
-    del plain["about"], plain["variant"]
+    del plain["about"], plain["variant"], plain["formerly"]
     return plain | {"severity": finding.severity.value}
 
 

@@ -19,6 +19,8 @@ from envlock.model.installs import Install, PackageSource
 from envlock.model.opencl import OpenCLVendor, cards_of
 from envlock.model.readings import Origin, Provenance, Readings
 from envlock.model.runs import NOT_REPORTED, DevicePlan, KernelRun, Place, ProbeFailure
+from envlock.model.script import Script, Use
+from envlock.model.trials import Trial
 from envlock.model.values import Unknown
 
 T = TypeVar("T")
@@ -59,6 +61,9 @@ class Snapshot:
     failures: list[ProbeFailure] = field(default_factory=list)
     installs: list[Install] = field(default_factory=list)
     package_sources: list[PackageSource] = field(default_factory=list)
+    scripts: list[Script] = field(default_factory=list)
+    """The list holds the run's script, if one was named and read."""
+    trials: list[Trial] = field(default_factory=list)
     binaries: list[Binary] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     data: list[DataStore] = field(default_factory=list)
@@ -90,6 +95,14 @@ class Snapshot:
     def is_probed(self) -> bool:
         """Say whether envlock probed any fact in it."""
         return any(readings.is_probed for readings in self.readings)
+
+    @property
+    def script(self) -> Script | None:
+        return self.scripts[0] if self.scripts else None
+
+    def use_of(self, package: str) -> Use:
+        """Say how the run uses one of the ML stack's packages. With no script, it may use any."""
+        return self.script.use_of(package) if self.script else "maybe"
 
     def devices(self, scope: Scope) -> list[Readings]:
         if scope is Scope.HOST:

@@ -69,7 +69,7 @@ class ProbeContext:
         self._closed = False
         self._starting = threading.Lock()
         self._answers: dict[object, object] = {}
-        self._answering = threading.Lock()
+        self._answering = threading.RLock()
 
     @property
     def seconds_left(self) -> float:

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -51,6 +51,11 @@ class Target:
     """A fault says why Python cannot start or see its packages. It has no version or path then."""
     wanted: str = ""
     """A faulty environment was made for this release, or pyenv is asked for it."""
+
+    mapped: Mapping[str, Path] = field(default_factory=dict)
+    """An editable install's finder imports each of these modules from this path, less its `.py`."""
+    startup_code: tuple[Path, ...] = ()
+    """These files run unknown code at start-up, which may add to what can be imported."""
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:

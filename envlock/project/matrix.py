@@ -19,7 +19,7 @@ VERSION = 1
 UNTESTED = ("warn", "reject", "allow")
 DATA_KINDS = ("lmdb", "leveldb", "file", "directory")
 ACCESS = ("read", "write")
-_SETTINGS = ("version", "description", "source", "untested")
+_SETTINGS = ("version", "description", "source", "untested", "script")
 _TABLES = ("ignore", "require", "tested", "broken", "binary", "data")
 _DATA_KEYS = ("path", "kind", "access", "min_entries", "sha256", "min_free")
 _TYPES = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table"}
@@ -47,6 +47,7 @@ def matrix_from(document: Table, name: str, root: Path) -> Matrix:
         description=_value(table, "description", str, name) or "",
         source=_value(table, "source", str, name) or "",
         untested=_choice(table, "untested", UNTESTED, name) or "warn",
+        script=_value(table, "script", str, name) or "",
         ignore=_ignored(table.get("ignore", {}), f"{name}, [ignore]"),
         require=_requirements(require, f"{name}, [require]"),
         tested=tuple(_row(*row) for row in _rows(table, "tested", name)),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import cast
 
 from envlock.model.constraints import parse_expression
@@ -13,8 +14,9 @@ from envlock.model.lock import Lock
 from envlock.model.matrix import Matrix
 from envlock.model.needs import Needs
 from envlock.model.request import DEFAULT_TIMEOUTS, Depth, DeviceChoice, Request
+from envlock.model.script import Entry
 from envlock.project.discovery import load_matrix
-from envlock.project.files import LOCK_FILE
+from envlock.project.files import LOCK_FILE, shown
 from envlock.project.lock import load_lock, parse_level
 
 PathName = str | os.PathLike[str]
@@ -43,10 +45,13 @@ class Options:
     device: str | None = None
     depth: str = "kernels"
     timeout: float | None = None
+    script: PathName | None = None
+    command: Entry | None = None
+    """The command of `run` starts here."""
     progress: Callable[[], AbstractContextManager[ReportProgress]] = _no_progress
 
     def __post_init__(self) -> None:
-        for name in ("matrix", "lock", "source", "python"):
+        for name in ("matrix", "lock", "source", "python", "script"):
             if not isinstance(getattr(self, name), str | os.PathLike | None):
                 fix = "give a path" + (", or no_lock=True" if name == "lock" else "")
                 raise InputError(f"`{name}` cannot be {getattr(self, name)!r}", fix=fix)
@@ -71,6 +76,7 @@ class Options:
                 one_of(subject, ("gpu", "data"), "--skip") for subject in _split(self.skip)
             ),
             strict=self.strict,
+            entry=self._entry(matrix),
         )
 
     def request(self, needs: Needs) -> Request:
@@ -81,9 +87,25 @@ class Options:
         python = None if self.python is None else os.fspath(self.python)
         matrix = needs.matrix
         named = matrix.root, matrix.fact_names(), matrix.binaries, matrix.data
-        return Request(
-            needs.depth, timeout, python, needs.device, needs.skip, *named, needs.uses_opencl
-        )
+        chosen = needs.depth, timeout, python, needs.device, needs.skip
+        return Request(*chosen, *named, needs.uses_opencl, needs.entry)
+
+    def _entry(self, matrix: Matrix) -> Entry | None:
+        command = self.command or Entry()
+        if self.script is not None:
+            path, where = Path(self.script), "--script"
+        elif command.path or command.module or command.code:
+            return command
+        elif matrix.script:
+            path, where = matrix.root / matrix.script, f"{matrix.name}, `script`"
+        else:
+            return None
+        # Another machine's report can be judged where the script does not lie.
+        if self.source is None and not os.path.exists(path):  # noqa: PTH110
+            start = "current" if self.script is not None else "matrix's"
+            fix = f"check the path, which starts from the {start} folder"
+            raise InputError(f"the script `{shown(path)}` does not exist", where=where, fix=fix)
+        return Entry(str(path.absolute()), folder=Path.cwd(), launcher=command.launcher)
 
     def _lock(self, matrix: Matrix) -> Lock | None:
         match = None if self.match is None else parse_level(self.match, where="--match")

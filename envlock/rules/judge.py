@@ -51,9 +51,10 @@ def all_rules() -> list[Rule]:
 
 
 def _ignoring(finding: Finding, needs: Needs) -> Finding:
-    if finding.id not in needs.matrix.ignore:
+    why = needs.matrix.ignore.get(finding.id, needs.matrix.ignore.get(finding.formerly))
+    if why is None:
         return finding
-    reason = ": ".join(filter(None, ["ignored", needs.matrix.ignore[finding.id]]))
+    reason = ": ".join(filter(None, ["ignored", why]))
     return replace(finding, severity=Severity.NOTE, evidence=(*finding.evidence, reason))
 
 

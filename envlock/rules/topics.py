@@ -37,6 +37,10 @@ def file_topic(path: str) -> str:
     return f"file:{path}"
 
 
+def package_topic(name: str) -> str:
+    return f"package:{name}"
+
+
 def gpu_label(snapshot: Snapshot, position: int) -> str:
     """Give `GPU 0 (Tesla K40c)`."""
     name = snapshot.gpus[position].get(GPU_NAME)
