@@ -23,6 +23,7 @@ _DF_BIND_NOW, _DF_1_NOW, _DF_1_NODEFLIB, _VER_FLG_WEAK = 0x8, 0x1, 0x800, 0x2
 _MAX_ENTRIES = 4096
 """The limit is for the dynamic section, and each chain of versions. Real files have under 200."""
 _MAX_NAME_LENGTH = 256
+_MAX_SYMBOL_LENGTH = 4096
 
 
 class ElfSection(NamedTuple):
@@ -150,7 +151,9 @@ class Elf:
         rows = self.source.table(self._symbol, start, count, "symbols")
         wanted = [name for name, info, section in rows if info >> 4 == _STB_GLOBAL and not section]
         names = self.strings.read(0, self.strings.size, "its symbol names")
-        return [_name(names, at) for at in wanted if names.startswith(prefixes, at)]
+        return [
+            _name(names, at, _MAX_SYMBOL_LENGTH) for at in wanted if names.startswith(prefixes, at)
+        ]
 
     def exports(self) -> set[str]:
         """Return the defined symbols, except long ones. Without section headers none is found."""
@@ -160,6 +163,16 @@ class Elf:
         rows = (row for t in tables for row in t.table(self._symbol, 0, t.size // size, "symbols"))
         defined = (_name(names, at) for at, info, section in rows if info >> 4 and section)
         return {name for name in defined if len(name) < _MAX_NAME_LENGTH and name.isascii()}
+
+    def export_hashes(self) -> set[int] | None:
+        """Return the words of the GNU hash table, or None without one.
+
+        Each defined symbol's hash is among them, but for its last bit. They take a twentieth of
+        the bytes that the names do.
+        """
+        for table in self.contents(".gnu.hash"):
+            return set(table.unpack(f"{self._order}{table.size // 4}I", 0, "its hash table"))
+        return None
 
     @property
     def _symbol(self) -> str:
@@ -231,5 +244,12 @@ class Elf:
         return self._order + fields.replace("W", "Q" if self.wide else "I")
 
 
-def _name(names: bytes, offset: int) -> str:
-    return names[offset : offset + _MAX_NAME_LENGTH].partition(b"\0")[0].decode(errors="replace")
+def gnu_hash(symbol: str) -> int:
+    code = 5381
+    for byte in symbol.encode():
+        code = (code * 33 + byte) & 0xFFFFFFFF
+    return code
+
+
+def _name(names: bytes, offset: int, limit: int = _MAX_NAME_LENGTH) -> str:
+    return names[offset : offset + limit].partition(b"\0")[0].decode(errors="replace")

@@ -128,5 +128,14 @@ class Library:
 
     @property
     def from_driver(self) -> bool:
-        """Say whether NVIDIA's driver installs it, so that a machine with no GPU lacks it."""
-        return self.name.startswith(("libcuda.so", "libnvidia-", "libnvcuvid.", "libnvoptix."))
+        return is_from_driver(self.name)
+
+
+def is_from_driver(library: str) -> bool:
+    """Say whether NVIDIA's driver installs a library, so that a machine with no GPU lacks it."""
+    return library.startswith(("libcuda.so", "libnvidia-", "libnvcuvid.", "libnvoptix."))
+
+
+def is_runtime_version(version: str) -> bool:
+    """Say whether a symbol version is glibc's or libstdc++'s."""
+    return version.startswith(("GLIBC_", "GLIBCXX_", "CXXABI_"))

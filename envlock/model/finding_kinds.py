@@ -159,6 +159,13 @@ TOOLKIT_MISMATCH = _declare(
     "install or rebuild them for the same versions",
     "library-missing",
 )
+CPU_UNSUPPORTED = _declare(
+    "cpu-unsupported",
+    "setup",
+    "A compiled package uses an instruction set that this CPU lacks.",
+    "install a build for older CPUs, or compile it on this machine",
+    "kernel-failed",
+)
 ABI_MISMATCH = _declare(
     "abi-mismatch",
     "setup",

@@ -20,6 +20,8 @@ class Entry:
     """The command starts in this folder, which `-m` and `-c` import from."""
     launcher: str = ""
     """This module starts the script on each rank, as `torch.distributed.run` does."""
+    is_named: bool = False
+    """`--script` or the matrix names the file, so the command that will start it is not known."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from envlock.model.facts.gpu import BY_CHOICE, GPU_COUNT, GPU_HIDDEN_BY, GPU_IND
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID, OPENCL_TYPE
 from envlock.model.installs import Install, PackageSource
 from envlock.model.opencl import OpenCLVendor, cards_of
+from envlock.model.packages import PackageScan
 from envlock.model.readings import Origin, Provenance, Readings
 from envlock.model.runs import NOT_REPORTED, DevicePlan, KernelRun, Place, ProbeFailure
 from envlock.model.script import Script, Use
@@ -63,6 +64,8 @@ class Snapshot:
     package_sources: list[PackageSource] = field(default_factory=list)
     scripts: list[Script] = field(default_factory=list)
     """The list holds the run's script, if one was named and read."""
+    package_scans: list[PackageScan] = field(default_factory=list)
+    """The list holds the one scan of the packages' files, if it was made."""
     trials: list[Trial] = field(default_factory=list)
     binaries: list[Binary] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)

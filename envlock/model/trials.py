@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from envlock.model.packages import Installed
 from envlock.model.script import Use
 
+IMPORT_STEP = "import"
+"""A framework that cannot be imported has a `KernelRun` of this name."""
 TrialKind = Literal["import", "operator", "compile", "group"]
 TrialStatus = Literal["ok", "failed", "crashed", "unsupported", "unfinished"]
 """An `unsupported` trial cannot run here by design. An `unfinished` one is owed a result."""
@@ -26,10 +29,13 @@ class Trial:
     """The detail is the exception's message, the signal, or why there is no result."""
     error: str = ""
     """The error is the class of the exception that came first."""
-    raised_by: str = ""
-    """This package's code raised the exception."""
-    about: str = ""
-    """The exception was about this package. It is the module's name if none is installed."""
+    signal: str = ""
+    raised_by: Installed | None = None
+    """This package's code met the exception. With none, the script's own statement did."""
+    about: Installed | None = None
+    """This package lacks something, cannot be loaded, or refused what the other asked of it."""
+    hidden_by: str = ""
+    """This file of the project's was imported in place of a module with its name."""
     lacks: str = ""
     """The exception says that this module, or this name in a module, is not there."""
 

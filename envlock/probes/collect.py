@@ -26,6 +26,9 @@ def _probes() -> Iterator[tuple[str, Probe]]:
     from envlock.probes import devices
 
     yield "devices", devices.probe
+    from envlock.probes import packages
+
+    yield "packages", packages.probe
     from envlock.probes import data, host, tools
 
     yield from {"data": data.probe, "host": host.probe, "tools": tools.probe}.items()

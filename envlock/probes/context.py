@@ -69,7 +69,7 @@ class ProbeContext:
         self._closed = False
         self._starting = threading.Lock()
         self._answers: dict[object, object] = {}
-        self._answering = threading.RLock()
+        self._answering: dict[object, threading.Lock] = {}
 
     @property
     def seconds_left(self) -> float:
@@ -133,7 +133,7 @@ class ProbeContext:
 
     def once(self, find: Callable[[ProbeContext], T]) -> T:
         """Call `find` once for this context. Probes that ask at the same time share its answer."""
-        with self._answering:
+        with self._answering.setdefault(find, threading.Lock()):
             if find not in self._answers:
                 self._answers[find] = find(self)
             return cast(T, self._answers[find])

@@ -41,12 +41,18 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
         if reason := _why_unsupported(snapshot, framework):
             _skip_unreported(snapshot, framework, Skip(Cause.UNSUPPORTED, reason))
         else:
-            limit = context.seconds_left / (len(installed) - number)
+            # One share is left for the trials.
+            limit = context.seconds_left / (len(installed) - number + 1)
             _run(context, snapshot, target.python, framework, plan, limit)
+    from envlock.probes.trials import imports
+
+    imports.probe(context, snapshot, context.seconds_left)
 
 
 def _why_unsupported(snapshot: Snapshot, framework: Framework) -> str:
     adapter, version = ADAPTERS.get(framework.name), snapshot.get(framework.version)
+    if snapshot.use_of(framework.name) == "unused":
+        return "the script does not use it"
     if adapter is None:
         return f"envlock has no kernels for {framework.title}"
     is_old = version and version.major < adapter.min_major
@@ -101,10 +107,15 @@ def _environment(
         # This depth may run the project's code, so the framework loads what the job would.
         **{name: environ.get(name) for name in SEARCH_PATHS},
     }
+    return changes | showing_only(snapshot, gpus)
+
+
+def showing_only(snapshot: Snapshot, gpus: list[int]) -> dict[str, str | None]:
+    """Return the changes to the environment that leave a process only these of the job's GPUs."""
     selectors = ",".join(snapshot.gpus[n].get(GPU_SELECTOR) or str(n) for n in gpus) or "-1"
     if any(snapshot.gpus[n].get(GPU_VENDOR) == "amd" for n in gpus):
-        return changes | {"HIP_VISIBLE_DEVICES": selectors, "CUDA_VISIBLE_DEVICES": None}
-    return changes | {"CUDA_VISIBLE_DEVICES": selectors}
+        return {"HIP_VISIBLE_DEVICES": selectors, "CUDA_VISIBLE_DEVICES": None}
+    return {"CUDA_VISIBLE_DEVICES": selectors}
 
 
 def _run(
@@ -136,6 +147,11 @@ def _run(
         if not (failure.proves_fault and step.name == IMPORT):
             skip = failure.skip
     child.end()
+    is_optional = snapshot.script and snapshot.use_of(framework.name) != "used"
+    if is_optional and any(run.name == IMPORT and run.is_fault for run in runs):
+        # Whether that stops the run is for the trials of the script's own imports to say.
+        skip = Skip(Cause.BROKEN, "it cannot be imported")
+        runs = [Place(framework.name, None).skipped(IMPORT, skip)]
     snapshot.kernels += runs
     if skip:
         _skip_unreported(snapshot, framework, skip)

@@ -105,7 +105,9 @@ class Options:
             start = "current" if self.script is not None else "matrix's"
             fix = f"check the path, which starts from the {start} folder"
             raise InputError(f"the script `{shown(path)}` does not exist", where=where, fix=fix)
-        return Entry(str(path.absolute()), folder=Path.cwd(), launcher=command.launcher)
+        return Entry(
+            str(path.absolute()), folder=Path.cwd(), launcher=command.launcher, is_named=True
+        )
 
     def _lock(self, matrix: Matrix) -> Lock | None:
         match = None if self.match is None else parse_level(self.match, where="--match")

@@ -23,7 +23,7 @@ from envlock.model.snapshot import Snapshot
 
 Rule = Callable[[Snapshot, Needs], Iterable[Judgement]]
 
-_FIRST = ("text", "system", "GPUs", "driver", "OpenCL", "python")
+_FIRST = ("text", "system", "GPUs", "driver", "OpenCL", "python", "packages", "script", "imports")
 _LAST = ("kernels", "data", "matrix", "lock")
 
 

@@ -13,8 +13,10 @@ from envlock.model.needs import Needs
 from envlock.model.opencl import POCL
 from envlock.model.runs import Cause, KernelRun, Place
 from envlock.model.snapshot import Snapshot
+from envlock.model.trials import IMPORT_STEP
 from envlock.model.values import some_of
 from envlock.rules import topics
+from envlock.rules.analysis.packages import failed_trials
 from envlock.rules.topics import LICENSE_FIX
 
 _KINDS = {
@@ -34,7 +36,11 @@ _FIXES = {
 
 
 def faults(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    # The trial of a framework's import names the package that stops it.
+    explained = {trial.package for trial in failed_trials(snapshot) if trial.use == "used"}
     for place, runs in _by_place(snapshot).items():
+        if place.backend in explained and any(run.name == IMPORT_STEP for run in runs):
+            continue
         correct = [run.name for run in runs if run.status == "ok"]
         for status, (kind, summary) in _KINDS.items():
             if not (bad := [run for run in runs if run.status == status]):

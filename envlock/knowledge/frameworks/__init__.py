@@ -121,6 +121,10 @@ class FrameworkSpec(NamedTuple):
     """A file that needs a library whose name starts like this is built against the framework."""
     own_libraries: tuple[str, ...] = ()
     """Its Python package brings the libraries whose names start like this."""
+    symbols: str = "$"
+    """Only those libraries define the symbols that match this pattern."""
+    base_library: str = ""
+    """This library's symbols show the framework's C++ ABI."""
     loads_own_libraries: bool = False
     """Importing it loads all of those, so an extension finds them wherever they lie."""
     arch_variable: str = ""

@@ -76,6 +76,8 @@ SPEC = FrameworkSpec(
     other_accelerators=("tensorflow-directml-plugin", "intel-extension-for-tensorflow"),
     libraries=("libtensorflow",),
     own_libraries=("libtensorflow_framework", "libtensorflow_cc"),
+    symbols=r"_Z(T[ISV])?NK?(10tensorflow|3tsl)",
+    base_library="libtensorflow_framework.so.2",
     loads_own_libraries=True,
     falls_back_to_cpu=True,
 )

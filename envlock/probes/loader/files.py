@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _PREFIXES = tuple(prefix.encode() for prefixes in SYMBOL_PREFIXES.values() for prefix in prefixes)
 _MAX_STUB_SIZE = 2 * 2**20
+_MAX_CONSTANTS_SIZE = 16 * 2**20
 _STUB_MESSAGES = (b"running using the stub version of", b"stub library in GDK package")
 _CUDNN = ("CUDNN_MAJOR", "CUDNN_MINOR", "CUDNN_PATCHLEVEL")
 _HEADERS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
@@ -102,6 +103,29 @@ class File:
     @cached_property
     def exports(self) -> set[str]:
         return self._read(Elf.exports, set())
+
+    @cached_property
+    def export_hashes(self) -> set[int] | None:
+        return self._read(Elf.export_hashes, None)
+
+    def versions_lacking(self, name: str, provider: File) -> list[str]:
+        """Return the symbol versions that the file needs of a library, and that a copy lacks."""
+        needed = self.versions_needed.get(name, [])
+        # Of a library with no versions at all, the loader only warns.
+        defined = provider.versions_defined if needed and not provider.error else set()
+        return [version for version in needed if defined and version not in defined]
+
+    def first_constant(self, *texts: bytes) -> bytes | None:
+        """Return one of the texts that the file's constants hold, the first if they lie close."""
+
+        def search(elf: Elf) -> bytes | None:
+            for section in elf.contents(".rodata"):
+                head = section.part(0, min(section.size, _MAX_CONSTANTS_SIZE), "its constants")
+                if (offset := head.find(*texts)) is not None:
+                    return next(text for text in texts if head.peek(offset, len(text)) == text)
+            return None
+
+        return self._read(search, None)
 
     def mentions(self, text: bytes) -> bool:
         """Say whether any symbol's name holds the text, or the names cannot be read."""

@@ -209,10 +209,7 @@ def _lacking(requester: File, name: str, provider: File) -> tuple[list[str], lis
     """Return the symbol versions that a copy lacks, and the symbols."""
     if provider.error:
         return [], []
-    needed = requester.versions_needed.get(name, [])
-    # Of a library with no versions at all, the loader only warns.
-    defined = provider.versions_defined if needed else set()
-    versions = [symbol for symbol in needed if defined and symbol not in defined]
+    versions = requester.versions_lacking(name, provider)
     stem = names.stem(name)
     symbols = names.taken_from(stem, requester.gpu_imports) if stem in names.SYMBOL_PREFIXES else []
     return versions, provider.without(symbols) if symbols else []

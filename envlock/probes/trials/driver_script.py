@@ -2,7 +2,7 @@
 
 It takes a plan as JSON on standard input, and prints marked lines of JSON. A job is a function in
 a file of `jobs/`. It passes by returning, and raises `NotImplementedError` itself where it cannot
-run by design.
+run by design. The first that fails ends the script.
 """
 
 from __future__ import annotations
@@ -90,6 +90,8 @@ def main(plan: dict[str, Any]) -> None:
             chain = causes(error)
             declined = isinstance(error, NotImplementedError) and chain[0]["files"][-1] == file
             send(number, "unsupported" if declined else "failed", chain)
+            if not declined:
+                break
         else:
             send(number, "ok", [])
     # A package's exit handlers can hang or crash, and the system frees all that it holds.

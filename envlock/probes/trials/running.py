@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,11 @@ from envlock.probes.target import Target
 from envlock.probes.trials import driver_script
 
 _JOBS = Path(os.path.realpath(__file__)).with_name("jobs")
-_MAX_CRASHES = 3
+_MAX_PROCESSES = 6
+_MAX_DETAIL_LENGTH = 500
+
+Causes = list[dict[str, Any]]
+"""The script describes an exception, and then those that led to it."""
 
 
 class Job(NamedTuple):
@@ -27,29 +31,53 @@ class Job(NamedTuple):
 
 
 def run(
-    context: ProbeContext, target: Target, jobs: Sequence[Job], env: Changes, limit: float
+    context: ProbeContext,
+    target: Target,
+    jobs: Sequence[Job],
+    env: Changes,
+    limit: float,
+    first: Sequence[str] = (),
+    blame: Callable[[Trial, Causes], Trial] = lambda trial, causes: trial,
 ) -> list[Trial]:
-    """Run jobs in order in one process, for `limit` seconds. After a crash, a new one goes on."""
+    """Run jobs in order for `limit` seconds, with the `first` folders ahead of the path.
+
+    They share a process until one fails, since that leaves modules half imported.
+    """
     done: dict[int, Trial] = {}
-    deadline, reason = time.monotonic() + limit, "too many others crashed first"
-    for _ in range(_MAX_CRASHES):
+    deadline, reason = time.monotonic() + limit, "too many others failed first"
+    for _ in range(_MAX_PROCESSES):
         if len(done) == len(jobs):
             break
         # Those that passed run again, since the later ones may rely on what they loaded.
         wanted = {n: job for n, job in enumerate(jobs) if n not in done or done[n].status == "ok"}
-        child = _start(context, target, wanted, env, deadline - time.monotonic())
-        current = _follow(context, child, jobs, done)
-        if len(done) < len(jobs):
+        child = _start(context, target, wanted, env, first, deadline - time.monotonic())
+        current, has_ended = min(wanted), False
+        for current, status, causes in _records(child):
+            trial = replace(jobs[current].trial, status=status)
+            has_ended = status == "failed" or (status != "starting" and current == max(wanted))
+            if status == "starting":
+                context.progress(Progress(trial.name))
+            else:
+                done[current] = _ended(trial, causes, blame)
+            if has_ended:
+                break
+        if not has_ended:
             done[current] = _stopped(jobs[current].trial, child)
         child.end()
         if child.timed_out:
             reason = "time ran out before it"
             break
+        done |= _spoilt(done[current], jobs, done)
     return [done.get(n) or replace(job.trial, detail=reason) for n, job in enumerate(jobs)]
 
 
 def _start(
-    context: ProbeContext, target: Target, jobs: dict[int, Job], env: Changes, limit: float
+    context: ProbeContext,
+    target: Target,
+    jobs: dict[int, Job],
+    env: Changes,
+    first: Sequence[str],
+    limit: float,
 ) -> Child:
     listed = []
     for number, job in jobs.items():
@@ -59,33 +87,37 @@ def _start(
     own = {name: context.machine.environ.get(name) for name in SEARCH_PATHS}
     argv = [str(target.python), "-B", os.path.realpath(driver_script.__file__)]
     child = context.start(argv, env={**own, "PYTHONINSPECT": None, **env}, limit=limit)
-    child.write(json.dumps({"jobs": listed, "first": [], "script": ""}).encode(), close=True)
+    entry = context.request.entry
+    plan = {"jobs": listed, "first": first, "script": entry.path if entry else ""}
+    child.write(json.dumps(plan).encode(), close=True)
     return child
 
 
-def _follow(
-    context: ProbeContext, child: Child, jobs: Sequence[Job], done: dict[int, Trial]
-) -> int:
-    """Record the results as they come, and return the job that was started last."""
+def _records(child: Child) -> Iterator[tuple[int, Any, Causes]]:
     mark = driver_script.MARK.encode()
-    current = next(n for n in range(len(jobs)) if n not in done)
     for line in child.lines():
-        if not (line.startswith(mark) and line.endswith(b"\n")):
-            continue
-        current, status, causes = json.loads(line[len(mark) :])
-        if status == "starting":
-            context.progress(Progress(jobs[current].trial.name))
-        else:
-            done[current] = _ended(replace(jobs[current].trial, status=status), causes)
-            if len(done) == len(jobs):
-                break
-    return current
+        if line.startswith(mark) and line.endswith(b"\n"):
+            yield json.loads(line[len(mark) :])
 
 
-def _ended(trial: Trial, causes: list[dict[str, Any]]) -> Trial:
+def _ended(trial: Trial, causes: Causes, blame: Callable[[Trial, Causes], Trial]) -> Trial:
+    """Take the first exception that Python itself raised about a module, or else the earliest."""
     if not causes:
         return trial
-    return replace(trial, error=causes[-1]["type"], detail=" ".join(causes[-1]["message"].split()))
+    position = next((n for n, cause in enumerate(causes) if cause["module"]), len(causes) - 1)
+    cause = causes[position]
+    detail = " ".join(cause["message"].split())[:_MAX_DETAIL_LENGTH]
+    trial = replace(trial, error=cause["type"], detail=detail)
+    return blame(trial, causes[position::-1]) if trial.is_fault else trial
+
+
+def _spoilt(last: Trial, jobs: Sequence[Job], done: dict[int, Trial]) -> dict[int, Trial]:
+    """Leave out a package's other jobs once its import has failed, as each would fail alike."""
+    is_only_a_name = last.lacks and not last.raised_by
+    if not (last.is_fault and last.kind == "import" and last.package) or is_only_a_name:
+        return {}
+    alike = (n for n, job in enumerate(jobs) if n not in done and job.trial.package == last.package)
+    return {n: replace(jobs[n].trial, detail=f"`{last.name}` failed first") for n in alike}
 
 
 def _stopped(trial: Trial, child: Child) -> Trial:
@@ -93,4 +125,4 @@ def _stopped(trial: Trial, child: Child) -> Trial:
         return replace(trial, detail="it did not end in time")
     failure = crash(trial.name, child.wait(), child.stderr)
     status = "crashed" if failure.proves_fault else "unfinished"
-    return replace(trial, status=status, detail=failure.detail)  # type: ignore[arg-type]
+    return replace(trial, status=status, detail=failure.detail, signal=failure.signal)  # type: ignore[arg-type]

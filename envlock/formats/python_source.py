@@ -1,0 +1,160 @@
+"""Python source and notebooks are read for what they import, and are never run."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import IntEnum
+from importlib.util import decode_source
+from typing import NamedTuple
+
+from envlock.formats.source import FormatError
+
+MAX_SIZE = 64 * 10**6
+_MAX_PARSED_LENGTH = 2 * 10**6
+"""Longer code is only searched for its import lines, since parsing takes a second a megabyte."""
+_NAME = "<envlock-source>"
+_LONG_STRING = re.compile(r"(?s)\"\"\".*?\"\"\"|'''.*?'''")
+_DEFINITION = re.compile(r"(?m)^(?:def |async def |class |@).*(?:\n(?:[ \t\r#)\]].*)?$)*")
+_IMPORT_LINE = re.compile(
+    r"""(?mx) ^ (?P<indent>[ \t]*) (?P<statement>
+      from [ ] [\w.]+ [ ] import [ ]* \( [^()]* \)   # from a import (b, c)
+    | (from [ ] [\w.]+ [ ])? import [ ] .+           # import a; from a import b
+    )"""
+)
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?:[\w, ]+=[ \t]*)?([!%](?![ =]).*|! .*|[\w.]+\?\??)$")
+_RUNS_AS_PYTHON = re.compile(r"\s*%%(time|timeit|capture|prun)\b")
+
+
+class Guard(IntEnum):
+    """A guard is what may keep a statement from running, or from stopping the run if it fails."""
+
+    NONE = 0
+    CONDITION = 1
+    """The statement lies under `if`, `try`, `with` or a loop."""
+    FUNCTION = 2
+
+
+class Code(NamedTuple):
+    """Code is one file, or one cell of a notebook."""
+
+    body: list[ast.stmt]
+    cell: int = 0
+    error: str = ""
+    """The error says why the code was not parsed. Its body then holds only its import lines."""
+    line: int = 0
+    """A syntax error lies on this line."""
+
+
+class Import(NamedTuple):
+    module: str
+    names: tuple[str, ...] = ()
+    """These follow `from MODULE import`."""
+    level: int = 0
+    """The level counts the dots of a relative import."""
+
+
+def parse_module(data: bytes) -> Code:
+    """Parse a module as Python decodes it. Raise FormatError for bytes that no Python takes."""
+    if b"\0" in data:
+        is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in data[:2]
+        raise FormatError("is UTF-16, which Python does not read" if is_wide else "is not text")
+    try:
+        return parse_text(decode_source(data))
+    except (SyntaxError, UnicodeError, LookupError):
+        # Python lets a stray byte in a comment pass.
+        return parse_text(data.decode("utf-8-sig", errors="replace"))
+
+
+def parse_text(text: str, cell: int = 0) -> Code:
+    warnings.filterwarnings("ignore", module=_NAME)
+    error, line = "it is too long to parse", 0
+    try:
+        if len(text) <= _MAX_PARSED_LENGTH:
+            return Code(ast.parse(text, _NAME).body, cell)
+    except SyntaxError as problem:
+        error, line = problem.msg, problem.lineno or 1
+    except (ValueError, RecursionError, MemoryError):
+        error = "it is nested too deeply to parse"
+    return Code(list(_import_lines(text)), cell, error, line)
+
+
+def outline(data: bytes) -> list[ast.stmt]:
+    """Parse a module without its top-level functions and classes, which is much quicker."""
+    text = _LONG_STRING.sub("''", data.decode("utf-8-sig", errors="replace"))
+    code = parse_text(_DEFINITION.sub("", text))
+    return parse_module(data).body if code.error else code.body
+
+
+def parse_notebook(data: bytes) -> list[Code]:
+    """Parse the code cells. A magic or a shell line becomes a call, as IPython makes it."""
+    try:
+        cells = [cell for cell in json.loads(data)["cells"] if cell["cell_type"] == "code"]
+        texts = ["".join(cell["source"]) for cell in cells]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise FormatError("is not a Jupyter notebook of format 4") from None
+    return [parse_text(_without_magics(text), number) for number, text in enumerate(texts, 1)]
+
+
+def statements(body: list[ast.stmt]) -> Iterator[tuple[ast.stmt, Guard]]:
+    """Yield each statement that can run, in the order of the text."""
+    waiting = [(node, Guard.NONE) for node in reversed(body)]
+    while waiting:
+        node, guard = waiting.pop()
+        yield node, guard
+        for block, own in reversed(_blocks(node)):
+            waiting += [(inner, max(guard, own)) for inner in reversed(block)]
+
+
+def imports_in(node: ast.stmt) -> list[Import]:
+    if isinstance(node, ast.Import):
+        return [Import(alias.name) for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        names = tuple(alias.name for alias in node.names if alias.name != "*")
+        return [Import(node.module or "", names, node.level)]
+    return []
+
+
+def _blocks(node: ast.stmt) -> list[tuple[list[ast.stmt], Guard]]:
+    if not hasattr(node, "body") and not isinstance(node, ast.Match):
+        return []
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return [(node.body, Guard.FUNCTION)]
+    if isinstance(node, ast.ClassDef):
+        return [(node.body, Guard.NONE)]
+    if isinstance(node, ast.If):
+        flag = getattr(node.test, "id", None) or getattr(node.test, "attr", "")
+        # NumPy and its like import nothing while `__NUMPY_SETUP__` says that they are being built.
+        if flag == "TYPE_CHECKING" or flag.endswith("_SETUP__"):
+            return [(node.orelse, Guard.NONE)]
+    branches = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+    reraises = isinstance(node, ast.Try) and all(map(_only_raises, node.handlers))
+    guard = Guard.NONE if reraises else Guard.CONDITION
+    return [
+        (getattr(node, "body", []), guard),
+        *((branch.body, Guard.CONDITION) for branch in branches),
+        *((getattr(node, name, []), guard) for name in ("orelse", "finalbody")),
+    ]
+
+
+def _only_raises(handler: ast.ExceptHandler) -> bool:
+    return isinstance(handler.body[-1], ast.Raise)
+
+
+def _import_lines(text: str) -> Iterator[ast.stmt]:
+    """Find the imports of code that cannot be parsed, such as a newer Python's."""
+    text = _LONG_STRING.sub(lambda found: "\n" * found[0].count("\n"), text)
+    line, counted = 0, 0
+    for found in _IMPORT_LINE.finditer(text):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        guard = "def _(): " if found["indent"] else ""
+        with suppress(SyntaxError, ValueError):
+            yield from ast.increment_lineno(ast.parse(guard + found["statement"], _NAME), line).body
+
+
+def _without_magics(text: str) -> str:
+    if text.lstrip().startswith("%%") and not _RUNS_AS_PYTHON.match(text):
+        return f"get_ipython({text!r})"
+    return _MAGIC.sub(lambda found: f"{found[1]}get_ipython({found[2]!r})", text.replace("\r", ""))

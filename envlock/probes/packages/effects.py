@@ -1,0 +1,177 @@
+"""One of the project's files is summed up here: what it imports, calls and changes."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from envlock.formats.python_source import Code, Guard, Import, imports_in, statements
+
+_CHANGES_PATH = re.compile(
+    r"""(?x) sys\.(path|meta_path|path_hooks)\.(append|insert|extend)
+    | site\.addsitedir | os\.chdir | pip(\._internal)?\.main"""
+)
+_INSTALLS = re.compile(r"\b(pip3?|conda|mamba|uv)\b.*\b(install|add)\b")
+_RUNS_COMMANDS = ("get_ipython", "os.system", "subprocess.")
+_IMPORTS_BY_NAME = ("importlib.import_module", "__import__")
+_LOADS_CODE = ("exec", "runpy.", "importlib.util.spec_from", "hydra.", "torch.hub.load")
+_CHOICES = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
+
+
+class Setting(NamedTuple):
+    """A setting changes an environment variable. A name or value that is not known is None."""
+
+    name: str | None
+    value: str | None = None
+    overrides: bool = True
+
+
+class Step(NamedTuple):
+    action: Import | Setting
+    guard: Guard
+    place: str
+    """The place is a line or a cell, in words."""
+
+
+@dataclass
+class Effects:
+    steps: list[Step] = field(default_factory=list)
+    calls: dict[str, Guard] = field(default_factory=dict)
+    """Each imported name that is called or decorates has its least guard."""
+    patches: set[str] = field(default_factory=set)
+    """The code puts these names into other modules, as `np.float = float` does."""
+    changes_path: bool = False
+    """The code changes where modules are found, or installs some."""
+    folders: list[str] = field(default_factory=list)
+    """The statements that change the path hold these texts, which may be folders."""
+    is_dynamic: bool = False
+
+
+def effects_of(parts: list[Code]) -> Effects:
+    reader = _Reader()
+    found = [(code.cell, *pair) for code in parts for pair in statements(code.body)]
+    for _, node, _ in found:
+        reader.learn_names(node)
+    for cell, node, guard in found:
+        reader.read(node, guard, f"cell {cell}" if cell else f"line {node.lineno}")
+    return reader.effects
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.effects = Effects()
+        self._has_installed = False
+        self._names = {name: name for name in ("get_ipython", "exec", "setattr", "__import__")}
+
+    def learn_names(self, node: ast.stmt) -> None:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                full = alias.name if alias.asname else alias.name.partition(".")[0]
+                self._names[alias.asname or full] = full
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            self._names |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
+
+    def read(self, node: ast.stmt, guard: Guard, place: str) -> None:
+        actions: list[Import | Setting] = [*imports_in(node)]
+        parts = [part for head in _heads(node) for part in ast.walk(head)]
+        # After `pip install`, the packages on disk are not those that the code will meet.
+        if self._has_installed or any(isinstance(part, _CHOICES) for part in parts):
+            guard = max(guard, Guard.CONDITION)
+        for decorator in getattr(node, "decorator_list", ()):
+            self._note_call(self._full_name(decorator), guard)
+        for part in parts:
+            if isinstance(part, ast.Call) and (name := self._full_name(part.func)):
+                self._note_call(name, guard)
+                actions += self._call(name, part)
+        if isinstance(node, ast.Assign | ast.AugAssign | ast.Delete):
+            for target in [node.target] if isinstance(node, ast.AugAssign) else node.targets:
+                actions += self._store(target, node)
+        for action in actions:
+            if isinstance(action, Import) or guard is not Guard.FUNCTION:
+                self.effects.steps.append(Step(action, guard, place))
+            elif action.name:
+                self.effects.steps.append(Step(Setting(action.name), guard, place))
+
+    def _full_name(self, node: ast.expr) -> str:
+        """Return the name that an expression has in its own module, if it was imported."""
+        attributes: list[str] = []
+        while isinstance(node, ast.Attribute):
+            attributes.insert(0, node.attr)
+            node = node.value
+        root = self._names.get(node.id) if isinstance(node, ast.Name) else None
+        return ".".join([root, *attributes]) if root else ""
+
+    def _note_call(self, name: str, guard: Guard) -> None:
+        if name:
+            self.effects.calls[name] = min(guard, self.effects.calls.get(name, guard))
+
+    def _call(self, name: str, call: ast.Call) -> Iterator[Import | Setting]:
+        first, second, *_ = [*map(_text, call.args), None, None]
+        if _CHANGES_PATH.fullmatch(name):
+            self._change_path(call)
+        elif name.startswith(_RUNS_COMMANDS) and _INSTALLS.search(" ".join(_texts(call))):
+            self._has_installed = self.effects.changes_path = True
+        elif name == "get_ipython" and (first or "").startswith(("%cd", "%run")):
+            self.effects.changes_path = True
+        elif name in _IMPORTS_BY_NAME and first and all(map(str.isidentifier, first.split("."))):
+            yield Import(first)
+        elif name.startswith((*_IMPORTS_BY_NAME, *_LOADS_CODE)):
+            self.effects.is_dynamic = True
+        elif name == "setattr" and call.args and (owner := self._full_name(call.args[0])):
+            self.effects.patches.add(second or owner.partition(".")[0])
+        elif name.startswith("sys.modules.") and name.endswith(("setdefault", "update")):
+            self._add_module(first)
+        elif name == "os.environ.setdefault":
+            yield Setting(first, second, overrides=False)
+        elif name == "os.environ.pop":
+            yield Setting(first)
+        elif name == "os.environ.update":
+            yield from _updates(call)
+        elif name.endswith("load_dotenv"):
+            yield Setting(None)
+
+    def _store(self, target: ast.expr, node: ast.stmt) -> Iterator[Setting]:
+        key = _text(target.slice) if isinstance(target, ast.Subscript) else None
+        name = self._full_name(target.value if isinstance(target, ast.Subscript) else target)
+        if name == "os.environ":
+            yield Setting(key, _text(node.value) if isinstance(node, ast.Assign) else None)
+        elif name == "sys.path" or getattr(target, "id", "") == "__path__":
+            self._change_path(node)
+        elif name == "sys.modules":
+            self._add_module(key)
+        elif name and isinstance(target, ast.Attribute):
+            self.effects.patches.add(target.attr)
+
+    def _change_path(self, node: ast.AST) -> None:
+        self.effects.changes_path = True
+        texts = _texts(node)
+        self.effects.folders += [*texts, "/".join(texts)] if texts else []
+
+    def _add_module(self, name: str | None) -> None:
+        self.effects.changes_path = True
+        self.effects.patches.update([name] if name else ())
+
+
+def _heads(node: ast.stmt) -> list[ast.AST]:
+    """Return a statement's own expressions, without those of the statements inside it."""
+    return [
+        part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.withitem)
+    ]
+
+
+def _updates(call: ast.Call) -> Iterator[Setting]:
+    yield from (Setting(keyword.arg, _text(keyword.value)) for keyword in call.keywords)
+    for given in call.args:
+        if isinstance(given, ast.Dict):
+            yield from map(Setting, map(_text, given.keys), map(_text, given.values))
+        else:
+            yield Setting(None)
+
+
+def _text(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def _texts(node: ast.AST) -> list[str]:
+    return [text for part in ast.walk(node) if (text := _text(part))]

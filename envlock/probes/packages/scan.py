@@ -1,0 +1,169 @@
+"""A scan finds what is wrong with the installed packages, and whether the run would meet it."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
+
+from envlock.knowledge.packages import LAST_NUMPY_1, TOLERATES_NUMPY, provider_of
+from envlock.model.errors import InputError
+from envlock.model.packages import MissingImport, PackageFault, PackageScan, UnmetRequirement
+from envlock.model.request import Request
+from envlock.model.script import Use
+from envlock.probes.machine import Machine
+from envlock.probes.packages import damage
+from envlock.probes.packages.compiled import Checker, is_core, is_module
+from envlock.probes.packages.inventory import Inventory, Package
+from envlock.probes.packages.modules import Finder
+from envlock.probes.packages.reach import Reach, Walker
+from envlock.probes.packages.usage import Usage
+from envlock.probes.target import Target, read_head
+
+_SHARE_FOR_FILES = 0.25
+"""On a slow network disk, packages' files are looked at for this share of the timeout."""
+_MAX_LISTED = 3
+_MAX_RECHECKED = 30
+_KEEP_RECORD_TRUE = ("", "pip", "uv", "poetry", "pdm")
+"""conda and the systems' own installers change and leave out files that RECORD still lists."""
+
+
+def run(request: Request, target: Target, machine: Machine) -> Iterator[object]:
+    """Yield the script's record and the scan's, or the error for a script that cannot be read."""
+    try:
+        scan = _Scan(request, Inventory(target), machine)
+    except InputError as error:
+        yield error
+    else:
+        yield from scan.usage.script()
+        yield scan.result()
+
+
+class _Scan:
+    def __init__(self, request: Request, inventory: Inventory, machine: Machine) -> None:
+        self._inventory = inventory
+        self._deadline = time.monotonic() + request.timeout * _SHARE_FOR_FILES
+        finder = Finder(inventory, machine.system)
+        self.usage = Usage(request, inventory, finder)
+        self._walker = Walker(inventory, finder)
+        self._checker = Checker(inventory, finder, machine)
+
+    def result(self) -> PackageScan:
+        usage = self.usage
+        faults, unread = self._faults()
+        unmet = [replace(u, use=usage.use_of(u.package.name)) for u in usage.requirements.unmet()]
+        absent = [found for found in unmet if not found.needs.version]
+        faulty = [fault.package.name for fault in faults] + [found.package.name for found in absent]
+        starts = [(m, i.where) for i in usage.imports if i.is_sure for m in i.resolved.modules]
+        reach = self._walker.reach(starts, usage.requirements.dependents(faulty))
+        weighed = filter(None, (self._weigh(fault, reach) for fault in faults))
+        return PackageScan(
+            len(self._inventory.packages),
+            tuple(map(_brief, [*weighed, *self._overlaps()])),
+            tuple(unmet),
+            (*filter(None, map(usage.missing, usage.imports)), *_missing_needs(reach, absent)),
+            unread,
+        )
+
+    def _overlaps(self) -> Iterator[PackageFault]:
+        for fault in damage.overlapping(self._inventory):
+            names = [package.name for package in (fault.package, fault.other) if package]
+            is_used = "maybe" in map(self.usage.possible_use, names)
+            yield replace(fault, use="maybe" if is_used else "unused")
+
+    def _faults(self) -> tuple[list[PackageFault], int]:
+        """Return the faults in files, and the number of packages that time did not allow."""
+        named: dict[Package | None, list[str]] = {}
+        for module in (m for found in self.usage.imports for m in found.resolved.modules):
+            if module.is_compiled:
+                named.setdefault(self._inventory.owner(module.file), []).append(module.file)
+        own = dict.fromkeys(named.get(None, ()))
+        faults = [fault for path in own for fault in self._checker.faults(None, [path])]
+        waiting = deque(sorted(self._inventory.packages.values(), key=self._urgency))
+        while waiting and (self._urgency(waiting[0]) == 0 or time.monotonic() < self._deadline):
+            package = waiting.popleft()
+            faults += damage.damaged(package, self._inventory)
+            faults += self._compiled(package, named.get(package, []))
+        return faults, len(waiting)
+
+    def _urgency(self, package: Package) -> int:
+        return get_args(Use).index(self.usage.use_of(package.name))
+
+    def _compiled(self, package: Package, imported: list[str]) -> Iterator[PackageFault]:
+        """Check a sample of a package's compiled files, and those that the project imports."""
+        paths = list(dict.fromkeys([*imported, *self._checker.sample(package)]))
+        modules = set(filter(is_module, paths))
+        for fault in self._checker.faults(package, paths) if paths else ():
+            is_general = modules and modules <= set(fault.files)
+            is_wanted = any(path in imported or is_core(path, package) for path in fault.files)
+            # Sound packages hold plug-ins for other systems, and for libraries that are optional.
+            if is_general or is_wanted or fault.kind not in ("python", "platform", "library"):
+                yield fault
+
+    def _weigh(self, fault: PackageFault, reach: Reach) -> PackageFault | None:
+        """Say how the run uses the faulty files. Return None if the package does without them."""
+        usage, package = self.usage, self._inventory.packages.get(fault.package.name)
+        tolerated = fault.kind == "numpy" and fault.package.name in TOLERATES_NUMPY
+        loaded = {} if tolerated else self._loaded(fault, package, reach)
+        is_doubtful = not loaded and package and _may_be_harmless(fault, package)
+        if (
+            package
+            and is_doubtful
+            and not self._loaded(fault, package, self._walker.alone(package))
+        ):
+            return None
+        if fault.kind == "numpy":
+            held_by = usage.requirements.against("numpy", LAST_NUMPY_1)
+            fault = replace(fault, held_by=tuple(held_by[:_MAX_LISTED]))
+        elif fault.other:
+            fault = replace(
+                fault, wants=usage.requirements.on(fault.package.name, fault.other.name)
+            )
+        use = "used" if loaded else usage.possible_use(package.name) if package else "maybe"
+        files = tuple(dict.fromkeys([*loaded, *fault.files]))
+        return replace(fault, files=files, use=use, where=next(iter(loaded.values()), ""))
+
+    def _loaded(self, fault: PackageFault, package: Package | None, reach: Reach) -> dict[str, str]:
+        """Return the faulty files that a walk proves to be loaded, each with its place."""
+        own = {p: where for p, where in reach.files.items() if self._is_part(p, package)}
+        if package and own and self.usage.needs_operators(package):
+            cores = (path for path in self._checker.sample(package) if is_core(path, package))
+            own = dict.fromkeys(cores, next(iter(own.values()))) | own
+        compiled = [path for path in own if not path.endswith(".py")]
+        users = self._checker.libraries_of(compiled)
+        asking = {p: p if p in own else users.get(os.path.basename(p)) for p in fault.files}  # noqa: PTH119
+        if loaded := {path: own[user] for path, user in asking.items() if user}:
+            return loaded
+        # The sample may hold none of the modules that are loaded at the start.
+        is_sampled = package and compiled and fault.kind not in ("gone", "cut-short")
+        others = self._checker.faults(package, compiled[:_MAX_RECHECKED]) if is_sampled else ()
+        return {p: own[p] for other in others if other.kind == fault.kind for p in other.files}
+
+    def _is_part(self, path: str, package: Package | None) -> bool:
+        owners = self._inventory.owners(path)
+        return package in owners if package else not owners
+
+
+def _may_be_harmless(fault: PackageFault, package: Package) -> bool:
+    """Say whether a fault of this kind counts only if the package loads the files at its start."""
+    if fault.kind in ("gone", "cut-short"):
+        installer = read_head(package.info / "INSTALLER").lower().split() or [""]
+        is_code = any(path.endswith(".py") or ".so" in path for path in fault.files)
+        return installer[0] not in _KEEP_RECORD_TRUE or (fault.kind == "gone" and not is_code)
+    is_portable = "-none-any" in read_head(package.info / "WHEEL")
+    return fault.kind == "library" or (fault.kind in ("python", "platform") and is_portable)
+
+
+def _missing_needs(reach: Reach, absent: list[UnmetRequirement]) -> Iterator[MissingImport]:
+    """Yield the requirements that are not installed, and that their packages are sure to import."""
+    wanted = {(found.package, found.needs.name): found for found in absent}
+    for module, importer, where in reach.missing:
+        if found := wanted.pop((importer.installed, provider_of(module)), None):
+            requirement = found.needs.name + found.specifier
+            yield MissingImport(module, where, "used", importer.installed, requirement)
+
+
+def _brief(fault: PackageFault) -> PackageFault:
+    files, lacks = fault.files[:_MAX_LISTED], fault.lacks[:_MAX_LISTED]
+    return replace(fault, files=files, count=len(fault.files), lacks=lacks)

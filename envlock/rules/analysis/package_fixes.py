@@ -1,0 +1,114 @@
+"""These functions word the smallest change that fixes a fault in the installed packages."""
+
+import re
+
+from envlock.knowledge import packages as knowledge
+from envlock.model.binaries import LIBRARY_PATH
+from envlock.model.facts.env import env
+from envlock.model.facts.frameworks import TORCH
+from envlock.model.facts.python import PYTHON_VERSION
+from envlock.model.installs import build_tag
+from envlock.model.packages import Installed, MissingImport, PackageFault
+from envlock.model.snapshot import Snapshot
+from envlock.model.values import Version, all_of
+from envlock.rules.analysis.installer import install, reinstall, uninstall
+
+_FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
+GPU_VARIANT = re.compile(r"-(gpu|rocm|cuda\d*x?|cu\d+)$")
+
+
+def fresh_copy(snapshot: Snapshot, package: Installed) -> str:
+    if not package.version:
+        return f"build {package.name} again, with this Python and its packages"
+    return f"run `{reinstall(snapshot, package.pin)}`"
+
+
+def newer(snapshot: Snapshot, package: Installed) -> str:
+    return install(snapshot, f"{package.name}>{package.version.partition('+')[0]}")
+
+
+def for_numpy(snapshot: Snapshot, package: Installed, held_by: tuple[str, ...] = ()) -> str:
+    rebuild = f"run `{newer(snapshot, package)}`" if package.version else "build it again"
+    python = snapshot.get(PYTHON_VERSION)
+    if held_by:
+        return f"{rebuild}; {all_of(held_by)} would not take NumPy 1"
+    if python and python >= _FIRST_PYTHON_WITHOUT_NUMPY_1:
+        return rebuild
+    return f"run `{install(snapshot, 'numpy<2')}`; or, to keep NumPy 2, {rebuild}"
+
+
+def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
+    torch, package = snapshot.get(TORCH.version), fault.package
+    if torch and (release := knowledge.companion_release(package.name, torch)):
+        return f"run `{reinstall(snapshot, f'{package.name}=={release}{_tag(torch)}')}`"
+    if not package.version:
+        return fresh_copy(snapshot, package)
+    flags = ["--no-cache-dir", "--no-build-isolation", "--no-binary", package.name]
+    build = reinstall(snapshot, *flags, package.pin)
+    fix = f"install its build for {fault.other}, or compile it here with `{build}`"
+    if fault.wants and "==" in fault.wants:
+        return f"{fix}; or go back with `{install(snapshot, fault.wants)}`"
+    return fix
+
+
+def for_runtime(snapshot: Snapshot, fault: PackageFault) -> str:
+    if fault.lacks[0].startswith("GLIBC_"):
+        copy = fresh_copy(snapshot, fault.package)
+        return f"{copy}, which gets a build for this glibc; or use a container with a newer system"
+    folder = fault.library.rpartition("/")[0]
+    if folder in (snapshot.get(env(LIBRARY_PATH)) or "").split(":"):
+        return f"take {folder} out of {LIBRARY_PATH}, or put a newer libstdc++ ahead of it"
+    return "install a newer libstdc++, such as conda-forge's `libstdcxx-ng`, or load a newer GCC"
+
+
+def for_library(snapshot: Snapshot, package: Installed | None, libraries: tuple[str, ...]) -> str:
+    """OpenCV's usual wheel needs a desktop's libraries, which servers and containers lack."""
+    if package and re.fullmatch(r"opencv-(contrib-)?python", package.name):
+        headless = reinstall(snapshot, f"{package.name}-headless=={package.version}")
+        return f"run `{uninstall(snapshot, package.name)} && {headless}`"
+    names = all_of(libraries) or "the library"
+    return f"install the system's package with {names}, or add its folder to {LIBRARY_PATH}"
+
+
+def for_overlap(snapshot: Snapshot, pair: tuple[Installed, Installed]) -> str:
+    """Removing either package takes the other's files too, so the one that stays is reinstalled."""
+    cuda = snapshot.get(TORCH.cuda)
+
+    def merit(package: Installed) -> tuple[bool, ...]:
+        name = package.name
+        is_torchs = bool(cuda and name.endswith(f"-cu{cuda.major}"))
+        is_gpu = bool(GPU_VARIANT.search(name)) and not re.search(r"-cu\d+$", name)
+        is_plain = name.startswith("nvidia-") and not GPU_VARIANT.search(name)
+        return is_torchs, is_gpu or is_plain, "contrib" in name, "headless" in name
+
+    other, kept = sorted(pair, key=merit)
+    commands = f"{uninstall(snapshot, other.name)} && {reinstall(snapshot, kept.pin)}"
+    return f"keep one of them; for {kept.name}, run `{commands}`"
+
+
+def for_module(snapshot: Snapshot, module: str) -> str:
+    """Say how to get a module that no installed package provides."""
+    top, package = module.partition(".")[0], knowledge.provider_of(module)
+    if dropped := knowledge.last_with(top):
+        return f"run `{install(snapshot, '<'.join(dropped))}`"
+    if top != "distutils" and (release := knowledge.python_without(top)):
+        return f"use a Python before {release}, which dropped {top}, or code that does without it"
+    if top in knowledge.NOT_ON_PYPI:
+        return f"install it from {knowledge.NOT_ON_PYPI[top]}; PyPI does not have it"
+    if top.startswith("_"):
+        return f"use a Python that was built with {top}, or reinstall the package that brings it"
+    return f"if it comes from the package {package}, run `{install(snapshot, package)}`"
+
+
+def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
+    if missing.requirement:
+        return f"run `{install(snapshot, missing.requirement)}`"
+    if missing.is_own:
+        return "restore or build that part of the project, or correct the import"
+    return for_module(snapshot, missing.module)
+
+
+def _tag(version: Version) -> str:
+    """Return the local tag of a build from PyTorch's own index."""
+    variant = build_tag(version).variant
+    return f"+{variant}" if variant else ""
