@@ -1,5 +1,6 @@
 """These tables hold what a package's own metadata does not say."""
 
+import re
 import sys
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ ENFORCED = {
 }
 """Each package refuses to be imported beside versions of these that its requirements leave out."""
 
+_LAST_PAIRED_TORCHAUDIO = 11
 LAST_NUMPY_1 = "1.26.4"
 TOLERATES_NUMPY = ("torch",)
 """A build of these for NumPy 1 imports under NumPy 2, and fails only where it uses NumPy."""
@@ -25,6 +27,9 @@ PATH_CHANGERS = frozenset(
     omni pyrootutils pyximport rootutils""".split()  # noqa: SIM905
 )
 """These modules make others importable that lie nowhere on the path."""
+
+BUNDLES = {"ray": "thirdparty_files"}
+"""Each of these modules puts a folder of its own at the head of the path."""
 
 _PROVIDERS = {
     "absl": "absl-py",
@@ -130,13 +135,11 @@ def last_with(name: str) -> tuple[str, str] | None:
     return next(((row["package"], row["release"]) for row in rows if row["name"] == name), None)
 
 
-def companion_release(package: str, torch: Version) -> str:
-    """Return the release of torchvision or torchaudio that goes with PyTorch 2, or nothing."""
-    if torch.major != 2 or torch < Version.parse("2.1"):
+def companion_release(package: str, torch: str) -> str:
+    """Return the release of torchvision or torchaudio that goes with PyTorch 2.1 or later."""
+    if not (found := re.fullmatch(r"2\.([1-9]\d?)(\.\d+(\+\w[\w.]*)?)", torch)):
         return ""
-    rest = ".".join(map(str, torch.parts[2:3])) or "0"
-    releases = {
-        "torchvision": f"0.{torch.minor + 15}.{rest}",
-        "torchaudio": f"2.{torch.minor}.{rest}",
-    }
-    return releases.get(package, "")
+    starts = {"torchvision": f"0.{int(found[1]) + 15}"}
+    if int(found[1]) <= _LAST_PAIRED_TORCHAUDIO:
+        starts["torchaudio"] = f"2.{found[1]}"
+    return starts[package] + found[2] if package in starts else ""

@@ -169,4 +169,17 @@ def only_stack(snapshot: Snapshot, named: frozenset[str]) -> Snapshot:
     values = {name: value for name, value in facts.values.items() if is_kept(name)}
     sources = {name: source for name, source in facts.provenance.items() if is_kept(name)}
     complete = {STACK_PACKAGES if family == ALL_PACKAGES else family for family in facts.complete}
-    return replace(snapshot, facts=Readings(values, sources, complete))
+    judged = {binary.package for binary in snapshot.binaries}
+
+    def kept(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in judged or is_kept(f"package.{name}"))
+
+    return replace(
+        snapshot,
+        facts=Readings(values, sources, complete),
+        scripts=[replace(s, uses=kept(s.uses), may_use=kept(s.may_use)) for s in snapshot.scripts],
+        trials=[
+            replace(t, name="", package="") if (t.kind, t.status) == ("import", "ok") else t
+            for t in snapshot.trials
+        ],
+    )

@@ -35,7 +35,7 @@ class Script:
     """They import this many installed packages themselves."""
     uses: tuple[str, ...] = ()
     may_use: tuple[str, ...] = ()
-    """The two lists hold only the ML stack's packages, since a report names no others."""
+    """The two lists name packages. A report keeps only the ML stack's."""
     calls: tuple[str, ...] = ()
     may_call: tuple[str, ...] = ()
     """The two lists hold the full names of what the code calls or decorates with in the ML stack,

@@ -23,6 +23,8 @@ class Trial:
     """The use says whether the run is sure to do what the trial did."""
     where: str = ""
     """This place in the project's code asks for it."""
+    is_partial: bool = False
+    """The script first does something that the trial could not, such as patching a module."""
     on_gpu: bool = False
     status: TrialStatus = "unfinished"
     detail: str = ""

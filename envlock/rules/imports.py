@@ -3,9 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from envlock.knowledge.packages import last_with
+from envlock.knowledge.packages import last_with, standard_modules
 from envlock.model import finding_kinds as kinds
-from envlock.model.findings import Finding, FindingKind, Judgement, StatusLine, Undetermined
+from envlock.model.facts.python import PYTHON_VERSION
+from envlock.model.findings import (
+    ANYTHING,
+    Finding,
+    FindingKind,
+    Judgement,
+    Severity,
+    StatusLine,
+    Undetermined,
+)
 from envlock.model.needs import Needs
 from envlock.model.packages import Installed
 from envlock.model.snapshot import Snapshot
@@ -13,7 +22,9 @@ from envlock.model.trials import Trial
 from envlock.model.values import count_of, some_of
 from envlock.rules.analysis import package_fixes as fixes
 from envlock.rules.analysis import packages as analysis
+from envlock.rules.analysis.fixes import either
 from envlock.rules.analysis.installer import install
+from envlock.rules.topics import file_topic
 
 _NUMPY = re.compile(r"numpy\.dtype size changed|multiarray failed to import|_ARRAY_API not found")
 _OTHER_BUILD = re.compile(
@@ -36,11 +47,15 @@ def failed_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     for trials in groups.values():
         trial = min(trials, key=lambda found: analysis.trial_severity(found).order)
         kind, summary, fix = _diagnose(snapshot, trial)
+        topic = analysis.topic_of(snapshot, trial.about.name if trial.about else trial.package)
+        # The rules about a package's GPU code find these too, and take the trial as evidence.
+        has_code = any(file_topic(binary.path) == topic for binary in snapshot.binaries)
+        is_symptom = has_code and kind in (kinds.TOOLKIT_MISMATCH, kinds.LIBRARY_MISSING)
         yield kind.finding(
             analysis.trial_severity(trial),
             summary,
-            about=analysis.topic_of(snapshot, trial.about.name if trial.about else trial.package),
-            evidence=[analysis.outcome(trial)],
+            about=ANYTHING if is_symptom else topic,
+            evidence=analysis.outcome(trial),
             fix=fix,
             where=trial.where,
             variant=trial.name,
@@ -51,9 +66,9 @@ def failed_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 def tried(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     trials = [trial for trial in snapshot.trials if trial.kind in ("import", "operator")]
     passed = [trial for trial in trials if trial.status == "ok"]
-    if imports := sum(trial.kind == "import" for trial in passed):
-        total = sum(trial.kind == "import" for trial in trials)
-        yield StatusLine("imports", f"{imports:,} of {count_of(total, 'import')} worked")
+    imports = sum(trial.kind == "import" for trial in passed)
+    if imports and not analysis.failed_trials(snapshot):
+        yield StatusLine("imports", f"{count_of(imports, 'import')} worked in the target Python")
     for on_gpu, place in ((False, "the CPU"), (True, "a GPU")):
         if names := [t.package for t in passed if t.kind == "operator" and t.on_gpu == on_gpu]:
             yield StatusLine("imports", f"a compiled operator of {some_of(names)} ran on {place}")
@@ -61,7 +76,7 @@ def tried(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     for trial in trials:
         if trial.status in ("unfinished", "unsupported"):
             left.setdefault(trial.detail, []).append(trial)
-    is_rejected = any(trial.is_fault and trial.use == "used" for trial in trials)
+    is_rejected = Severity.ERROR in map(analysis.trial_severity, analysis.failed_trials(snapshot))
     for reason, group in left.items():
         needed = [t.name for t in group if t.use == "used" and t.status == "unfinished"]
         if needed and not is_rejected:
@@ -81,6 +96,15 @@ def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
     if trial.hidden_by:
         summary = f"{trial.hidden_by} hides the module of that name from {asker}"
         return kinds.PACKAGE_CONFLICT, summary, "give that file another name"
+    python = snapshot.get(PYTHON_VERSION)
+    if python and "." in trial.lacks and trial.lacks.partition(".")[0] in standard_modules(python):
+        summary = f"{asker} needs {trial.lacks}, which Python {python} does not have"
+        update = f"run `{fixes.newer(snapshot, trial.raised_by)}`" if trial.raised_by else ""
+        return (
+            kinds.PACKAGE_CONFLICT,
+            summary,
+            either(update, "use the Python that it was made for"),
+        )
     if trial.lacks and trial.about is None:
         summary = f"{asker} needs {trial.lacks}, which this Python does not have"
         return (
@@ -115,6 +139,8 @@ def _loader_fault(snapshot: Snapshot, trial: Trial, culprit: Installed) -> Diagn
     if _OTHER_BUILD.search(trial.detail):
         built = trial.raised_by if trial.raised_by and culprit.name == "torch" else culprit
         return kinds.ABI_MISMATCH, f"{built} is built against other libraries than are here", ""
+    if "different CUDA" in trial.detail:
+        return kinds.TOOLKIT_MISMATCH, f"{culprit} is built for another CUDA than torch", ""
     if _RUNTIME.search(trial.detail):
         return kinds.GLIBC_TOO_OLD, f"{culprit} needs a newer system than this one", ""
     if library := _LIBRARY.search(trial.detail):

@@ -20,6 +20,7 @@ from envlock.model.findings import (
 from envlock.model.needs import Needs
 from envlock.model.result import Result, Verdict
 from envlock.model.snapshot import Snapshot
+from envlock.rules.analysis.builds import unused_topics
 
 Rule = Callable[[Snapshot, Needs], Iterable[Judgement]]
 
@@ -29,7 +30,8 @@ _LAST = ("kernels", "data", "matrix", "lock")
 
 def judge(snapshot: Snapshot, needs: Needs) -> Result:
     results = [result for rule in all_rules() for result in rule(snapshot, needs)]
-    raised = [result for result in results if isinstance(result, Finding)]
+    unused = unused_topics(snapshot, needs)
+    raised = [_noting(result, unused) for result in results if isinstance(result, Finding)]
     gaps = tuple(dict.fromkeys(result for result in results if isinstance(result, Undetermined)))
     lines = [result for result in results if isinstance(result, StatusLine)]
     findings = _fold(_ignoring(finding, needs) for finding in dict.fromkeys(raised))
@@ -48,6 +50,11 @@ def all_rules() -> list[Rule]:
     names = sorted(module.name for module in pkgutil.iter_modules(rules.__path__))
     modules = [importlib.import_module(f"{rules.__name__}.{name}") for name in names]
     return [rule for module in modules for rule in getattr(module, "RULES", ())]
+
+
+def _noting(finding: Finding, unused: set[str]) -> Finding:
+    """A fault in what the script is known not to use is a note."""
+    return replace(finding, severity=Severity.NOTE) if finding.about in unused else finding
 
 
 def _ignoring(finding: Finding, needs: Needs) -> Finding:

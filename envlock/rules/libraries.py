@@ -5,13 +5,21 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from envlock.knowledge.frameworks import spec_of
-from envlock.model.binaries import LIBRARY_PATH, PRELOAD, Binary, Library, SearchStep
+from envlock.model.binaries import (
+    LIBRARY_PATH,
+    PRELOAD,
+    Binary,
+    Library,
+    SearchStep,
+    is_runtime_version,
+)
 from envlock.model.facts.driver import CUDA_STUB_LIBRARY, DRIVER_CUDA_STATUS
-from envlock.model.finding_kinds import LIBRARY_MISSING, LIBRARY_SHADOWED
+from envlock.model.finding_kinds import GLIBC_TOO_OLD, LIBRARY_MISSING, LIBRARY_SHADOWED
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of, some_of
+from envlock.rules.analysis.packages import scan_of
 from envlock.rules.topics import file_topic
 
 _SUBJECT = "libraries"
@@ -64,12 +72,12 @@ def wrong_libraries(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             faults.setdefault(binary, []).append(library)
     for binary, libraries in faults.items():
         if absent := [library for library in libraries if library.path is None]:
-            yield _not_found(binary, absent, needs)
+            yield _not_found(binary, absent, snapshot, needs)
         copies: dict[str, list[Library]] = {}
         for fault in libraries:
             if fault.path is not None:
                 copies.setdefault(fault.path, []).append(fault)
-        yield from (_unusable(binary, path, uses, needs) for path, uses in copies.items())
+        yield from (_unusable(binary, path, uses, snapshot, needs) for path, uses in copies.items())
 
 
 def libraries_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
@@ -85,7 +93,7 @@ def libraries_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
         )
         count = count_of(len(loaded), "runtime library", "runtime libraries")
         text = ": ".join(filter(None, [f"the loader finds {count}", ", ".join(named)]))
-        yield StatusLine(_SUBJECT, text, unless=(LIBRARY_MISSING, LIBRARY_SHADOWED))
+        yield StatusLine(_SUBJECT, text, unless=(GLIBC_TOO_OLD, LIBRARY_MISSING, LIBRARY_SHADOWED))
 
 
 def _matters(library: Library, binary: Binary, snapshot: Snapshot, needs: Needs) -> bool:
@@ -107,8 +115,9 @@ def _only_for_gpu(library: Library, binary: Binary) -> bool:
     )
 
 
-def _is_fatal(library: Library, binary: Binary, needs: Needs) -> bool:
-    if binary.role == "extension" and f"package.{binary.package}" not in needs.matrix.fact_names():
+def _is_fatal(library: Library, binary: Binary, snapshot: Snapshot, needs: Needs) -> bool:
+    is_named = f"package.{binary.package}" in needs.matrix.fact_names()
+    if binary.role == "extension" and not (is_named or _is_loaded(binary, snapshot)):
         return False
     if _only_for_gpu(library, binary):
         vital = spec_of(binary.package).falls_back_to_cpu and not library.name.startswith(
@@ -118,7 +127,15 @@ def _is_fatal(library: Library, binary: Binary, needs: Needs) -> bool:
     return library.certain
 
 
-def _not_found(binary: Binary, libraries: list[Library], needs: Needs) -> Finding:
+def _is_loaded(binary: Binary, snapshot: Snapshot) -> bool:
+    """Say whether the script is sure to load a file. An extension may hold others that it skips."""
+    faults = scan_of(snapshot).faults
+    return any(fault.use == "used" and binary.path in fault.files for fault in faults)
+
+
+def _not_found(
+    binary: Binary, libraries: list[Library], snapshot: Snapshot, needs: Needs
+) -> Finding:
     distinct = list({library.name: library for library in reversed(libraries)}.values())[::-1]
     evidence = []
     for library in distinct:
@@ -130,7 +147,7 @@ def _not_found(binary: Binary, libraries: list[Library], needs: Needs) -> Findin
         elif library.other:
             evidence.append(f"{library.other} is another release")
     return LIBRARY_MISSING.finding(
-        error_if(any(_is_fatal(library, binary, needs) for library in libraries)),
+        error_if(any(_is_fatal(library, binary, snapshot, needs) for library in libraries)),
         f"{_label(binary)} needs {some_of([library.name for library in distinct])}, "
         "which the loader will not find",
         about=file_topic(binary.path),
@@ -155,9 +172,11 @@ def _fix_not_found(binary: Binary, libraries: list[Library]) -> str:
     return f"install {names}; if it is installed, add its folder to {LIBRARY_PATH}"
 
 
-def _unusable(binary: Binary, path: str, uses: list[Library], needs: Needs) -> Finding:
+def _unusable(
+    binary: Binary, path: str, uses: list[Library], snapshot: Snapshot, needs: Needs
+) -> Finding:
     """Report one unusable copy. `uses` has a record for each file that the copy fails."""
-    library = max(uses, key=lambda use: _is_fatal(use, binary, needs))
+    library = max(uses, key=lambda use: _is_fatal(use, binary, snapshot, needs))
     release = f" ({library.version})" if library.version else ""
     takes = "takes" if library.certain else "may take"
     evidence = [f"the loader {takes} {path}{release}, through {_route(library)}", _defect(library)]
@@ -165,12 +184,14 @@ def _unusable(binary: Binary, path: str, uses: list[Library], needs: Needs) -> F
         evidence.append(f"{library.better} would do")
     shadows = library.better or library.stub
     what = "a stub" if library.stub else "a copy that it cannot use"
-    return (LIBRARY_SHADOWED if shadows else LIBRARY_MISSING).finding(
-        error_if(_is_fatal(library, binary, needs)),
+    is_old = not shadows and any(map(is_runtime_version, library.lacks))
+    return (LIBRARY_SHADOWED if shadows else GLIBC_TOO_OLD if is_old else LIBRARY_MISSING).finding(
+        error_if(_is_fatal(library, binary, snapshot, needs)),
         f"for {library.name}, {_label(binary)} {'gets' if library.certain else 'may get'} {what}",
         about=file_topic(binary.path),
         evidence=evidence,
         fix=_fix_unusable(binary, path, library),
+        formerly=LIBRARY_MISSING.id if is_old else "",
         where=_where(binary, needs),
     )
 

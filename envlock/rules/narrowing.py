@@ -30,6 +30,7 @@ def narrowed(snapshot: Snapshot, needs: Needs) -> Snapshot:
         opencl=[],
         opencl_vendors=[],
         kernels=[run for run in snapshot.kernels if run.device is None],
+        trials=[trial for trial in snapshot.trials if not trial.on_gpu],
         plan=[plan for plan in snapshot.plan if plan.device is None],
         failures=[failure for failure in snapshot.failures if failure.scope is Scope.HOST],
     )

@@ -45,7 +45,7 @@ def faulty_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         if fault.kind == "overlap" and not _overlap_matters(fault):
             severity = Severity.NOTE
         if fault.use == "unused":
-            evidence.append("the script does not use it")
+            fix = f"none is needed, since the script does not use it; otherwise {fix}"
         topic = analysis.topic_of(snapshot, fault.package.name)
         finding = kind.finding(
             severity,
@@ -228,7 +228,7 @@ def _with_trials(finding: Finding, snapshot: Snapshot, causes: Sequence[OnDisk])
     return replace(
         finding,
         severity=min(finding.severity, analysis.trial_severity(worst), key=lambda s: s.order),
-        evidence=(*certain, analysis.outcome(worst)),
+        evidence=(*certain, *analysis.outcome(worst)),
         where=finding.where or worst.where,
         formerly=analysis.former_id(snapshot, trials),
     )

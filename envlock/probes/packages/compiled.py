@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -34,11 +35,20 @@ def is_module(path: str) -> bool:
     return _MODULE.fullmatch(_base(path)) is not None
 
 
-def is_core(path: str, package: Package) -> bool:
-    """Say whether a file is a package's main compiled part, which packages often load by path."""
-    stem = _base(path).partition(".")[0]
-    name = re.sub(r"^lib_?|_(\d_)?cuda$", "", stem)
-    return stem == "_C" or (name in package.tops and ".libs" not in path)
+def cores(package: Package, paths: Sequence[str]) -> dict[str, str]:
+    """Pick a package's main compiled parts, which are often loaded by path, each with its module.
+
+    Two files of one name stand in for each other, and a library with a version is for linking.
+    """
+    found, names = {}, Counter(map(_base, paths))
+    for path in paths:
+        base = _base(path)
+        stem, folder = base.partition(".")[0], Path(path).parent.name
+        name = folder if stem == "_C" else re.sub(r"^lib_?|_(\d_)?cuda$", "", stem)
+        is_part = stem != name or folder == name
+        if name in package.tops and is_part and names[base] == 1 and base.endswith((".so", ".pyd")):
+            found[path] = name
+    return found
 
 
 class Checker:
@@ -51,13 +61,17 @@ class Checker:
         self._program = self._file(str(inventory.target.python))
         self._framework_files = cache(self._find_framework_files)
 
+    def files_of(self, package: Package) -> list[str]:
+        """List a package's compiled files. An editable install's are looked for in its folders."""
+        if package.is_recorded:
+            return list(map(package.path_of, package.compiled))
+        return [path for top in package.tops for path in self._finder.compiled_in(top)]
+
     def sample(self, package: Package) -> list[str]:
         """Choose the files that stand for a package."""
-        paths = [package.path_of(name) for name in package.compiled]
-        if not package.is_recorded:
-            paths = [path for top in package.tops for path in self._finder.compiled_in(top)]
+        paths = self.files_of(package)
         modules = sorted(filter(is_module, paths), key=self._rank)
-        others = [path for path in paths if is_core(path, package) or "_python.so" in path]
+        others = [*cores(package, paths), *(path for path in paths if "_python.so" in path)]
         return list(dict.fromkeys(modules[:_MAX_MODULES] + others[:_MAX_OTHERS]))
 
     def faults(self, package: Package | None, paths: Sequence[str]) -> list[PackageFault]:

@@ -1,10 +1,10 @@
 """A scan finds what is wrong with the installed packages, and whether the run would meet it."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import get_args
 
 from envlock.knowledge.packages import LAST_NUMPY_1, TOLERATES_NUMPY, provider_of
@@ -14,7 +14,7 @@ from envlock.model.request import Request
 from envlock.model.script import Use
 from envlock.probes.machine import Machine
 from envlock.probes.packages import damage
-from envlock.probes.packages.compiled import Checker, is_core, is_module
+from envlock.probes.packages.compiled import Checker, cores, is_module
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder
 from envlock.probes.packages.reach import Reach, Walker
@@ -96,7 +96,7 @@ class _Scan:
         modules = set(filter(is_module, paths))
         for fault in self._checker.faults(package, paths) if paths else ():
             is_general = modules and modules <= set(fault.files)
-            is_wanted = any(path in imported or is_core(path, package) for path in fault.files)
+            is_wanted = not {*imported, *self._cores(package)}.isdisjoint(fault.files)
             # Sound packages hold plug-ins for other systems, and for libraries that are optional.
             if is_general or is_wanted or fault.kind not in ("python", "platform", "library"):
                 yield fault
@@ -128,17 +128,20 @@ class _Scan:
         """Return the faulty files that a walk proves to be loaded, each with its place."""
         own = {p: where for p, where in reach.files.items() if self._is_part(p, package)}
         if package and own and self.usage.needs_operators(package):
-            cores = (path for path in self._checker.sample(package) if is_core(path, package))
-            own = dict.fromkeys(cores, next(iter(own.values()))) | own
+            starts = {Path(p).parent.name: own[p] for p in own if p.endswith("__init__.py")}
+            own = {p: starts[top] for p, top in self._cores(package).items() if top in starts} | own
         compiled = [path for path in own if not path.endswith(".py")]
         users = self._checker.libraries_of(compiled)
-        asking = {p: p if p in own else users.get(os.path.basename(p)) for p in fault.files}  # noqa: PTH119
+        asking = {p: p if p in own else users.get(Path(p).name) for p in fault.files}
         if loaded := {path: own[user] for path, user in asking.items() if user}:
             return loaded
         # The sample may hold none of the modules that are loaded at the start.
         is_sampled = package and compiled and fault.kind not in ("gone", "cut-short")
         others = self._checker.faults(package, compiled[:_MAX_RECHECKED]) if is_sampled else ()
         return {p: own[p] for other in others if other.kind == fault.kind for p in other.files}
+
+    def _cores(self, package: Package) -> dict[str, str]:
+        return cores(package, self._checker.files_of(package))
 
     def _is_part(self, path: str, package: Package | None) -> bool:
         owners = self._inventory.owners(path)
@@ -152,7 +155,7 @@ def _may_be_harmless(fault: PackageFault, package: Package) -> bool:
         is_code = any(path.endswith(".py") or ".so" in path for path in fault.files)
         return installer[0] not in _KEEP_RECORD_TRUE or (fault.kind == "gone" and not is_code)
     is_portable = "-none-any" in read_head(package.info / "WHEEL")
-    return fault.kind == "library" or (fault.kind in ("python", "platform") and is_portable)
+    return fault.kind in ("python", "platform", "library") and is_portable
 
 
 def _missing_needs(reach: Reach, absent: list[UnmetRequirement]) -> Iterator[MissingImport]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from envlock.formats import python_source
 from envlock.formats.python_source import Code, Guard, Import
 from envlock.formats.source import FormatError, describe, open_source
-from envlock.knowledge.packages import PATH_CHANGERS
+from envlock.knowledge.packages import BUNDLES, PATH_CHANGERS
 from envlock.model.errors import InputError
 from envlock.model.script import Entry
 from envlock.probes.packages.effects import Effects, Setting, Step, effects_of
@@ -154,6 +154,9 @@ class _Follower:
         ):
             resolved = self._finder.resolve(statement, file, self._homes)
         found.changes_path |= statement.module.partition(".")[0] in PATH_CHANGERS
+        for module in resolved.modules[:1]:
+            bundles = [f"{folder}{os.sep}{BUNDLES.get(module.name)}" for folder in module.folders]
+            found.first += {*bundles} - {*found.first} if module.name in BUNDLES else ()
         own = [module for module in resolved.modules if self._is_own(module)]
         is_own = bool(statement.level) or len(own) == len(resolved.modules) > 0
         is_bare = is_own and not any(module.file for module in own)

@@ -74,7 +74,8 @@ class Usage:
         if (code := self.code) is None:
             return
         frameworks = {framework.name for framework in FRAMEWORKS}
-        used = self._needed | (_tops(self._sure) & frameworks)
+        # A requirement need not be imported, but a framework is what its packages are built on.
+        used = self.packages_of(self._sure) | (frameworks & (self._needed | _tops(self._sure)))
         possible = self._possible | (_tops(self.imports) & frameworks)
         # Many packages import a framework that they do not declare, but few runs have two.
         possible |= set() if used & frameworks else frameworks

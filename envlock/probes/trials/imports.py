@@ -12,6 +12,7 @@ from envlock.model.facts import Scope
 from envlock.model.script import Use
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
+from envlock.model.values import Version
 from envlock.probes.context import ProbeContext
 from envlock.probes.packages.effects import Setting
 from envlock.probes.packages.inventory import Inventory
@@ -25,6 +26,7 @@ from envlock.probes.trials import running
 from envlock.probes.trials.blame import blamed
 from envlock.probes.trials.running import Job
 
+_FIRST_PYTHON = Version.parse("3.7")
 _CHOOSES_CODE = re.compile("BACKEND|IMPLEMENTATION|PLATFORM|LEGACY|_GL$")
 """A variable that is named like this can change what an import loads."""
 _NEEDS_GPU = re.compile(
@@ -35,7 +37,9 @@ _NEEDS_GPU = re.compile(
 
 def probe(context: ProbeContext, snapshot: Snapshot, limit: float) -> None:
     target = find_target(context)
-    if not (target and snapshot.package_scans):
+    if not (
+        target and target.version and target.version >= _FIRST_PYTHON and snapshot.package_scans
+    ):
         return
     inventory = Inventory(target)
     usage = Usage(context.request, inventory, Finder(inventory, context.machine.system))
@@ -65,8 +69,8 @@ def _imports(usage: Usage, snapshot: Snapshot) -> Iterator[Job]:
                 is_replayed = False
         elif statement := _statement(step, usage):
             package = min(usage.packages_of([step]), default="")
-            use: Use = "used" if step.is_sure and is_replayed else "maybe"
-            trial = Trial("import", statement, package, use, step.where)
+            use: Use = "used" if step.is_sure else "maybe"
+            trial = Trial("import", statement, package, use, step.where, is_partial=not is_replayed)
             jobs.setdefault(statement, Job(trial, "imports:attempt", (statement, [*settings])))
     # A framework whose own kernels did not get past its import is tried again, to learn why.
     for run in snapshot.kernels:
@@ -117,4 +121,4 @@ def _weighed(trial: Trial, usage: Usage, has_no_gpu: bool) -> Trial:
     is_patched = not patches.isdisjoint(re.findall(r"\w+|(?<=')[\w.]+", trial.detail))
     is_patched |= trial.lacks in patches
     is_elsewhere = code.changes_path and trial.error == "ModuleNotFoundError"
-    return replace(trial, use="maybe") if is_patched or is_elsewhere else trial
+    return replace(trial, is_partial=True) if is_patched or is_elsewhere else trial

@@ -36,7 +36,7 @@ class Build:
     found_gpu: bool | None = None
     """The framework itself gave this answer, in a paste or at full depth."""
     required: bool = True
-    """An extension is not required, as the run may never import it, unless the matrix names it."""
+    """An extension is required only where the script uses it or the matrix names it."""
 
     @property
     def topic(self) -> str:
@@ -90,7 +90,11 @@ class Build:
 
 def builds_of(snapshot: Snapshot, needs: Needs) -> list[Build]:
     """Return every build in a snapshot, with the frameworks first."""
-    return [*framework_builds(snapshot), *_file_builds(snapshot, needs)]
+    frameworks = (
+        replace(build, required=not is_left_out(snapshot, needs, build.package))
+        for build in framework_builds(snapshot)
+    )
+    return [*frameworks, *_file_builds(snapshot, needs)]
 
 
 def framework_builds(snapshot: Snapshot) -> list[Build]:
@@ -103,6 +107,23 @@ def is_named(needs: Needs, *prefixes: str) -> bool:
     names = [need.fact.name for row in rows for need in row if not need.holds(None)]
     families = tuple(prefix for prefix in prefixes if prefix.endswith("."))
     return any(name in prefixes or name.startswith(families) for name in names)
+
+
+def is_required(snapshot: Snapshot, needs: Needs, name: str) -> bool:
+    """Tell whether the run cannot do without a package."""
+    return snapshot.use_of(name) == "used" or is_named(needs, package(name).name)
+
+
+def is_left_out(snapshot: Snapshot, needs: Needs, name: str) -> bool:
+    """Tell whether the script is known not to use a package, and the matrix does not ask for it."""
+    return snapshot.use_of(name) == "unused" and not is_named(needs, package(name).name, f"{name}.")
+
+
+def unused_topics(snapshot: Snapshot, needs: Needs) -> set[str]:
+    """Return the topics of the frameworks and extensions that the script leaves out."""
+    places = [(framework.name, framework.name) for framework in FRAMEWORKS]
+    places += [(file.package, file.path) for file in snapshot.binaries if file.package]
+    return {file_topic(path) for name, path in places if is_left_out(snapshot, needs, name)}
 
 
 def found_on_disk(snapshot: Snapshot, product: str) -> bool:
@@ -183,7 +204,7 @@ def _file_builds(snapshot: Snapshot, needs: Needs) -> Iterator[Build]:
         if first.role == "extension":
             name = first.package or first.path
             version = snapshot.get(package(name))
-            required = is_named(needs, package(name).name)
+            required = is_required(snapshot, needs, name)
             build = replace(build, name=f"{name} {version or ''}".strip(), required=required)
         elif len(files) > 1:
             more = count_of(len(files) - 1, "more file")

@@ -7,7 +7,6 @@ from envlock.model.binaries import LIBRARY_PATH
 from envlock.model.facts.env import env
 from envlock.model.facts.frameworks import TORCH
 from envlock.model.facts.python import PYTHON_VERSION
-from envlock.model.installs import build_tag
 from envlock.model.packages import Installed, MissingImport, PackageFault
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
@@ -38,9 +37,9 @@ def for_numpy(snapshot: Snapshot, package: Installed, held_by: tuple[str, ...] =
 
 
 def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
-    torch, package = snapshot.get(TORCH.version), fault.package
-    if torch and (release := knowledge.companion_release(package.name, torch)):
-        return f"run `{reinstall(snapshot, f'{package.name}=={release}{_tag(torch)}')}`"
+    package = fault.package
+    if fault.other and (release := knowledge.companion_release(package.name, fault.other.version)):
+        return fresh_copy(snapshot, Installed(package.name, release))
     if not package.version:
         return fresh_copy(snapshot, package)
     flags = ["--no-cache-dir", "--no-build-isolation", "--no-binary", package.name]
@@ -106,9 +105,3 @@ def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
     if missing.is_own:
         return "restore or build that part of the project, or correct the import"
     return for_module(snapshot, missing.module)
-
-
-def _tag(version: Version) -> str:
-    """Return the local tag of a build from PyTorch's own index."""
-    variant = build_tag(version).variant
-    return f"+{variant}" if variant else ""

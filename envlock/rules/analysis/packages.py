@@ -17,6 +17,8 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
 from envlock.rules.topics import file_topic, package_topic
 
+_PARTIAL = "the script first changes a module, a variable or its path, so the run may get past this"
+
 OnDisk = PackageFault | MissingImport | UnmetRequirement
 
 
@@ -60,7 +62,7 @@ def cause_of(snapshot: Snapshot, trial: Trial) -> OnDisk | None:
 
 def trial_severity(trial: Trial) -> Severity:
     """A trial on a GPU only warns, since none has run on a real card."""
-    return severity_for(trial.use, proven=not trial.on_gpu)
+    return severity_for(trial.use, proven=not (trial.on_gpu or trial.is_partial))
 
 
 def has_passed(snapshot: Snapshot, where: str) -> bool:
@@ -69,12 +71,13 @@ def has_passed(snapshot: Snapshot, where: str) -> bool:
     return statuses == {"ok"}
 
 
-def outcome(trial: Trial) -> str:
-    """Say how a trial ended, as a line of evidence."""
+def outcome(trial: Trial) -> list[str]:
+    """Say how a trial ended, as evidence."""
     name = f"`{trial.name}`" if trial.kind == "import" else trial.name
     verb = "crashes" if trial.status == "crashed" else "fails"
     place = " on the GPU" if trial.on_gpu else ""
-    return ": ".join(filter(None, [f"{name} {verb}{place}", trial.error, trial.detail]))
+    line = ": ".join(filter(None, [f"{name} {verb}{place}", trial.error, trial.detail]))
+    return [line, _PARTIAL] if trial.is_partial else [line]
 
 
 def _causes(snapshot: Snapshot, trial: Trial) -> Iterator[OnDisk]:

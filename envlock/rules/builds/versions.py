@@ -15,7 +15,13 @@ from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.analysis import fixes
-from envlock.rules.analysis.builds import Build, builds_of, framework_builds, has_started, is_named
+from envlock.rules.analysis.builds import (
+    Build,
+    builds_of,
+    framework_builds,
+    has_started,
+    is_required,
+)
 from envlock.rules.analysis.hardware import Driver, driver_of
 from envlock.rules.topics import GPUS
 
@@ -88,7 +94,7 @@ def _companions(snapshot: Snapshot, needs: Needs, builds: list[Build]) -> Iterat
     read = {build.package for build in builds if build.cuda}
     for name in (name for build in builds if build.framework for name in build.spec.companions):
         if name not in read and (version := snapshot.get(package(name))):
-            tag, required = build_tag(version), is_named(needs, package(name).name)
+            tag, required = build_tag(version), is_required(snapshot, needs, name)
             build = Build(f"{name} {version}", "extension", name, cuda=tag.cuda, required=required)
             yield replace(build, cpu_only=tag.device == "cpu")
 
