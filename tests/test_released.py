@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from tests import standin
-from tests.support.command import Ran, check, environment
+from tests.support.command import Ran, check, environment, envlock
 from tests.support.downloads import once
+from tests.support.installs import uv_install, wheel
 from tests.support.needs import ROOT, need, need_program
 from tests.support.opencl import platforms
 from tests.support.packages import commit, project, run, venv
@@ -141,6 +142,42 @@ def test_released_results_open_to_the_same_verdict(released, trainer, machine, o
         ran = setup.check(*options, "--from", name)
         assert (ran.code, ran.json["verdict"]) == (saved.code, verdict), ran.out
         assert ran.raised == saved.raised
+
+
+def test_the_release_holds_a_new_lock(released, trainer):
+    setup = Setup(released, trainer, "neither")
+    assert envlock("lock", env=setup.env).code == 0
+    lock = Path("envlock.lock").read_text()
+    assert all(text in lock for text in ("package.zipped-egg", 'kind = "develop"', "commit = "))
+    for ran in (setup.old("check", *EXACT, "--format", "json"), setup.check(*EXACT)):
+        assert (ran.code, ran.json["findings"]) == (0, []), ran.out
+
+
+def test_metadata_that_the_release_believes_is_no_drift_either_way(released, trainer):
+    setup = Setup(released, trainer, "neither")
+    uv_install(sys.executable, "--target", "more", wheel("w", "scipy", "2.1.0"))
+    Path("more/scipy-1.26.4.dist-info").mkdir()
+    Path("copy").mkdir()
+    Path("copy/setuptools.py").touch()
+    setup.env["PYTHONPATH"] = "copy:more"
+    assert '"package.scipy" = "1.26.4"' in setup.lock()
+    ran = setup.check(*EXACT)
+    assert (ran.code, ran.raised) == (0, []), ran.json["findings"]
+    assert any("an older envlock" in line["text"] for line in ran.json["checked"])
+    Path("result.json").write_text(ran.out)
+    saved = setup.check("--from", "result.json", "--lock", "envlock.lock")
+    assert "lock-drift" not in [finding["id"] for finding in saved.json["findings"]]
+    assert envlock("lock", env=setup.env).code == 0
+    for ran in (setup.old("check", *EXACT, "--format", "json"), setup.check(*EXACT)):
+        assert (ran.code, ran.raised) == (0, []), ran.json["findings"]
+
+
+def test_an_egg_that_a_new_lock_lacks_is_drift(released, trainer):
+    setup = Setup(released, trainer, "neither")
+    assert envlock("lock", env=setup.env).code == 0
+    Path("extra-1.0-py3.11.egg/EGG-INFO").mkdir(parents=True)
+    setup.env["PYTHONPATH"] = "extra-1.0-py3.11.egg"
+    assert setup.check(*EXACT).raised == ["error[lock-drift]"]
 
 
 def add_a_package(setup):

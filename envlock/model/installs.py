@@ -7,6 +7,7 @@ from typing import NamedTuple
 from envlock.model.values import Version
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
+UNKNOWN_CHANGES = "unknown"
 _ON_PYTORCH_INDEX = ("torch", "torchvision", "torchaudio", "torchtext", "torchao", "xformers")
 _TAG = r"""(?x)
       [+.]cu (?P<cu>\d{2,3})(?!\d)                              # +cu92, +pt20.cu121
@@ -44,7 +45,7 @@ class PackageSource:
 
     package: str
     kind: str
-    """The kind is `conda`, `git`, `url`, `path` or `editable`."""
+    """The kind is `conda`, `git`, `url`, `path`, `editable`, or `develop` for an egg-link."""
     location: str = ""
     """The location is a channel, a repository, an address or a path."""
     revision: str = ""
@@ -52,6 +53,18 @@ class PackageSource:
     name: str = ""
     """conda may call the package by another name: its `pytorch` provides `torch`."""
     subdirectory: str = ""
+    commit: str = ""
+    """An editable package's checkout is at this commit. The project's own repository has none."""
+    changes: str = ""
+    """The changes to that checkout's tracked files have this digest, or are `unknown`."""
+
+    @property
+    def is_editable(self) -> bool:
+        return self.kind in ("editable", "develop")
+
+    @property
+    def is_local(self) -> bool:
+        return self.is_editable or self.kind == "path"
 
 
 def pip_pin(package: str, version: Version, source: PackageSource | None) -> list[str]:
@@ -59,9 +72,9 @@ def pip_pin(package: str, version: Version, source: PackageSource | None) -> lis
     if source is None or source.kind == "conda":
         return [f"{package}=={version}"]
     location = source.location
-    if source.kind in ("path", "editable"):
+    if source.is_local:
         local = location if re.match(r"[./~$]|\w:", location) else f"./{location}"
-        return ["-e", local] if source.kind == "editable" else [local]
+        return ["-e", local] if source.is_editable else [local]
     address = f"git+{location}@{source.revision}" if source.kind == "git" else location
     inside = [f"subdirectory={source.subdirectory}"] if source.subdirectory else []
     if address.startswith("git+file:"):

@@ -77,12 +77,17 @@ def locked_part(snapshot: Snapshot, opencl: int | None, *, wrong_too: bool = Fal
 def _locked(readings: Readings) -> Readings:
     locked = Readings()
     for fact, value in readings.items():
-        if fact.lock is None or isinstance(value, Unknown) or fact is package(DISTRIBUTION):
+        if fact.lock is None or fact is package(DISTRIBUTION):
+            continue
+        # A package that was left out would read as absent.
+        if isinstance(value, Unknown) and not fact.name.startswith("package."):
             continue
         name = escape_bytes(fact.name)
         locked.values[name] = _writable(value)
         if record := readings.provenance.get(fact.name):
-            locked.provenance[name] = replace(record, line=0, text="")
+            locked.provenance[name] = replace(
+                record, line=0, text="", formerly=escape_bytes(record.formerly)
+            )
     return locked
 
 
@@ -95,8 +100,7 @@ def _writable(value: Any) -> Any:
 def _locked_source(source: PackageSource, snapshot: Snapshot, mask: Mask) -> PackageSource:
     # A path inside the project, or a channel's name, is the same for everyone.
     if _NOT_RELATIVE.search(source.location):
-        is_address = source.kind not in ("path", "editable")
         location = source.location
-        location = mask_address(location, snapshot, mask) if is_address else mask(location)
+        location = mask(location) if source.is_local else mask_address(location, snapshot, mask)
         source = replace(source, location=location)
     return PackageSource(*map(escape_bytes, vars(source).values()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, get_args
 
 from envlock.model.facts import Fact, Reading, lookup
@@ -17,6 +17,10 @@ ALL_PACKAGES = "packages"
 STACK_PACKAGES = "stack-packages"
 VARIABLES = "variables"
 PACKAGE_SOURCES = "origins"
+IMPORT_PATH = "import-path"
+"""Packages were read as Python would find them. The first release of envlock overlooks eggs and
+some folders, and believes any metadata, so its snapshots and locks lack this."""
+ABSENT = "absent"
 
 
 Origin = Literal["probed", "tool", "prose", "planned"]
@@ -30,13 +34,16 @@ the machine's, and the job may get fewer."""
 
 @dataclass(frozen=True)
 class Provenance:
-    """A fact that envlock did not probe has this record. The defaults suit files without them."""
+    """A fact that envlock did not probe, or that its first release reads otherwise, has this
+    record. The defaults suit files without them."""
 
     line: int = 0
     """The fact stood on this line of a text. A lock keeps no line, and gives 0."""
     text: str = ""
     origin: Origin = "tool"
     precision: Precision = "prefix"
+    formerly: str = ""
+    """The first release gives a package this version instead, or `absent`."""
 
 
 _PROBED = Provenance(origin="probed", precision="exact")
@@ -75,6 +82,12 @@ class Readings:
 
     def precision(self, fact: Fact[Any]) -> Precision:
         return self.provenance.get(fact.name, _PROBED).precision
+
+    def formerly(self, name: str) -> str:
+        return self.provenance.get(name, _PROBED).formerly
+
+    def set_formerly(self, name: str, version: str) -> None:
+        self.provenance[name] = replace(self.provenance.get(name, _PROBED), formerly=version)
 
     @property
     def is_probed(self) -> bool:

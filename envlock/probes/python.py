@@ -3,23 +3,29 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from envlock.about import DISTRIBUTION
 from envlock.model.facts import python as facts
 from envlock.model.facts.python import package_name
 from envlock.model.installs import PackageSource
 from envlock.model.privacy import without_credentials
-from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES
+from envlock.model.readings import ABSENT, ALL_PACKAGES, IMPORT_PATH, PACKAGE_SOURCES
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
 from envlock.probes.context import ProbeContext
-from envlock.probes.target import Target, find_target, read_head
+from envlock.probes.distributions import Distribution, not_imported
+from envlock.probes.listing import exists, read_head
+from envlock.probes.target import Target, find_target
 
 _CHANNEL = re.compile(rb'"channel": *"([^"]*)"')
 _PUBLIC = re.compile(r"https://(conda\.anaconda\.org|repo\.anaconda\.com)/")
+_EGG_INFO_RECORD = f".egg-info{os.sep}direct_url.json"
 _PLATFORM = re.compile(r"/(noarch|(linux|osx|win)-\w+)/?$")
 
 
@@ -27,7 +33,7 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     readings = snapshot.facts
     if (target := find_target(context)) is None:
         readings[facts.PYTHON_VERSION] = None
-        readings.complete |= {ALL_PACKAGES, PACKAGE_SOURCES}
+        readings.complete |= {ALL_PACKAGES, PACKAGE_SOURCES, IMPORT_PATH}
         return
     readings[facts.PYTHON_PATH] = str(target.python)
     if not (target.version or target.fault):
@@ -36,7 +42,7 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     readings[facts.PYTHON_VERSION] = target.version or Unknown(f"{target.python} is broken")
     readings[facts.PYTHON_PREFIX] = str(target.prefix)
     readings[facts.PYTHON_KIND] = target.kind
-    readings[facts.PYTHON_INSTALLER] = _installer(target)
+    readings[facts.PYTHON_INSTALLER] = _installer(context, target)
     readings[facts.PYTHON_FAULT] = target.fault or None
     if target.fault:
         readings[facts.PYTHON_WANTED] = target.wanted or None
@@ -45,18 +51,72 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     unused = os.access(own / "pyvenv.cfg", os.F_OK) and own.resolve() != target.prefix.resolve()
     readings[facts.PYTHON_UNUSED_VENV] = str(own) if unused else None
 
-    versions = {name: distribution.version for name, distribution in target.distributions.items()}
-    sources = _direct_sources(target, context.request.root)
-    if target.kind == "conda":
-        _add_conda_packages(target, versions, sources)
-    for name, version in versions.items():
-        readings[facts.package(name)] = _version(version)
-    snapshot.package_sources += sources.values()
-    readings.complete |= {ALL_PACKAGES, PACKAGE_SOURCES}
+    readings[facts.PYTHON_STALE_METADATA] = _stale_metadata(target) or None
+    _add_packages(context, target, snapshot)
     # What the matrix asks about is stated, so that a report shows that it is absent.
     for name in context.request.facts:
         if name.startswith("package."):
             readings.values.setdefault(name, None)
+
+
+def _stale_metadata(target: Target) -> tuple[str, ...]:
+    """List the stale metadata that misleads. Debian ships two kinds for one version."""
+    current = target.distributions
+    return tuple(
+        str(stale.info)
+        for stale in target.stale
+        if stale.info.parent == current[stale.name].info.parent
+        and stale.version != current[stale.name].version
+    )
+
+
+def _add_packages(context: ProbeContext, target: Target, snapshot: Snapshot) -> None:
+    readings, root = snapshot.facts, context.request.root.absolute()
+    sources = _direct_sources(target, root)
+    editable = {name: root / each.location for name, each in sources.items() if each.is_editable}
+    _add_checkouts(context, sources, editable)
+    stated = _versions(target, target.distributions, sources)
+    doubts = dict(not_imported(target.path, target.distributions, editable))
+    for name, version in stated.items():
+        is_doubted = name in doubts
+        readings[facts.package(name)] = Unknown(doubts[name]) if is_doubted else _version(version)
+    is_same = target.former_distributions == target.distributions
+    former = stated if is_same else _versions(target, target.former_distributions, {})
+    for name, version in stated.items():
+        if name in doubts or former.get(name) != version:
+            was = _version(former.get(name, ""))
+            readings.set_formerly(
+                f"package.{name}", str(was) if isinstance(was, Version) else ABSENT
+            )
+    snapshot.package_sources += sources.values()
+    readings.complete |= {ALL_PACKAGES, PACKAGE_SOURCES, IMPORT_PATH}
+
+
+def _versions(
+    target: Target, distributions: Mapping[str, Distribution], sources: dict[str, PackageSource]
+) -> dict[str, str]:
+    """Return the version that each package states, and add conda's packages to `sources`."""
+    versions = {name: distribution.version for name, distribution in distributions.items()}
+    if target.kind == "conda":
+        _add_conda_packages(target.prefix, distributions, versions, sources)
+    return versions
+
+
+def _add_checkouts(
+    context: ProbeContext, sources: dict[str, PackageSource], editable: Mapping[str, Path]
+) -> None:
+    """Add each editable package's commit. Committing the lock would change the project's own."""
+    folders = {name: path for name, path in editable.items() if name != DISTRIBUTION}
+    if not folders:
+        return
+    from envlock.probes.checkouts import checkout_of, states_of
+
+    own = checkout_of(context.request.root)
+    found = ((name, checkout_of(folder)) for name, folder in folders.items() if exists(folder))
+    tops = {name: top for name, top in found if top and top != own}
+    states = states_of(context, dict.fromkeys(tops.values()))
+    for name, top in tops.items():
+        sources[name] = replace(sources[name], commit=states[top][0], changes=states[top][1])
 
 
 def _version(text: str) -> Version | Unknown:
@@ -67,13 +127,15 @@ def _version(text: str) -> Version | Unknown:
         return Unknown(str(error))
 
 
-def _installer(target: Target) -> str:
+def _installer(context: ProbeContext, target: Target) -> str:
+    """Name the tool that made the environment, unless this machine lacks it."""
     if target.kind == "conda":
         return _conda_manager(target)
-    if target.fault and target.kind == "venv":
-        made_by_uv = re.search(r"^uv *=", read_head(target.prefix / "pyvenv.cfg"), re.MULTILINE)
+    made_by_uv = re.search(r"^uv *=", read_head(target.prefix / "pyvenv.cfg"), re.MULTILINE)
+    if target.fault:
         return "uv" if made_by_uv else "pip"
-    return "pip" if "pip" in target.distributions or target.kind == "system" else "uv"
+    suits_uv = made_by_uv or "pip" not in target.distributions
+    return "uv" if suits_uv and context.machine.which("uv") else "pip"
 
 
 def _direct_sources(target: Target, project: Path) -> dict[str, PackageSource]:
@@ -82,9 +144,28 @@ def _direct_sources(target: Target, project: Path) -> dict[str, PackageSource]:
     for name, distribution in target.distributions.items():
         record = f"{distribution.info}{os.sep}direct_url.json"
         if os.access(record, os.F_OK):
-            with suppress(ValueError, LookupError, TypeError, AttributeError):
-                found[name] = _direct_source(name, json.loads(read_head(Path(record))), project)
+            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                found[name] = _direct_source(name, json.loads(read_head(record)), project)
+        elif record.endswith(_EGG_INFO_RECORD) and (folder := _developed_in(distribution)):
+            found[name] = PackageSource(name, "develop", _from_project(folder, project))
     return found
+
+
+def _developed_in(distribution: Distribution) -> Path | None:
+    """Return the source folder of a package that `setup.py develop` put on the path."""
+    info = distribution.info
+    if info.parent.name in ("site-packages", "dist-packages") or "-" in info.stem:
+        return None
+    # An egg-link names the same folder, and is not there when PYTHONPATH does its job.
+    files = (top / name for top in info.parents[:3] for name in ("setup.py", "pyproject.toml"))
+    return next((file.parent for file in files if exists(file)), None)
+
+
+def _from_project(path: Path, project: Path) -> str:
+    for root in (project, project.resolve()):
+        if path.is_relative_to(root):
+            return path.relative_to(root).as_posix()
+    return path.as_posix()
 
 
 def _direct_source(name: str, record: dict[str, Any], project: Path) -> PackageSource:
@@ -94,19 +175,19 @@ def _direct_source(name: str, record: dict[str, Any], project: Path) -> PackageS
     if not address.startswith("file:"):
         return PackageSource(name, "url", address, subdirectory=inside)
     path = Path(re.sub(r"^file:(//(localhost)?)?(/(?=\w:))?", "", unquote(address)), inside)
-    for root in (project.absolute(), project.resolve()):
-        if path.is_relative_to(root):
-            path = path.relative_to(root)
     editable = record.get("dir_info", {}).get("editable")
-    return PackageSource(name, "editable" if editable else "path", path.as_posix())
+    return PackageSource(name, "editable" if editable else "path", _from_project(path, project))
 
 
 def _add_conda_packages(
-    target: Target, versions: dict[str, str], sources: dict[str, PackageSource]
+    prefix: Path,
+    distributions: Mapping[str, Distribution],
+    versions: dict[str, str],
+    sources: dict[str, PackageSource],
 ) -> None:
     """Add conda's packages. Where pip has replaced one that conda still lists, pip's wins."""
-    installed = {package.info.name: name for name, package in target.distributions.items()}
-    for record in sorted((target.prefix / "conda-meta").glob("*-*-*.json")):
+    installed = {package.info.name: name for name, package in distributions.items()}
+    for record in sorted((prefix / "conda-meta").glob("*-*-*.json")):
         spelt, version, build = record.stem.rsplit("-", 2)
         name = package_name(spelt)
         channel, provided = _read_conda_record(record)

@@ -4,19 +4,32 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from envlock.model.errors import InputError
-from envlock.model.facts.python import package_name
 from envlock.model.values import Version
 from envlock.probes.context import Output, ProbeContext
+from envlock.probes.distributions import Distribution, current_of, distributions_in, is_plain
+from envlock.probes.listing import names_in, read_head
+from envlock.probes.sites import ImportPath
 
-_ASK = """import json, platform, site, sys
-user = [site.getusersitepackages()] if {user} else []
-print("\\nenvlock:" + json.dumps([platform.python_version(), sys.prefix, user + sys.path]))"""
+__all__ = ["Distribution", "Target", "find_target", "names_in", "read_head"]
+
+# With `-S`, importing `site` runs no `.pth` file and no `sitecustomize`.
+_ASK = """import json, platform, site, sys, sysconfig
+folders = [site.getusersitepackages(), site.getsitepackages()]
+folders.append([sysconfig.get_path("platlib"), sysconfig.get_path("purelib")])
+about = [platform.python_version(), sys.executable, sys.prefix, sys.path]
+print("\\nenvlock:" + json.dumps(about + folders))"""
+_DEBIAN_SITES = (
+    "local/lib/python{}/dist-packages",
+    "lib/python3/dist-packages",
+    "lib/python{}/dist-packages",
+)
 _TOOL_FOLDERS = re.compile(
     r"""(?x) [\\/] (
       uv [\\/] (tools | (archive|environments)-v\d+)  # ~/.cache/uv/archive-v0/
@@ -30,15 +43,6 @@ _NOT_IN_PYENV = re.compile(r"pyenv: version `(.+?)' is not installed.*")
 
 
 @dataclass(frozen=True)
-class Distribution:
-    name: str
-    """The name is normalised."""
-    version: str
-    info: Path
-    """The `.dist-info` or `.egg-info` lies beside the folders that the package installed."""
-
-
-@dataclass(frozen=True)
 class Target:
     python: Path
     prefix: Path
@@ -46,7 +50,8 @@ class Target:
     """The kind is `venv`, `conda` or `system`."""
     version: Version | None
     path: tuple[Path, ...]
-    """Packages are imported from these folders, in order."""
+    """Packages are imported from these folders and zip files, in order. Only a Python outside any
+    environment has its standard library among them."""
     fault: str = ""
     """A fault says why Python cannot start or see its packages. It has no version or path then."""
     wanted: str = ""
@@ -56,15 +61,48 @@ class Target:
     """An editable install's finder imports each of these modules from this path, less its `.py`."""
     startup_code: tuple[Path, ...] = ()
     """These files run unknown code at start-up, which may add to what can be imported."""
+    overlooked: frozenset[Path] = frozenset()
+    """The first release of envlock does not look in these parts of the path."""
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
         """Return the packages by normalised name. The first on the path wins, as on import."""
         found: dict[str, Distribution] = {}
-        for folder in self.path:
-            for distribution in _distributions_in(folder):
-                found.setdefault(distribution.name, distribution)
+        for name, current, _ in self._rivals:
+            found.setdefault(name, current)
         return found
+
+    @cached_property
+    def stale(self) -> tuple[Distribution, ...]:
+        """Return the metadata that lost to other metadata of its name in the same folder."""
+        rivals = (row for row in self._rivals if len(row[2]) > 1)
+        return tuple(each for _, current, found in rivals for each in found if each is not current)
+
+    @cached_property
+    def former_distributions(self) -> dict[str, Distribution]:
+        """Return the packages as the first release of envlock reads them, and locks them."""
+        found: dict[str, Distribution] = {}
+        for folder, listed in self._metadata.items():
+            if folder not in self.overlooked and listed and names_in(folder):
+                for distribution in filter(is_plain, listed):
+                    found.setdefault(distribution.name, distribution)
+        return found
+
+    @cached_property
+    def _metadata(self) -> dict[Path, list[Distribution]]:
+        return {folder: distributions_in(folder) for folder in self.path}
+
+    @cached_property
+    def _rivals(self) -> list[tuple[str, Distribution, list[Distribution]]]:
+        """List each name in each folder, with its current metadata and all that it has there."""
+        rows = []
+        for listed in self._metadata.values():
+            by_name: dict[str, list[Distribution]] = {}
+            for distribution in listed:
+                by_name.setdefault(distribution.name, []).append(distribution)
+            for name, found in by_name.items():
+                rows.append((name, current_of(found) if found[1:] else found[0], found))
+        return rows
 
 
 def find_target(context: ProbeContext) -> Target | None:
@@ -139,35 +177,94 @@ def _python_in(prefix: Path) -> Path | None:
 
 def _read(context: ProbeContext, python: Path, *, may_run: bool) -> Target:
     """Read an environment from its files, or ask any other Python, such as a shim."""
-    entries = context.machine.environ.get("PYTHONPATH", "").split(os.pathsep)
-    first = [Path(entry).absolute() for entry in entries if entry]
     for prefix in (python.parent.parent, python.parent):
         if (prefix / "pyvenv.cfg").is_file():
             kind, settings = "venv", _settings(prefix)
-            version, path = _read_venv(context, prefix, settings)
+            version = _venv_version(settings)
         elif built := sorted(prefix.glob(_CONDA_RECORD)):
             kind, settings = "conda", {}
             version = Version.parse(built[-1].name.split("-")[1])
-            path = [*_user_site(context, version), *_sites(prefix, version)]
         else:
             continue
         if fault := _link_fault(python, version) or _base_fault(context, python, version, settings):
             wanted = str(version.first(2)) if version else ""
             return Target(python, prefix, kind, None, (), fault, wanted)
-        return Target(python, prefix, kind, version, (*first, *path))
+        found = Target(python, prefix, kind, version, ())
+        return _with_path(found, _environment_path(context, found, settings))
     if may_run:
-        return _ask(context, python, first)
+        return _ask(context, python)
     return Target(python, python.parent.parent, "system", None, (), _link_fault(python, None))
 
 
-def _ask(context: ProbeContext, python: Path, first: list[Path]) -> Target:
-    script = _ASK.format(user=not context.machine.environ.get("PYTHONNOUSERSITE"))
-    output = context.run([str(python), "-I", "-B", "-c", script])
+def _with_path(target: Target, path: ImportPath) -> Target:
+    return replace(
+        target,
+        path=tuple(path.folders),
+        mapped=path.mapped,
+        startup_code=tuple(path.startup_code),
+        overlooked=frozenset(path.overlooked),
+    )
+
+
+def _python_path(context: ProbeContext) -> ImportPath:
+    """Start a path with PYTHONPATH, in which an empty entry is the current folder."""
+    path, entries = ImportPath(), context.machine.environ.get("PYTHONPATH")
+    for entry in entries.split(os.pathsep) if entries else ():
+        path.add(entry, overlooked=not entry)
+    return path
+
+
+def _environment_path(
+    context: ProbeContext, target: Target, settings: dict[str, str], reach: int = 2
+) -> ImportPath:
+    """Build the path of a venv or a conda environment. `ImportPath.add_site` explains `reach`."""
+    path, version = _python_path(context), target.version
+    own = _sites(target.prefix, version)
+    user = _user_site(context, version) if version else []
+    if target.kind == "conda":
+        base, sites = target.prefix, [*user, *own]
+    else:
+        base = _base_of(context, target.python, version, settings) or target.prefix
+        is_open = settings.get("include-system-site-packages", "").lower() == "true" and version
+        user = user if is_open else []
+        sites = [*own, *user, *(_sites(base, version) if is_open else [])]
+        release = version.first(2) if version else ""
+        sites += [base / folder.format(release) for folder in _DEBIAN_SITES if is_open]
+    for site in sites:
+        path.add_site(site, 1 if site.name == "dist-packages" and reach == 2 else reach)
+    library = [base / "Lib", *(base.glob(f"lib*/python{version.first(2)}") if version else ())]
+    path.add_customizers(library, user=bool(user))
+    return path
+
+
+def _answered(context: ProbeContext, python: Path, answer: list[Any]) -> Target:
+    stated, executable, prefix, library, user, sites, install_to = answer
+    version = Version.parse(stated)
+    # With `-S`, a Python that a shim starts does not say that it is in a venv.
+    for folder in Path(executable).parents[:2]:
+        if (folder / "pyvenv.cfg").is_file():
+            found = Target(python, folder, "venv", version, ())
+            inner = replace(found, python=Path(executable))
+            return _with_path(found, _environment_path(context, inner, _settings(folder), reach=3))
+    path, has_user = _python_path(context), not context.machine.environ.get("PYTHONNOUSERSITE")
+    for folder in library:
+        path.add(folder)
+    if has_user:
+        path.add_site(Path(user), reach=1)
+        # Fedora and RHEL add pip's folders as they start, unless the user's site is turned off.
+        for folder in install_to if prefix == "/usr" else ():
+            if folder.startswith("/usr/local/") and folder not in sites:
+                path.add_site(Path(folder), reach=0)
+    for folder in sites:
+        path.add_site(Path(folder), reach=3)
+    path.add_customizers((), user=has_user)
+    return _with_path(Target(python, Path(prefix), "system", version, ()), path)
+
+
+def _ask(context: ProbeContext, python: Path) -> Target:
+    output = context.run([str(python), "-I", "-S", "-B", "-c", _ASK])
     if found := re.search(r"^envlock:(.*)", output.text, re.MULTILINE):
-        version, prefix, path = json.loads(found[1])
-        kind = "venv" if Path(prefix, "pyvenv.cfg").is_file() else "system"
-        folders = (*first, *map(Path, path))
-        return Target(python, Path(prefix), kind, Version.parse(version), folders)
+        return _answered(context, python, json.loads(found[1]))
     fault, wanted = _link_fault(python, None) or _exit_fault(output), ""
     if missing := _NOT_IN_PYENV.search(output.stderr):
         fault, wanted = missing[0], missing[1]
@@ -208,45 +305,43 @@ def _link_fault(python: Path, version: Version | None) -> str:
 def _base_fault(
     context: ProbeContext, python: Path, version: Version | None, settings: dict[str, str]
 ) -> str:
-    """Say if a venv's base is gone. Python looks above `home`, and then where it was built."""
     home, implementation = settings.get("home"), settings.get("implementation", "CPython")
     if version is None or not home or implementation != "CPython":
         return ""
-    if context.machine.system == "windows":
-        found = os.path.lexists(Path(home, "python.exe"))
-    else:
-        release = version.first(2)
-        programs = [python, *(Path(home, f"python{end}") for end in ("", release.major, release))]
-        places = [Path(home, "python"), *(Path(os.path.realpath(path)) for path in programs)]
-        prefixes = [prefix for place in places for prefix in place.parents[:-1]]
-        named = context.machine.environ.get("PYTHONHOME", "").split(os.pathsep)
-        prefixes += [Path(prefix) for prefix in named if prefix]
-        libraries = [f"python{release}", f"python{release}t", f"pypy{release}"]
-        marks = [f"{library}/os.{ending}" for library in libraries for ending in ("py", "pyc")]
-        marks.append(f"python{release.major}{release.minor}.zip")
-        paths = product(prefixes, ("lib", "lib64"), marks)
-        found = any(os.access(Path(*path), os.F_OK) for path in paths)
+    found = _base_of(context, python, version, settings)
     return "" if found else f"its base installation is gone from {home}"
 
 
+def _base_of(
+    context: ProbeContext, python: Path, version: Version | None, settings: dict[str, str]
+) -> Path | None:
+    """Find a venv's base installation. Python looks above `home`, and then where it was built."""
+    if version is None or not (home := settings.get("home")) or "\0" in home:
+        return None
+    if context.machine.system == "windows":
+        return Path(home) if os.path.lexists(Path(home, "python.exe")) else None
+    release = version.first(2)
+    programs = [python, *(Path(home, f"python{end}") for end in ("", release.major, release))]
+    places = [Path(home, "python"), *(Path(os.path.realpath(path)) for path in programs)]
+    named = context.machine.environ.get("PYTHONHOME", "").split(os.pathsep)
+    prefixes = [prefix for place in places for prefix in place.parents[:-1]]
+    prefixes += [Path(prefix) for prefix in named if prefix]
+    libraries = [f"python{release}", f"python{release}t", f"pypy{release}"]
+    marks = [f"{library}/os.{ending}" for library in libraries for ending in ("py", "pyc")]
+    marks.append(f"python{release.major}{release.minor}.zip")
+    paths = product(prefixes, ("lib", "lib64"), marks)
+    return next((path[0] for path in paths if os.access(Path(*path), os.F_OK)), None)
+
+
 def _settings(prefix: Path) -> dict[str, str]:
-    text = (prefix / "pyvenv.cfg").read_text(encoding="utf-8", errors="replace")
-    return dict(re.findall(r"^[ \t]*([\w-]+)[ \t]*=[ \t]*(.*?)\s*$", text, re.MULTILINE))
+    lines = (line.partition("=") for line in read_head(prefix / "pyvenv.cfg").splitlines())
+    return {key.strip(): value.strip() for key, _, value in lines}
 
 
-def _read_venv(
-    context: ProbeContext, prefix: Path, settings: dict[str, str]
-) -> tuple[Version | None, list[Path]]:
+def _venv_version(settings: dict[str, str]) -> Version | None:
     text = settings.get("version") or settings.get("version_info", "")
     stated = re.match(r"\d\.\d{1,3}(\.\d{1,3})?", text)
-    version = Version.parse(stated[0]) if stated else None
-    path = _sites(prefix, version)
-    if settings.get("include-system-site-packages", "").lower() == "true" and version:
-        home = Path(settings.get("home", ""))
-        base = home if context.machine.system == "windows" else home.parent
-        debian = [f"local/lib/python{version.first(2)}/dist-packages", "lib/python3/dist-packages"]
-        path += [*_user_site(context, version), *_sites(base, version), *map(base.joinpath, debian)]
-    return version, path
+    return Version.parse(stated[0]) if stated else None
 
 
 def _user_site(context: ProbeContext, version: Version) -> list[Path]:
@@ -261,46 +356,7 @@ def _user_site(context: ProbeContext, version: Version) -> list[Path]:
 
 
 def _sites(prefix: Path, version: Version | None) -> list[Path]:
-    """Return the prefix's site-packages, and the folders that its `.pth` files add."""
     python = f"python{version.first(2)}*" if version else "python*"
     patterns = (f"lib/{python}/site-packages", f"lib64/{python}/site-packages", "Lib/site-packages")
     sites = (site for pattern in reversed(patterns) for site in prefix.glob(pattern))
-    found = {site.resolve(): site for site in sites}
-    return [folder for site in found.values() for folder in (site, *_added_by_pth(site))]
-
-
-def _added_by_pth(site: Path) -> Iterator[Path]:
-    for name in sorted(name for name in names_in(site) if name.endswith(".pth")):
-        for line in read_head(site / name).splitlines():
-            if line.strip() and not line.startswith(("#", "import ", "import\t")):
-                yield site / line.strip()
-
-
-def _distributions_in(folder: Path) -> Iterator[Distribution]:
-    for entry in sorted(names_in(folder)):
-        stem, _, ending = entry.rpartition(".")
-        if ending not in ("dist-info", "egg-info") or stem.startswith("~"):
-            continue
-        named = re.match(r"(.+?)-(\d[^-]*)", stem)
-        if named:
-            yield Distribution(package_name(named[1]), named[2], folder / entry)
-        elif stated := re.search(r"^Version: *(\S+)", read_head(folder / entry / "PKG-INFO"), re.M):
-            yield Distribution(package_name(stem), stated[1], folder / entry)
-
-
-def names_in(folder: str | Path) -> list[str]:
-    try:
-        return os.listdir(folder)  # noqa: PTH208
-    except (OSError, ValueError):
-        return []
-
-
-def read_head(path: Path, size: int = 65536) -> str:
-    """Read the start of a text file, or "" if it is missing, unreadable or no regular file."""
-    try:
-        if not path.is_file():
-            return ""
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(size)
-    except (OSError, ValueError):
-        return ""
+    return list({os.path.realpath(site): site for site in sites}.values())

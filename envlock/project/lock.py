@@ -8,10 +8,12 @@ from typing import Any, get_args
 from envlock.model import codec
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Level
+from envlock.model.installs import PackageSource
 from envlock.model.lock import Lock
 from envlock.model.privacy import without_credentials
-from envlock.model.readings import ORIGINS, Precision, Readings
+from envlock.model.readings import ABSENT, IMPORT_PATH, ORIGINS, Precision, Readings
 from envlock.model.snapshot import Snapshot
+from envlock.model.values import Unknown
 from envlock.project.files import TOML_ENCODINGS, read_text, shown
 from envlock.project.syntax import check_version, parse_toml
 
@@ -24,6 +26,9 @@ _PROVENANCE_KEYS = {f"origin-{word}": ("origin", word) for word in ORIGINS[1:]} 
     f"precision-{word}": ("precision", word) for word in get_args(Precision)[1:]
 }
 """Each of these keys lists facts. A fact that none lists is probed and exact."""
+_MORE_FACTS, _MORE_ORIGINS = "more-facts", "more-origins"
+"""The first release ignores these two tables. They hold what it reads otherwise on the same setup,
+and would take for drift. The first, even when empty, stands for `IMPORT_PATH`."""
 _DIGEST_KEYS = ("backend", "device")
 _DATA_KEYS = ("path", "kind", "fingerprint", "wide_fingerprint", "full_fingerprint")
 
@@ -87,20 +92,52 @@ def format_lock(lock: Lock) -> str:
         place = {"backend": run.backend, "device": run.device}
         digests.setdefault((run.backend, run.device), place)[run.name] = run.digest
     stores = [{key: getattr(store, key) for key in _DATA_KEYS} for store in snapshot.data]
+    facts, more = _split(snapshot.facts)
     tables = [
-        (HEADING, head | {"complete": sorted(snapshot.facts.complete)}),
-        ("[facts]", _table(snapshot.facts)),
+        (HEADING, head | {"complete": sorted(snapshot.facts.complete - {IMPORT_PATH})}),
+        ("[facts]", _table(facts)),
+        *([(f"[{_MORE_FACTS}]", _table(more))] if IMPORT_PATH in snapshot.facts.complete else []),
         *(("[[gpus]]", _table(gpu)) for gpu in snapshot.gpus),
         *(("[[opencl]]", _table(device)) for device in snapshot.opencl),
         *(("[[kernels]]", table) for table in digests.values()),
         *(("[[data]]", store) for store in stores),
-        *(("[[origins]]", codec.encode(source)) for source in snapshot.package_sources),
+        *(
+            (f"[[{_table_for(source, more)}]]", codec.encode(source))
+            for source in snapshot.package_sources
+        ),
         ("[end]", {}),
     ]
     return "\n".join(
         f"{title}\n" + tomli_w.dumps({k: v for k, v in table.items() if _is_written(title, v)})
         for title, table in tables
     )
+
+
+def _split(readings: Readings) -> tuple[Readings, Readings]:
+    """Return the facts as the first release reads them, and those that are really otherwise."""
+    facts, more = replace(readings, values=dict(readings.values)), Readings()
+    for name, value in readings.values.items():
+        if formerly := readings.formerly(name):
+            more.values[name] = None if isinstance(value, Unknown) else value
+            facts.values[name] = formerly
+            if formerly == ABSENT:
+                del facts.values[name]
+    return facts, more
+
+
+def _table_for(source: PackageSource, more: Readings) -> str:
+    """The first release reads no source in an egg-link, nor in metadata that it passes over."""
+    is_passed_over = more.values.get(f"package.{source.package}") is not None
+    return _MORE_ORIGINS if source.kind == "develop" or is_passed_over else "origins"
+
+
+def _joined(facts: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    """Undo `_split`, on facts as a snapshot's JSON has them."""
+    for name in more.keys() - {"sources"}:
+        formerly = str(facts.get(name) or ABSENT)
+        facts["sources"][name] = {"origin": "probed", "precision": "exact", "formerly": formerly}
+        facts[name] = more[name]
+    return facts
 
 
 def _is_written(title: str, value: object) -> bool:
@@ -129,14 +166,18 @@ def _as_snapshot(document: dict[str, Any]) -> dict[str, Any]:
         for name, digest in row.items()
         if name not in _DIGEST_KEYS
     ]
+    facts = _readings(codec.decode(dict, document.get("facts"), "facts"))
+    more = _readings(codec.decode(dict, document.get(_MORE_FACTS, {}), _MORE_FACTS))
+    complete = codec.decode(list[str], document.get("complete", []), "complete")
+    sources = [*rows("origins"), *rows(_MORE_ORIGINS)]
     return {
-        "facts": _readings(codec.decode(dict, document.get("facts"), "facts")),
-        "complete": document.get("complete", []),
+        "facts": _joined(facts, more),
+        "complete": [*complete, IMPORT_PATH] if _MORE_FACTS in document else complete,
         "gpus": [_readings(row) for row in rows("gpus")],
         "opencl": [_readings(row) for row in rows("opencl")],
         "kernels": kernels,
         "data": rows("data"),
-        "origins": rows("origins"),
+        "origins": sorted(sources, key=lambda row: str(row.get("package"))),
     }
 
 

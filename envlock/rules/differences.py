@@ -11,8 +11,8 @@ from envlock.model.difference import Comparison, Difference
 from envlock.model.facts import Fact, Level, Scope, lookup
 from envlock.model.facts.python import package
 from envlock.model.facts.registry import NAME, SIZE
-from envlock.model.installs import PackageSource
-from envlock.model.readings import PACKAGE_SOURCES, Readings
+from envlock.model.installs import UNKNOWN_CHANGES, PackageSource
+from envlock.model.readings import IMPORT_PATH, PACKAGE_SOURCES, Readings
 from envlock.model.runs import KernelRun
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
@@ -77,6 +77,8 @@ def _facts(old: Readings, new: Readings) -> Iterator[Difference]:
         loose = "prefix" in (old.precision(fact), new.precision(fact))
         if isinstance(before, Unknown) or _same(fact, before, after, loose):
             continue
+        if is_overlooked(fact, old, new) or is_overlooked(fact, new, old):
+            continue
         if isinstance(after, Unknown):
             if before is not None:
                 yield Difference(name, fact.show(before), None, fact.major or fact.lock, "")
@@ -86,6 +88,11 @@ def _facts(old: Readings, new: Readings) -> Iterator[Difference]:
         yield Difference(
             name, fact.show(before), fact.show(after), level, why, values=(before, after)
         )
+
+
+def is_overlooked(fact: Fact[Any], first: Readings, later: Readings) -> bool:
+    """Say whether `first` comes from the first release, which would read `later` just so."""
+    return IMPORT_PATH not in first.complete and later.formerly(fact.name) == fact.show(first[fact])
 
 
 def _same(fact: Fact[Any], old: Any, new: Any, loose: bool) -> bool:
@@ -131,21 +138,50 @@ def _package_sources(old: Snapshot, new: Snapshot) -> Iterator[Difference]:
     mirrors."""
     if PACKAGE_SOURCES not in old.facts.complete & new.facts.complete:
         return
+    # The first release takes an egg-link for a package from an index.
+    sees_links = IMPORT_PATH in old.facts.complete & new.facts.complete
     before, after = (
-        {source.package: source for source in side.package_sources} for side in (old, new)
+        {
+            each.package: each
+            for each in side.package_sources
+            if sees_links or each.kind != "develop"
+        }
+        for side in (old, new)
     )
     for name in sorted(before.keys() | after.keys()):
         fact = package(name)
         version = old.get(fact)
-        was, now = _source(before.get(name)), _source(after.get(name))
-        if version is not None and str(version) == str(new.get(fact)) and was != now:
+        if version is None or str(version) != str(new.get(fact)):
+            continue
+        was, now = _labels(before.get(name), after.get(name))
+        if was != now:
             why = "the version is the same, and the code behind it is not"
             level = fact.lock or Level.EXACT
-            yield Difference(fact.name, f"{version} ({was})", f"{version} ({now})", level, why)
+            yield Difference(
+                fact.name, f"{version} ({was})", now and f"{version} ({now})", level, why
+            )
+
+
+def _labels(old: PackageSource | None, new: PackageSource | None) -> tuple[str, str | None]:
+    """Describe two sources as far as the old one is known. None stands for a new one that isn't."""
+    if not (old and new and old.commit and new.is_editable):
+        return _source(old), _source(new)
+    if not new.commit:
+        return _checkout(old), None
+    if old.commit == new.commit and UNKNOWN_CHANGES in (old.changes, new.changes):
+        return _checkout(old), _checkout(old) if old.changes == UNKNOWN_CHANGES else None
+    return _checkout(old), _checkout(new)
 
 
 def _source(source: PackageSource | None) -> str:
-    return f"{source.kind} {source.revision}".strip() if source else "index"
+    if source is None:
+        return "index"
+    return "editable" if source.is_editable else f"{source.kind} {source.revision}".strip()
+
+
+def _checkout(source: PackageSource) -> str:
+    is_modified = source.changes not in ("", UNKNOWN_CHANGES)
+    return f"editable {source.commit:.12}" + (f", modified {source.changes}" if is_modified else "")
 
 
 def _gpus(old: list[Readings], new: list[Readings]) -> Iterator[Difference]:

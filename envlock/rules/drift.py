@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from envlock.model.difference import Comparison, Difference
-from envlock.model.facts import Level
+from envlock.model.facts import Level, lookup
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.finding_kinds import LOCK_DRIFT
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined
 from envlock.model.lock import Lock, locked_part
 from envlock.model.needs import Needs
+from envlock.model.readings import IMPORT_PATH
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, count_of, some_of
 from envlock.rules import topics
-from envlock.rules.differences import compare
+from envlock.rules.differences import compare, is_overlooked
 from envlock.rules.undo import undo_fact, undo_packages
 
 _UNCHANGED = {
@@ -67,6 +68,11 @@ def _unseen(comparison: Comparison, current: Snapshot, lock: Lock) -> Iterator[s
     """Say where a change would not have shown."""
     if isinstance(lock.snapshot[PYTHON_VERSION], Unknown):
         yield f"{lock.name} pins no Python; `envlock lock` adds it"
+    if overlooked := _overlooked(current, lock):
+        yield (
+            f"an older envlock wrote {lock.name}, and saw only a part of {some_of(overlooked)}; "
+            "`envlock lock` adds the rest"
+        )
     if lock.match is Level.RUNS:
         return
     if comparison.sampled:
@@ -77,6 +83,18 @@ def _unseen(comparison: Comparison, current: Snapshot, lock: Lock) -> Iterator[s
     read = {store.path for store in current.data}
     if left := [store.path for store in lock.snapshot.data if store.path not in read]:
         yield f"the data in {some_of(left)} was not compared"
+
+
+def _overlooked(current: Snapshot, lock: Lock) -> list[str]:
+    """Name the packages that were not compared, since the lock's writer could not read them."""
+    locked = lock.snapshot.facts
+    if IMPORT_PATH in locked.complete:
+        return []
+    facts = (
+        fact for fact, _ in current.facts.items() if is_overlooked(fact, locked, current.facts)
+    )
+    checkouts = (source.package for source in current.package_sources if source.commit)
+    return sorted({*(fact.name.removeprefix("package.") for fact in facts), *checkouts})
 
 
 def _severity(difference: Difference, lock: Lock) -> Severity:
@@ -135,7 +153,7 @@ def _gaps(
     comparison: Comparison, snapshot: Snapshot, needs: Needs, lock: Lock, in_use: int | None
 ) -> Iterator[Undetermined]:
     unknown = [
-        difference.subject
+        _with_reason(difference, snapshot)
         for difference in comparison.unknown
         if difference.level <= lock.match and needs.covers(difference.name)
     ]
@@ -147,6 +165,15 @@ def _gaps(
             some_of(unknown),
             "" if snapshot.live else "get a whole `envlock report` from that machine",
         )
+
+
+def _with_reason(difference: Difference, snapshot: Snapshot) -> str:
+    """A package is unknown for a reason that no other line gives."""
+    if not (difference.name.startswith("package.") and (fact := lookup(difference.name))):
+        return difference.subject
+    value = snapshot[fact]
+    reason = value.reason if isinstance(value, Unknown) else "git could not read its checkout"
+    return f"{difference.subject} ({reason})" if reason else difference.subject
 
 
 RULES = (lock_drift,)

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from envlock.model.facts.registry import NAME, TEXT, VERSION, Fact, Level, declare
+from envlock.model.facts.registry import NAME, NAMES, TEXT, VERSION, Fact, Level, declare
 from envlock.model.values import Version
 
 PYTHON_VERSION = declare(
@@ -23,6 +23,11 @@ PYTHON_UNUSED_VENV = declare(
     "python.unused_venv", TEXT, "The project's `.venv`, where another Python is the target"
 )
 PYTHON_INSTALLER = declare("python.installer", NAME, "The tool that manages that environment")
+PYTHON_STALE_METADATA = declare(
+    "python.stale_metadata",
+    NAMES,
+    "Metadata that another version of a package left beside the installed one's",
+)
 PYTHON_FAULT = declare(
     "python.fault", TEXT, "Why the target Python cannot start, or cannot see its packages"
 )

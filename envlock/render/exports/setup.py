@@ -12,7 +12,7 @@ from envlock.model.facts.frameworks import TORCH_VERSION
 from envlock.model.facts.host import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
 from envlock.model.facts.opencl import OPENCL_DEVICE
 from envlock.model.facts.python import PYTHON_VERSION, package
-from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
+from envlock.model.installs import UNKNOWN_CHANGES, PackageSource, conda_pin, own_index, pip_pin
 from envlock.model.privacy import SECRET, unmasked
 from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES
 from envlock.model.snapshot import Snapshot
@@ -109,10 +109,13 @@ def _add_pip(
         index = own_index(name, version)
         if index and index not in setup.indexes:
             setup.indexes.append(index)
-    elif source.kind in ("path", "editable"):
+    elif source.is_local:
         if not _PATH.fullmatch(source.location):
             setup.left_out.append(f"{name} {version}, whose folder's name pip cannot take")
             return
+        if source.commit:
+            changed = ", with changes" if source.changes not in ("", UNKNOWN_CHANGES) else ""
+            setup.left_out.append(f"the checkout of {name}, at commit {source.commit}{changed}")
         source = replace(source, location=unmasked(source.location, "${HOME}", user))
     else:
         address = quote(source.location, safe="/:@%+~<>=?&")
