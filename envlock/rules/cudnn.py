@@ -12,6 +12,7 @@ from envlock.model.findings import Finding, Severity, error_if
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
+from envlock.rules.analysis import installer
 from envlock.rules.analysis.builds import Build, framework_builds
 from envlock.rules.analysis.hardware import nvidia_groups
 from envlock.rules.topics import GPUS
@@ -81,7 +82,7 @@ def _other_version(snapshot: Snapshot, build: Build, loaded: Version) -> Finding
             "cuDNN must have the same major version, and a minor version at least as high",
             *([f"the loader picks {copy.path}"] if copy and copy.path else []),
         ],
-        fix=_install(build, f">={built.first(2)},<{built.major + 1}", built),
+        fix=_install(snapshot, build, f">={built.first(2)},<{built.major + 1}", built),
     )
 
 
@@ -105,14 +106,19 @@ def _dropped(snapshot: Snapshot, build: Build, loaded: Version) -> Finding | Non
                 f"cuDNN {loaded.first(3)}, which {build.name} would load, has dropped {group}",
                 about=build.topic,
                 evidence=[f"it supports compute capability {oldest} or more"],
-                fix=_install(build, f"<{limit}", limit),
+                fix=_install(snapshot, build, f"<{limit}", limit),
             )
     return None
 
 
-def _install(build: Build, constraint: str, near: Version) -> str:
+def _install(snapshot: Snapshot, build: Build, constraint: str, near: Version) -> str:
     if build.cuda and near >= _FIRST_WHEEL:
-        return f"run `pip install 'nvidia-cudnn-cu{build.cuda.major}{constraint}'`"
+        wheel = f"nvidia-cudnn-cu{build.cuda.major}"
+        # Where conda brought cuDNN and no wheel did, the framework would not look in a wheel.
+        is_condas = snapshot.get(package("cudnn")) and snapshot[package(wheel)] is None
+        return (
+            f"run `{installer.install(snapshot, ('cudnn' if is_condas else wheel) + constraint)}`"
+        )
     return f"install cuDNN {constraint}, and take other copies out of the library path"
 
 

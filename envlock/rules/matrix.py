@@ -14,6 +14,7 @@ from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
 from envlock.rules import topics
+from envlock.rules.analysis import installer
 from envlock.rules.evaluate import Assessment, applicable, assess, device_meets, other_device_fix
 
 _FIXES = {
@@ -182,7 +183,9 @@ def _fix(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> str:
     if fact.name == "package.pytorch":
         return "require `torch.version`; only conda calls the package `pytorch`"
     if subject == "package":
-        return f"pip install {shlex.quote(member + requirement.pip_specifier())}"
+        wanted = member + requirement.pip_specifier()
+        command, rest = installer.install(snapshot, wanted), installer.left_behind(snapshot, wanted)
+        return f"run `{command}`{rest}" if rest else command
     return _FIXES.get(subject, "install a build with {}").format(requirement)
 
 

@@ -1,21 +1,19 @@
 """These functions give the commands that take a setup back to its lock."""
 
 import shlex
-from dataclasses import replace
+from collections.abc import Iterator
 
 from envlock.model.difference import Difference
 from envlock.model.facts import lookup
 from envlock.model.facts import python as facts
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_COUNT
-from envlock.model.facts.host import USER_HOME, USER_NAME
-from envlock.model.installs import conda_pin, own_index, pip_pin
-from envlock.model.privacy import unmasked
+from envlock.model.installs import UNKNOWN_CHANGES, PackageSource
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
+from envlock.rules.analysis.installer import Pin, for_this_user, restore, spelt
 from envlock.rules.topics import selecting
 
-_CONDA_TOOLS = ("conda", "mamba", "micromamba")
 _FRAMEWORKS = {framework.name: framework for framework in FRAMEWORKS}
 _PROVIDERS = {"cudnn": "nvidia-cudnn", "nccl": "nvidia-nccl"} | {name: name for name in _FRAMEWORKS}
 _MAX_CHANGES_TO_SYSTEM = 5
@@ -29,7 +27,7 @@ def undo_fact(difference: Difference, now: Snapshot, locked: Snapshot) -> str:
         value = locked.get(fact)
         if value is None:
             return f"unset {rest}"
-        return f"export {rest}={shlex.quote(_for_this_user(value, now))}"
+        return f"export {rest}={shlex.quote(for_this_user(now, value))}"
     if difference.name == GPU_COUNT.name and 0 < len(locked.gpus) < len(now.gpus):
         return selecting(now, range(len(locked.gpus)))
     if subject == "data":
@@ -65,50 +63,26 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
     was, installed = (
         {source.package: source for source in side.package_sources} for side in (locked, now)
     )
-    pip_add: list[str] = []
-    pip_drop: list[str] = []
-    conda_add: list[str] = []
-    conda_drop: list[str] = []
+    by_git: list[str] = []
+    pins, unwanted = [], []
     for name in names:
-        version, source = _version(locked, name), was.get(name)
-        if isinstance(version, Unknown):
-            continue
+        version, source, current = _version(locked, name), was.get(name), installed.get(name)
+        if source and current and source.commit and current.commit:
+            by_git += _checkout(source, current)
+            if str(version) == str(_version(now, name)):
+                continue
         if version is None:
-            current = installed.get(name)
-            if current and current.kind == "conda":
-                conda_drop.append(current.name or name)
-            else:
-                pip_drop.append(name)
-        elif source and source.kind == "conda":
-            provider = facts.package(source.name or name)
-            conda_add.append(conda_pin(locked.get(provider) or version, source))
-        else:
-            index = own_index(name, version)
-            pip_add += ["--extra-index-url", index] if index and index not in pip_add else []
-            here = source and replace(source, location=_for_this_user(source.location, now))
-            pip_add += pip_pin(name, version, here)
-    commands = [*_conda(now, conda_add, conda_drop), *_pip(now, pip_add, pip_drop)]
-    return " && ".join(map(shlex.join, commands))
+            unwanted.append(name)
+        elif not isinstance(version, Unknown):
+            provider = locked.get(facts.package(source.name)) if source and source.name else None
+            pins.append(Pin(name, provider or version, source))
+    return " && ".join(filter(None, [*dict.fromkeys(by_git), restore(now, pins, unwanted)]))
 
 
-def _pip(now: Snapshot, add: list[str], drop: list[str]) -> list[list[str]]:
-    python = now.get(facts.PYTHON_PATH) or "python"
-    if now.get(facts.PYTHON_INSTALLER) == "uv":
-        install = ["uv", "pip", "install", "--python", python, "--no-deps", "--reinstall"]
-        remove = ["uv", "pip", "uninstall", "--python", python]
-    else:
-        install = [python, "-m", "pip", "install", "--no-deps", "--force-reinstall"]
-        remove = [python, "-m", "pip", "uninstall", "--yes"]
-    return [start + rest for start, rest in ((remove, drop), (install, add)) if rest]
-
-
-def _conda(now: Snapshot, add: list[str], drop: list[str]) -> list[list[str]]:
-    installer, prefix = now.get(facts.PYTHON_INSTALLER), now.get(facts.PYTHON_PREFIX)
-    tool = installer if installer in _CONDA_TOOLS else "conda"
-    place = ["--yes", "--prefix", prefix] if prefix else ["--yes"]
-    steps = (("remove", drop), ("install", add))
-    return [[tool, verb, *place, *dict.fromkeys(rest)] for verb, rest in steps if rest]
-
-
-def _for_this_user(text: str, now: Snapshot) -> str:
-    return unmasked(text, now.get(USER_HOME) or "~", now.get(USER_NAME) or "<user>")
+def _checkout(locked: PackageSource, current: PackageSource) -> Iterator[str]:
+    """Yield the commands that take a checkout back. A lock cannot bring back changes."""
+    git = ["git", "-C", current.location]
+    if current.changes not in ("", UNKNOWN_CHANGES) and not locked.changes:
+        yield spelt([*git, "stash"])
+    if locked.commit != current.commit:
+        yield spelt([*git, "switch", "--detach", "--", locked.commit])

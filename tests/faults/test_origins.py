@@ -83,7 +83,7 @@ def test_the_fix_for_a_lock_from_a_paste_removes_no_package_that_the_paste_left_
     }
     ran = check("--from", saved(installed | {"cudnn.version": "8.9.2"}), "--lock", "envlock.lock")
     assert [finding["fix"] for finding in ran.json["findings"]] == [
-        "python -m pip install --no-deps --force-reinstall torch==2.1.0"
+        "pip install --no-deps --force-reinstall torch==2.1.0"
     ]
 
 

@@ -115,10 +115,10 @@ def test_a_locked_wide_fingerprint_that_is_missing_here_is_undetermined():
         (machine({"env.NVIDIA_TF32_OVERRIDE": "0"}), "unset NVIDIA_TF32_OVERRIDE"),
         (machine({"env.CUBLAS_WORKSPACE_CONFIG": None}), "export CUBLAS_WORKSPACE_CONFIG=:4096:8"),
         (machine(gpus=[H100] * 4), "export CUDA_VISIBLE_DEVICES=0,1"),
-        (machine({"package.rich": "1"}), "python -m pip uninstall --yes rich"),
+        (machine({"package.rich": "1"}), "pip uninstall --yes rich"),
         (
             machine({"package.torch": "2.8.0", "torch.version": "2.8.0+cu128"}),
-            "python -m pip install --no-deps --force-reinstall "
+            "pip install --no-deps --force-reinstall "
             "--extra-index-url https://download.pytorch.org/whl/cu126 torch==2.7.0+cu126",
         ),
     ],

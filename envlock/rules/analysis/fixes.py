@@ -10,6 +10,7 @@ from envlock.model.facts.host import CPU_ARCH, OS_WSL
 from envlock.model.facts.python import package
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
+from envlock.rules.analysis import installer
 from envlock.rules.analysis.builds import Build
 from envlock.rules.analysis.hardware import Driver, all_capabilities, driver_of, is_windows
 from envlock.rules.analysis.solver import solve
@@ -27,32 +28,41 @@ def other_framework_build(snapshot: Snapshot, build: Build, *, same_driver: bool
     windows, cpu_arch = is_windows(snapshot), snapshot.get(CPU_ARCH)
     wheels_for = partial(solve, installed=build.version, windows=windows, cpu_arch=cpu_arch)
     if wheels := wheels_for(build.framework, capabilities, driver.cuda if driver else None):
-        return f"run `{install_command(snapshot, build, wheels[0])}`"
+        return _replacement(snapshot, build, wheels[0])
     if same_driver or not (wheels := wheels_for(build.framework, capabilities, None)):
         return ""
     # The oldest CUDA asks the least of a new driver.
     newest_first = sorted(wheels, key=lambda wheel: wheel.version, reverse=True)
     best = min(newest_first, key=lambda wheel: wheel.cuda)
     update = driver_update(snapshot, best.cuda)
-    return f"{update}, then run `{install_command(snapshot, build, best)}`" if update else ""
+    return f"{update}, then {_replacement(snapshot, build, best)}" if update else ""
+
+
+def _replacement(snapshot: Snapshot, build: Build, wheel: Wheel) -> str:
+    rest = installer.left_behind(snapshot, build.spec.requirement(wheel))
+    return f"run `{install_command(snapshot, build, wheel)}`{rest}"
 
 
 def install_command(snapshot: Snapshot, build: Build, wheel: Wheel) -> str:
     """Return the command that replaces a framework's build with a wheel."""
-    requirement = shlex.quote(build.spec.requirement(wheel))
+    requirement = build.spec.requirement(wheel)
     if build.spec.index_url:
-        return index_command(snapshot, build, requirement, cuda_variant(wheel.cuda))
-    command = f"pip install {requirement}"
+        return index_command(snapshot, build, shlex.quote(requirement), cuda_variant(wheel.cuda))
+    command = installer.install(snapshot, requirement)
     if build.spec.uninstall and build.cuda and build.cuda.major != wheel.cuda.major:
-        return f"pip uninstall -y {build.spec.uninstall.format(build.cuda.major)} && {command}"
+        old = build.spec.uninstall.format(build.cuda.major).split()
+        return f"{installer.uninstall(snapshot, *old)} && {command}"
     return command
 
 
 def index_command(snapshot: Snapshot, build: Build, requirement: str, variant: str) -> str:
-    """Return the command that installs a framework and its companions from its own index."""
+    """Return the command that installs a framework and its companions from its own index.
+
+    The requirement is quoted as for a shell.
+    """
     companions = [name for name in build.spec.companions if snapshot.get(package(name))]
-    wanted = " ".join([requirement, *companions])
-    return f"pip install --force-reinstall {wanted} --index-url {build.spec.index_url}/{variant}"
+    index = f"{build.spec.index_url}/{variant}"
+    return installer.install_from(snapshot, index, *shlex.split(requirement), *companions)
 
 
 def cuda_variant(version: Version) -> str:

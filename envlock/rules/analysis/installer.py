@@ -1,34 +1,328 @@
-"""These functions spell the commands that change the target's packages, in its own installer."""
+"""These functions spell the commands that change the target's packages, in its own installer.
 
+Each returns one shell line. A package is changed by the tool that installed it, and comes again
+from where it came.
+"""
+
+from __future__ import annotations
+
+import re
 import shlex
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from envlock.knowledge.frameworks import spec_of
 from envlock.model.facts import python as facts
+from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.host import USER_HOME, USER_NAME
+from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
+from envlock.model.privacy import unmasked
 from envlock.model.snapshot import Snapshot
+from envlock.model.values import Version, all_of
+
+Command = list[str]
+
+_CONDA_TOOLS = ("conda", "mamba", "micromamba")
+_REQUIREMENT = re.compile(
+    r"""(?x) (?P<name>[A-Za-z0-9][\w.-]*) \s*
+    (?P<extras>\[[^]]*\])? \s*         # jax[cuda12]
+    (?P<specifier>[<>=!~][^;@]*)?      # >=2,<3"""
+)
+# A paste or a report names these without their files, which would show it.
+_BUILT_AGAINST_TORCH = re.compile(
+    r"""(?x) xformers | vllm(-flash-attn)? | flash-attn(-\d)? | apex | detectron2 | mmcv(-full)?
+    | torch(text|codec|-xla|-scatter|-sparse|-cluster|-spline-conv) | pyg-lib | pytorch3d
+    | transformer-engine(-torch)? | mamba-ssm | causal-conv1d | sgl-kernel | fbgemm-gpu"""
+)
+
+
+class Pin(NamedTuple):
+    """A pin is exactly one build of a package."""
+
+    name: str
+    version: Version
+    source: PackageSource | None = None
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """A requirement has these parts. Anything else that pip takes has only its text."""
+
+    text: str
+    name: str = ""
+    extras: str = ""
+    specifier: str = ""
+
+    @staticmethod
+    def parse(text: str) -> _Wanted:
+        found = _REQUIREMENT.fullmatch(text)
+        if found is None or text.endswith((".whl", ".tar.gz", ".zip")):
+            return _Wanted(text)
+        name, extras, specifier = found.groups("")
+        return _Wanted(text, facts.package_name(name), extras, specifier.replace(" ", ""))
+
+    @property
+    def exactly(self) -> Version | None:
+        with suppress(ValueError):
+            if found := re.fullmatch(r"==([^,*=]+)", self.specifier):
+                return Version.parse(found[1])
+        return None
+
+    def takes(self, version: Version) -> bool:
+        from packaging.specifiers import SpecifierSet
+
+        try:
+            return SpecifierSet(self.specifier).contains(str(version), prereleases=True)
+        except ValueError:
+            return False
 
 
 def install(snapshot: Snapshot, *requirements: str) -> str:
-    """Return the command that installs requirements, which are written as for pip."""
-    return shlex.join([*_pip(snapshot, "install"), *requirements])
+    """Return the command that installs requirements, which are written as for pip.
+
+    With an option among them, all go to pip as they are. A package from git or a path stays with
+    that source, unless another version is asked for.
+    """
+    if any(text.startswith("-") for text in requirements):
+        return _line(snapshot, [_pip(snapshot, "install", requirements)])
+    wanted = _with_companions(snapshot, [*map(_Wanted.parse, requirements)])
+    for_conda: list[str] = []
+    for_pip: list[str] = []
+    indexes = []
+    for each in wanted:
+        source, version = _source(snapshot, each.name), _version(snapshot, each.name)
+        if source and source.kind == "conda" and not each.extras:
+            channel = f"{source.location}::" if source.location else ""
+            specifier = re.sub(r"\+[\w.]+", "", each.specifier)
+            for_conda.append(f"{channel}{source.name or each.name}{specifier}")
+        elif source and source.kind != "conda" and version and each.takes(version):
+            for_pip += _pip_pin(snapshot, Pin(each.name, version, source))
+        else:
+            for_pip.append(each.text)
+            indexes.append(_index(snapshot, each))
+    by_pip = _pip(snapshot, "install", for_pip, _index_options(snapshot, indexes))
+    return _line(snapshot, [_conda(snapshot, "install", for_conda), by_pip])
 
 
 def reinstall(snapshot: Snapshot, *requirements: str) -> str:
-    """Return the command that writes these packages' files afresh, and changes no other."""
-    again = "--reinstall" if _is_uv(snapshot) else "--force-reinstall"
-    return shlex.join([*_pip(snapshot, "install"), "--no-deps", again, *requirements])
+    """Return the command that writes these packages' files afresh, and changes no other.
+
+    A requirement that the installed version meets gets that very build again.
+    """
+    if any(text.startswith("-") for text in requirements):
+        return _line(snapshot, [_pip(snapshot, "install", requirements, _afresh(snapshot))])
+    pins, others = [], []
+    for each in map(_Wanted.parse, requirements):
+        # A package whose files are gone has no known version, and its metadata still gives one.
+        version = _version(snapshot, each.name) or _stated_version(snapshot, each.name)
+        if version and each.takes(version):
+            pins.append(Pin(each.name, version, _source(snapshot, each.name)))
+        else:
+            others.append(each)
+    return _line(snapshot, _pinning(snapshot, pins, others, ["--force-reinstall"]))
 
 
 def uninstall(snapshot: Snapshot, *packages: str) -> str:
-    return shlex.join(
-        [*_pip(snapshot, "uninstall"), *([] if _is_uv(snapshot) else ["--yes"]), *packages]
+    """Return the command that removes these packages, and no other."""
+    return _line(snapshot, _removal(snapshot, packages))
+
+
+def restore(snapshot: Snapshot, pins: Sequence[Pin], unwanted: Sequence[str]) -> str:
+    """Return the command that removes some packages and installs exact builds of others."""
+    return _line(snapshot, [*_removal(snapshot, unwanted), *_pinning(snapshot, pins)])
+
+
+def install_from(snapshot: Snapshot, index: str, *requirements: str) -> str:
+    """Return the command that replaces packages with an index's builds, whatever their version."""
+    names = [_Wanted.parse(text).name for text in requirements]
+    again = ["--force-reinstall"]
+    if _is_uv(snapshot):
+        again = [f"--reinstall-package={name}" for name in names]
+    # pip would write over conda's files, and leave its libraries to be loaded first.
+    removal = _removal(snapshot, [name for name in names if _is_condas(snapshot, name)])
+    command = _pip(snapshot, "install", [*requirements, "--index-url", index], again)
+    return _line(snapshot, [*removal, command])
+
+
+def left_behind(snapshot: Snapshot, *requirements: str) -> str:
+    """Name what is built against a framework that these requirements move to another release.
+
+    The words are to follow the command, and are empty where nothing is left behind.
+    """
+    wanted = [*map(_Wanted.parse, requirements)]
+    for framework, version in _moved(snapshot, wanted):
+        moving = {each.name for each in wanted} | set(spec_of(framework).companions)
+        if names := sorted(_built_against(snapshot, framework) - moving):
+            built = f"{'are' if names[1:] else 'is'} built against {framework} {version}"
+            return f"; {all_of(names)} {built}, and must then be replaced or compiled again"
+    return ""
+
+
+def spelt(command: Iterable[str]) -> str:
+    """Quote a command for a shell, which must still expand the `~` of a masked path."""
+    return " ".join(
+        f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
+        for word in command
     )
+
+
+def for_this_user(snapshot: Snapshot, text: str) -> str:
+    return unmasked(text, snapshot.get(USER_HOME) or "~", snapshot.get(USER_NAME) or "<user>")
+
+
+def _source(snapshot: Snapshot, name: str) -> PackageSource | None:
+    return next((source for source in snapshot.package_sources if source.package == name), None)
+
+
+def _is_condas(snapshot: Snapshot, name: str) -> bool:
+    source = _source(snapshot, name)
+    return source is not None and source.kind == "conda"
+
+
+def _version(snapshot: Snapshot, name: str) -> Version | None:
+    return snapshot.get(facts.package(name)) if name else None
+
+
+def _stated_version(snapshot: Snapshot, name: str) -> Version | None:
+    return _Wanted("", specifier=f"=={snapshot.facts.formerly(f'package.{name}')}").exactly
+
+
+def _moved(snapshot: Snapshot, wanted: Sequence[_Wanted]) -> list[tuple[str, Version]]:
+    """List the frameworks, with their versions, whose release the requirements rule out."""
+    installed = {f.name: _version(snapshot, f.name) or snapshot.get(f.version) for f in FRAMEWORKS}
+    return [
+        (each.name, version)
+        for each in wanted
+        if (version := installed.get(each.name))
+        and not (each.takes(version) or each.exactly == version)
+    ]
+
+
+def _with_companions(snapshot: Snapshot, wanted: list[_Wanted]) -> list[_Wanted]:
+    """Name a moving framework's companions too, so that the installer finds those that fit it."""
+    named = {each.name for each in wanted}
+    names = [name for moved, _ in _moved(snapshot, wanted) for name in spec_of(moved).companions]
+    added = [name for name in names if name not in named and _version(snapshot, name)]
+    return [*wanted, *map(_Wanted.parse, added)]
+
+
+def _built_against(snapshot: Snapshot, framework: str) -> set[str]:
+    libraries = spec_of(framework).libraries
+    found = {
+        file.package
+        for file in snapshot.binaries
+        if file.role == "extension" and any(need.startswith(libraries) for need in file.needs)
+    }
+    if framework == "torch":
+        installed = (name for name, value in snapshot.facts.values.items() if value is not None)
+        names = (name.removeprefix("package.") for name in installed if name.startswith("package."))
+        found |= set(filter(_BUILT_AGAINST_TORCH.fullmatch, names))
+    return found
+
+
+def _index(snapshot: Snapshot, wanted: _Wanted) -> str | None:
+    """Return the index for the build that is asked for, or else for the kind that is installed."""
+    versions = (wanted.exactly, _version(snapshot, "torch"), _version(snapshot, wanted.name))
+    return next(filter(None, (own_index(wanted.name, each) for each in versions if each)), None)
+
+
+def _index_options(snapshot: Snapshot, indexes: Iterable[str | None]) -> list[str]:
+    distinct = dict.fromkeys(filter(None, indexes))
+    options = [word for index in distinct for word in ("--extra-index-url", index)]
+    # uv would take every package that PyTorch's index has from there alone, in its few versions.
+    return (
+        [*options, "--index-strategy=unsafe-best-match"]
+        if options and _is_uv(snapshot)
+        else options
+    )
+
+
+def _pinning(
+    snapshot: Snapshot,
+    pins: Sequence[Pin],
+    others: Sequence[_Wanted] = (),
+    conda_options: Sequence[str] = (),
+) -> list[Command]:
+    for_conda, for_pip, rebuilt = [], [], []
+    indexes = [_index(snapshot, each) for each in others]
+    extensions = _built_against(snapshot, "torch") if any(pin.source for pin in pins) else ()
+    for pin in pins:
+        if pin.source and pin.source.kind == "conda":
+            for_conda.append(conda_pin(pin.version, pin.source))
+        elif pin.source and pin.name in extensions and not pin.source.location.endswith(".whl"):
+            rebuilt += _pip_pin(snapshot, pin)
+        else:
+            for_pip += _pip_pin(snapshot, pin)
+            indexes.append(None if pin.source else own_index(pin.name, pin.version))
+    for_pip += [each.text for each in others]
+    # An isolated build would get another torch, and a cached one was made for an earlier one.
+    against_this_torch = ["--no-build-isolation", "--no-cache-dir"]
+    return [
+        _conda(snapshot, "install", for_conda, conda_options),
+        _pip(snapshot, "install", for_pip, _afresh(snapshot) + _index_options(snapshot, indexes)),
+        _pip(snapshot, "install", rebuilt, _afresh(snapshot) + against_this_torch),
+    ]
+
+
+def _pip_pin(snapshot: Snapshot, pin: Pin) -> list[str]:
+    source = pin.source and replace(
+        pin.source, location=for_this_user(snapshot, pin.source.location)
+    )
+    return pip_pin(pin.name, pin.version, source)
+
+
+def _removal(snapshot: Snapshot, packages: Sequence[str]) -> list[Command]:
+    for_conda, for_pip = [], []
+    for name in packages:
+        source = _source(snapshot, facts.package_name(name))
+        if source and source.kind == "conda":
+            for_conda.append(source.name or source.package)
+        else:
+            for_pip.append(name)
+    # Without `--force`, conda also removes all that depends on them.
+    return [
+        _conda(snapshot, "remove", for_conda, ["--force"]),
+        _pip(snapshot, "uninstall", for_pip, [] if _is_uv(snapshot) else ["--yes"]),
+    ]
 
 
 def _is_uv(snapshot: Snapshot) -> bool:
     return snapshot.get(facts.PYTHON_INSTALLER) == "uv"
 
 
-def _pip(snapshot: Snapshot, verb: str) -> list[str]:
-    python = snapshot.get(facts.PYTHON_PATH) or "python"
-    return (
-        ["uv", "pip", verb, "--python", python] if _is_uv(snapshot) else [python, "-m", "pip", verb]
-    )
+def _afresh(snapshot: Snapshot) -> list[str]:
+    return ["--no-deps", "--reinstall" if _is_uv(snapshot) else "--force-reinstall"]
+
+
+def _pip(
+    snapshot: Snapshot, verb: str, arguments: Sequence[str], options: Sequence[str] = ()
+) -> Command:
+    """Return a command of pip or uv, which is empty if it has nothing to do."""
+    python = snapshot.get(facts.PYTHON_PATH)
+    if _is_uv(snapshot):
+        start = ["uv", "pip", verb, *(["--python", python] if python else [])]
+    else:
+        start = [python, "-m", "pip", verb] if python else ["pip", verb]
+    return [*start, *options, *arguments] if arguments else []
+
+
+def _conda(
+    snapshot: Snapshot, verb: str, arguments: Sequence[str], options: Sequence[str] = ()
+) -> Command:
+    """Return a command of conda or its like, which is empty if it has nothing to do."""
+    installer, prefix = snapshot.get(facts.PYTHON_INSTALLER), snapshot.get(facts.PYTHON_PREFIX)
+    tool = installer if installer and installer in _CONDA_TOOLS else "conda"
+    place = ["--yes", "--prefix", prefix] if prefix else ["--yes"]
+    return [tool, verb, *place, *options, *dict.fromkeys(arguments)] if arguments else []
+
+
+def _line(snapshot: Snapshot, commands: Iterable[Command]) -> str:
+    """Join commands. An environment that has no pip first gets the one that its Python carries."""
+    steps = [command for command in commands if command]
+    is_environment = snapshot.get(facts.PYTHON_KIND) in ("venv", "conda")
+    by_pip = next((step for step in steps if step[1:3] == ["-m", "pip"]), None)
+    if by_pip and is_environment and snapshot[facts.package("pip")] is None:
+        steps.insert(0, [by_pip[0], "-m", "ensurepip"])
+    return " && ".join(map(spelt, steps))

@@ -44,7 +44,7 @@ def test_it_is_read_from_disk_judged_and_given_a_fix(check, tmp_path):
     (finding,) = [found for found in result["findings"] if found["severity"] == "error"]
     assert (result["verdict"], finding["id"]) == ("rejected", "arch-not-built")
     assert finding["summary"].startswith("ember 3.1.2 has no code for")
-    assert finding["fix"] == "run `pip install 'ember-cuda12==3.1.*'`"
+    assert finding["fix"].endswith(" 'ember-cuda12==3.1.*'`")
 
 
 def test_full_depth_skips_it_until_it_has_an_adapter(check):

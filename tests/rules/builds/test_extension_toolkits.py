@@ -38,7 +38,7 @@ def test_torchvision_is_judged_by_its_tag():
     other = TORCH_130 | {"package.torchvision": "0.29.1+cu126"}
     assert said(other, []) == WARNING
     assert said(other, [], needing("package.torchvision>=0.20")) == ERROR
-    assert "'torch==2.14.1' torchvision --index-url" in fix(other, [])
+    assert "torch==2.14.1 torchvision --index-url" in fix(other, [])
     assert said(other, [], binaries=[extension("", "torchvision", toolkit="12.6")]) == WARNING
 
 

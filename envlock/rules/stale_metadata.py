@@ -1,0 +1,37 @@
+"""This rule reports metadata that an earlier or a later version of a package left behind."""
+
+import re
+from collections.abc import Iterator
+
+from envlock.model.facts import python as facts
+from envlock.model.facts.host import OS_SYSTEM
+from envlock.model.finding_kinds import PACKAGE_CONFLICT
+from envlock.model.findings import Finding, Severity
+from envlock.model.needs import Needs
+from envlock.model.snapshot import Snapshot
+from envlock.rules.analysis.installer import spelt
+from envlock.rules.topics import package_topic
+
+_PACKAGE_NAME = re.compile(r"([^/\\]+?)(?:-\d[^/\\]*)?\.(?:dist|egg)-info$")
+
+
+def stale_metadata(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """Most environments run well like this, so it is a note."""
+    by_package: dict[str, list[str]] = {}
+    for path in snapshot.get(facts.PYTHON_STALE_METADATA) or ():
+        if named := _PACKAGE_NAME.search(path):
+            by_package.setdefault(facts.package_name(named[1]), []).append(path)
+    for name, paths in by_package.items():
+        version = snapshot.get(facts.package(name))
+        is_windows = snapshot.get(OS_SYSTEM) == "windows"
+        yield PACKAGE_CONFLICT.finding(
+            Severity.NOTE,
+            f"another version's metadata lies beside {name} {version or ''}".strip(),
+            about=package_topic(name),
+            evidence=[*paths, "installers and `importlib.metadata` may report either version"],
+            fix="delete it" if is_windows else f"run `{spelt(['rm', '-r', *paths])}`",
+            variant="stale metadata",
+        )
+
+
+RULES = (stale_metadata,)
