@@ -200,7 +200,8 @@ def run(
     try:
         format = choose_format(format, output, _RUN_FORMATS)
         saved_as = None if output is None else format
-        status = write(check_for(program, options, saved_as, wants_colour(sys.stderr)), output)
+        reply = check_for([program, *argv[1:]], options, saved_as, wants_colour(sys.stderr))
+        status = write(reply, output)
     except Exception as error:
         # Bad input holds the command back too: exit 2 could be mistaken for the command's own.
         status = describe_failure(error)

@@ -1,7 +1,6 @@
 """`envlock run` checks the machine, and then becomes the user's command."""
 
 import os
-import re
 import shutil
 import signal
 import sys
@@ -11,7 +10,9 @@ from typing import NoReturn
 
 from envlock.api import examine, warn_only
 from envlock.commands import Reply, StartError
-from envlock.model.result import EXIT_CODES
+from envlock.model.errors import InputError
+from envlock.model.result import EXIT_CODES, Result
+from envlock.project.command import is_python, read_command
 from envlock.project.options import Options
 from envlock.render import RESULT_RENDERERS, Style, terminal
 
@@ -30,13 +31,25 @@ def find_program(name: str) -> str:
     raise StartError(CANNOT_RUN, f"`{name}` is not executable", "use `chmod +x`, or an interpreter")
 
 
-def check_for(program: str, options: Options, format: str | None, colour: bool) -> Reply:
-    """Check the machine that would run `program`. With a `format`, the result is also the text."""
-    if options.python is None and re.fullmatch(r"python[\d.]*(\.exe)?", Path(program).name, re.I):
-        options = replace(options, python=program)
-    result = examine(options)
+def check_for(argv: list[str], options: Options, format: str | None, colour: bool) -> Reply:
+    """Check the machine for a command whose program has been found.
+
+    With a `format`, the result is also the text.
+    """
+    result = _examine(argv, options)
     text = RESULT_RENDERERS[format](result, Style()) if format else None
     return Reply(text, EXIT_CODES[result.verdict], before=[terminal.render(result, colour=colour)])
+
+
+def _examine(argv: list[str], options: Options) -> Result:
+    python, entry = read_command(argv)
+    try:
+        return examine(replace(options, python=options.python or python, command=entry))
+    except InputError as error:
+        # A `#!` line may name a Python that envlock cannot ask, such as Python 2.
+        if error.where != "--python" or options.python or is_python(argv[0]):
+            raise
+        return examine(options)
 
 
 def hold_back(name: str) -> Reply:

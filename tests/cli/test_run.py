@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.command import ENVLOCK, envlock
+from tests.support.installs import uv_install, uv_venv, wheel
 from tests.support.packages import list_packages, venv
 
 RUN = ("run", "--depth", "facts", "--skip", "gpu")
@@ -53,3 +54,22 @@ def test_a_python_that_is_the_command_is_the_target(tmp_path):
     python = venv(tmp_path / "other", pip=False)
     list_packages(python, only_there="1.0")
     assert envlock(*RUN, "--require", "package.only-there=1", python, "-c", "pass").code == 0
+
+
+def test_a_console_scripts_python_is_the_target_whatever_is_active(tmp_path):
+    python = uv_venv("a")
+    files = {"launch.py": "def main(): print('started')"}
+    uv_install(python, wheel("w", "only_there", "1", files, scripts="torchrun = launch:main"))
+    command = ("--require", "package.only-there=1", "--", "a/bin/torchrun", "missing.py")
+    ran = envlock(*RUN, *command, env={"VIRTUAL_ENV": uv_venv("b").parents[1]})
+    assert (ran.code, ran.out) == (0, "started\n")
+    assert envlock(*RUN, "--python", "b", *command).code == 125
+
+
+def test_a_python_that_cannot_be_asked_does_not_hold_its_script_back(tmp_path):
+    old, script = tmp_path / "python2", tmp_path / "train.py"
+    old.write_text('#!/bin/sh\n[ "$1" = -I ] && exit 2\necho started\n')
+    script.write_text(f"#!{old}\n")
+    for file in (old, script):
+        file.chmod(0o755)
+    assert envlock(*RUN, "--", script).out == "started\n"
