@@ -94,9 +94,7 @@ def install(snapshot: Snapshot, *requirements: str) -> str:
     for each in wanted:
         source, version = _source(snapshot, each.name), _version(snapshot, each.name)
         if source and source.kind == "conda" and not each.extras:
-            channel = f"{source.location}::" if source.location else ""
-            specifier = re.sub(r"\+[\w.]+", "", each.specifier)
-            for_conda.append(f"{channel}{source.name or each.name}{specifier}")
+            for_conda.append(_for_conda(each, source))
         elif source and source.kind != "conda" and version and each.takes(version):
             for_pip += _pip_pin(snapshot, Pin(each.name, version, source))
         else:
@@ -112,7 +110,8 @@ def reinstall(snapshot: Snapshot, *requirements: str) -> str:
     A requirement that the installed version meets gets that very build again.
     """
     if any(text.startswith("-") for text in requirements):
-        return _line(snapshot, [_pip(snapshot, "install", requirements, _afresh(snapshot))])
+        arguments = [word for text in requirements for word in _own_pin(snapshot, text)]
+        return _line(snapshot, [_pip(snapshot, "install", arguments, _afresh(snapshot))])
     pins, others = [], []
     for each in map(_Wanted.parse, requirements):
         # A package whose files are gone has no known version, and its metadata still gives one.
@@ -174,6 +173,20 @@ def for_this_user(snapshot: Snapshot, text: str) -> str:
 
 def _source(snapshot: Snapshot, name: str) -> PackageSource | None:
     return next((source for source in snapshot.package_sources if source.package == name), None)
+
+
+def _for_conda(wanted: _Wanted, source: PackageSource) -> str:
+    channel = f"{source.location}::" if source.location else ""
+    return channel + (source.name or wanted.name) + re.sub(r"\+[\w.]+", "", wanted.specifier)
+
+
+def _own_pin(snapshot: Snapshot, text: str) -> list[str]:
+    """Put its git address or its path for an exact requirement of an installed package."""
+    wanted = _Wanted.parse(text)
+    source, version = _source(snapshot, wanted.name), wanted.exactly
+    if source and version and source.kind != "conda" and version == _version(snapshot, wanted.name):
+        return _pip_pin(snapshot, Pin(wanted.name, version, source))
+    return [text]
 
 
 def _is_condas(snapshot: Snapshot, name: str) -> bool:
@@ -246,7 +259,7 @@ def _pinning(
     conda_options: Sequence[str] = (),
 ) -> list[Command]:
     for_conda, for_pip, rebuilt = [], [], []
-    indexes = [_index(snapshot, each) for each in others]
+    indexes = []
     extensions = _built_against(snapshot, "torch") if any(pin.source for pin in pins) else ()
     for pin in pins:
         if pin.source and pin.source.kind == "conda":
@@ -256,7 +269,12 @@ def _pinning(
         else:
             for_pip += _pip_pin(snapshot, pin)
             indexes.append(None if pin.source else own_index(pin.name, pin.version))
-    for_pip += [each.text for each in others]
+    for each in others:
+        if (source := _source(snapshot, each.name)) and source.kind == "conda":
+            for_conda.append(_for_conda(each, source))
+        else:
+            for_pip.append(each.text)
+            indexes.append(_index(snapshot, each))
     # An isolated build would get another torch, and a cached one was made for an earlier one.
     against_this_torch = ["--no-build-isolation", "--no-cache-dir"]
     return [

@@ -79,6 +79,19 @@ SPELT = {
         "mamba install --yes --prefix /e 'conda-forge::pytorch>=2.6' "
         "&& /e/bin/python -m pip install six",
     ),
+    "another version of conda's": (
+        CONDA,
+        "reinstall",
+        "torch==2.4.1+cu121",
+        "mamba install --yes --prefix /e --force-reinstall conda-forge::pytorch==2.4.1",
+    ),
+    "options for a package from git": (
+        CONDA | {"package.apex": "0.1"},
+        "reinstall",
+        "--no-binary apex apex==0.1",
+        "/e/bin/python -m pip install --no-deps --force-reinstall --no-binary apex "
+        "'apex @ git+https://git.example/apex@abc'",
+    ),
     "an extension from git": (
         CONDA | {"package.apex": "0.1"},
         "reinstall",
