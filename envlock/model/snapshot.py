@@ -18,6 +18,7 @@ from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID, 
 from envlock.model.installs import Install, PackageSource
 from envlock.model.opencl import OpenCLVendor, cards_of
 from envlock.model.readings import Origin, Provenance, Readings
+from envlock.model.run_setup import RunSetup
 from envlock.model.runs import NOT_REPORTED, DevicePlan, KernelRun, Place, ProbeFailure
 from envlock.model.script import Script, Use
 from envlock.model.trials import Trial
@@ -64,6 +65,7 @@ class Snapshot:
     scripts: list[Script] = field(default_factory=list)
     """The list holds the run's script, if one was named and read."""
     trials: list[Trial] = field(default_factory=list)
+    run_setups: list[RunSetup] = field(default_factory=list)
     binaries: list[Binary] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     data: list[DataStore] = field(default_factory=list)

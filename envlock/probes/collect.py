@@ -32,6 +32,9 @@ def _probes() -> Iterator[tuple[str, Probe]]:
     from envlock.probes import builds, python
 
     yield from {"python": python.probe, "builds": builds.probe}.items()
+    from envlock.probes import run_setup
+
+    yield "toolchains", run_setup.probe
 
 
 def collect(
@@ -62,9 +65,11 @@ def collect(
                 snapshot.failures.append(ProbeFailure(subject, "timeout", detail=detail))
         if request.depth == "full":
             from envlock.probes import stack
+            from envlock.probes.trials import toolchains
 
             # The user's own stack runs last, when envlock's workers have left the devices.
             _run("stack", stack.probe, context, snapshot)
+            _run("toolchains", toolchains.probe, context, snapshot)
         return snapshot
     finally:
         context.close()

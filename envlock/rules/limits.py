@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envlock.knowledge.toolchains import device_of, gpus_for, import_of
 from envlock.model.facts import Scope, host
 from envlock.model.facts.driver import CUDA_OUT_OF_MEMORY, DRIVER_CUDA_STATUS
 from envlock.model.facts.env import env
-from envlock.model.facts.frameworks import NCCL_VERSION, TORCH_VERSION
+from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH_VERSION
+from envlock.model.facts.gpu import GPU_MEMORY
 from envlock.model.facts.python import package
 from envlock.model.finding_kinds import LIMIT_TOO_LOW
 from envlock.model.findings import EVERYTHING, Finding, Severity
@@ -19,6 +21,8 @@ from envlock.rules.topics import GPUS
 _USUAL_OPEN_FILES = 1024
 _MIN_LOCKED = 128 * 2**20
 """The minimum is above the defaults of 64 KiB, 8 MiB and 64 MiB, too small for NCCL's buffers."""
+_MIN_ADDRESSES_FOR_CUDA = 8 * 2**30
+"""Importing PyTorch for CUDA maps 3 GiB, before the driver or any tensor takes its share."""
 
 
 class _Limit(NamedTuple):
@@ -47,11 +51,7 @@ def tight_limits(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         or any(run.status == "failed" for run in snapshot.kernels)
         or any(vendor.state not in ("ok", "empty") for vendor in snapshot.opencl_vendors)
     )
-    # CUDA reserves far more addresses than it uses, so a generous limit can stop it too.
-    refused = snapshot.get(DRIVER_CUDA_STATUS) == CUDA_OUT_OF_MEMORY or any(
-        run.cause == Cause.NO_MEMORY and run.place.ref.scope is Scope.GPU
-        for run in snapshot.kernels
-    )
+    refused = _was_refused(snapshot)
     trains = snapshot.gpus or snapshot.hidden_gpus or needs.gpus or has_torch(snapshot)
     for fact, limit in _LIMITS.items():
         size = snapshot.get(fact)
@@ -68,6 +68,40 @@ def tight_limits(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             fix=f"run `ulimit {limit.option} unlimited`; if that is refused, {otherwise}",
             variant=fact.name,
         )
+
+
+def _was_refused(snapshot: Snapshot) -> bool:
+    """CUDA reserves far more addresses than it uses, so a generous limit can stop it too."""
+    return snapshot.get(DRIVER_CUDA_STATUS) == CUDA_OUT_OF_MEMORY or any(
+        run.cause == Cause.NO_MEMORY and run.place.ref.scope is Scope.GPU
+        for run in snapshot.kernels
+    )
+
+
+def few_addresses(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """CUDA maps a GPU's memory into the process, so a limit that let small kernels run can bite."""
+    limit, script = snapshot.get(host.LIMIT_ADDRESS_SPACE), snapshot.script
+    if limit is None or limit < host.TIGHT_MEMORY_LIMIT or _was_refused(snapshot):
+        return
+    builds = [f for f in FRAMEWORKS if snapshot.get(f.cuda) and device_of(snapshot, f) != "cpu"]
+    gpus = [snapshot.gpus[position] for position in gpus_for(snapshot, None)]
+    memory = max((gpu.get(GPU_MEMORY) or 0 for gpu in gpus), default=0)
+    if not builds or limit >= max(memory, _MIN_ADDRESSES_FOR_CUDA):
+        return
+    is_used = script is not None and any(import_of(script, f.name) != "unused" for f in builds)
+    is_tight = script is None and limit < _MIN_ADDRESSES_FOR_CUDA
+    evidence = ["what CUDA allocates on a GPU counts against it, and fails as `out of memory`"]
+    evidence += [f"the GPU has {format_size(memory)}"] if memory else []
+    evidence += [] if gpus else ["Slurm passes the limits of this shell on to the job"]
+    otherwise = _raising(snapshot, "as", "-1")
+    yield LIMIT_TOO_LOW.finding(
+        Severity.WARNING if gpus and (is_used or is_tight) else Severity.NOTE,
+        f"`ulimit -v` limits each process to {format_size(limit)} of address space",
+        about=GPUS,
+        evidence=evidence,
+        fix=f"run `ulimit -v unlimited`; if that is refused, {otherwise}",
+        variant=host.LIMIT_ADDRESS_SPACE.name,
+    )
 
 
 def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -132,4 +166,4 @@ def _raising(snapshot: Snapshot, limit: str, value: str) -> str:
     return f"have `* - {limit} {value}` added to /etc/security/limits.conf, and log in again"
 
 
-RULES = (tight_limits, few_open_files, little_locked_memory)
+RULES = (tight_limits, few_addresses, few_open_files, little_locked_memory)
