@@ -64,6 +64,27 @@ def missing_parts(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         )
 
 
+def optimizers_cache(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """An optimizer imports torch's compiler, which makes its cache though nothing is compiled."""
+    script = snapshot.script
+    if script is None or script.call_of("torch.optim.") == "unused":
+        return
+    if known.use_of(snapshot, known.INDUCTOR) != "unused":
+        return
+    for lack in _lacks(snapshot, known.INDUCTOR):
+        is_own = lack.variables[:1] == ("TORCHINDUCTOR_CACHE_DIR",) and not lack.is_cached
+        if is_own and lack.obstacle == "read-only" and not _set_by_script(snapshot, lack):
+            # Older releases make the folder later.
+            yield COMPILER_MISSING.finding(
+                Severity.WARNING,
+                _summary([known.INDUCTOR.name], lack),
+                about=topics.package_topic("torch"),
+                evidence=[f"it is {lack.place}", "torch makes it with the run's first optimizer"],
+                fix=_fix(snapshot, known.INDUCTOR, lack),
+                variant="optimizer",
+            )
+
+
 def compile_trials(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     for toolchain in known.TOOLCHAINS:
         trial, lacks = _trial(snapshot, toolchain), _lacks(snapshot, toolchain)
@@ -235,4 +256,4 @@ def _system_fix(snapshot: Snapshot, lack: Lack) -> str:
     return command.format(release=python.first(2) if python else 3)
 
 
-RULES = (missing_parts, compile_trials, not_tried_without_script)
+RULES = (missing_parts, optimizers_cache, compile_trials, not_tried_without_script)

@@ -61,6 +61,11 @@ CASES = {
         machine(COMPILES, CXX, variables={"TORCHDYNAMO_SUPPRESS_ERRORS": "1"}),
         "warning",
     ),
+    "an optimizer makes the cache": (machine(script("torch.optim.SGD"), CACHE), "warning"),
+    "and loads nothing from it": (
+        machine(script("torch.optim.SGD"), replace(CACHE, obstacle="noexec")),
+        "",
+    ),
     "no Python.h": (machine(COMPILES, HEADER), "error"),
     "a torch that needs none": (machine(COMPILES, HEADER, facts={"torch.version": "2.1.2"}), ""),
     "DeepSpeed without nvcc": (machine(DEEPSPEED, NVCC, **GPU), "warning"),

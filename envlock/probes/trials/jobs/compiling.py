@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -40,13 +41,11 @@ def inductor(on_gpu: bool) -> None:
 
 
 def kernel(on_gpu: bool) -> None:
-    import runpy
-
     # Triton reads a kernel's source from its file.
-    file = Path(tempfile.mkdtemp(), "kernel.py")
-    file.write_text(_KERNEL)
+    sys.path.append(tempfile.mkdtemp())
+    Path(sys.path[-1], "envlock_kernel.py").write_text(_KERNEL)
     values = import_module("torch").ones(4, device="cuda")
-    runpy.run_path(str(file))["double"][(1,)](values)
+    import_module("envlock_kernel").double[(1,)](values)
     _expect(float(values[0]), 2)
 
 
