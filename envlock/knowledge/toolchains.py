@@ -21,7 +21,7 @@ class Toolchain(NamedTuple):
     job: str = ""
     """This function of `probes/trials/jobs/compiling.py` tries it."""
     calls: tuple[str, ...] = ()
-    """A run that calls one of these compiles with it. With none, importing it is enough."""
+    """A run that calls one of these compiles with it. JAX compiles with any call."""
     may_follow: tuple[str, ...] = ()
     """A run that imports one of these packages may compile with it."""
     needs_gpu: bool = False
@@ -48,6 +48,7 @@ _GROUP_CALLS = (
     "torch.distributed.device_mesh.init_device_mesh",
     "torch.distributed.init_device_mesh",
 )
+_WORK = {"jax": ("jax.", "flax.", "optax."), "numba": ("numba.cuda.",)}
 _FORMS_GROUPS = ("deepspeed", "vllm")
 _SPREADS_OVER_GPUS = ("accelerate", "lightning", "pytorch-lightning")
 
@@ -68,8 +69,8 @@ def use_of(snapshot: Snapshot, toolchain: Toolchain) -> Use:
         return "unused"
     if toolchain.needs_gpu and device_of(snapshot, toolchain.framework) == "cpu":
         return "unused"
-    if not (toolchain.calls or toolchain.may_follow):
-        return import_of(script, toolchain.package)
+    if toolchain is XLA:
+        return work_of(script, toolchain.package)
     use = _call_of(script, toolchain.calls)
     return "maybe" if use == "unused" and set(toolchain.may_follow) & set(script.uses) else use
 
@@ -88,6 +89,12 @@ def use_of_groups(snapshot: Snapshot) -> Use:
 def import_of(script: Script, package: str) -> Use:
     """Go by the imports that were seen, and not by those that could not be followed."""
     return script.use_of(package) if package in script.uses + script.may_use else "unused"
+
+
+def work_of(script: Script, package: str) -> Use:
+    """Say whether the script computes with a package, which another may merely require."""
+    calls = _WORK.get(package, (f"{package}.",))
+    return "unused" if script.call_of(*calls) == "unused" else import_of(script, package)
 
 
 def _call_of(script: Script, names: tuple[str, ...]) -> Use:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from envlock.knowledge.toolchains import XLA, device_of, import_of, variable, vendors_of
+from envlock.knowledge.toolchains import XLA, device_of, import_of, variable, vendors_of, work_of
 from envlock.model.facts.frameworks import FRAMEWORKS, JAX
 from envlock.model.finding_kinds import SETTING_INVALID
 from envlock.model.findings import Finding, Severity, error_if, severity_for
@@ -93,6 +93,9 @@ def _severity(
         is_used = snapshot.use_of(fault.package) == "used"
         return Severity.NOTE if is_meant else error_if(needs.gpus and is_used and proven)
     proven = proven and (fault.is_certain or trying.proves_fault(trial))
+    if fault.framework is JAX and snapshot.script:
+        # Importing JAX starts no platform.
+        proven = proven and work_of(snapshot.script, JAX.name) == "used"
     if fault.on_gpu:
         # JAX goes on without its GPU, which stops only a job that needs one.
         proven = proven and device == "gpu" and (fault.framework is not JAX or needs.gpus > 0)
@@ -102,7 +105,7 @@ def _severity(
 def _is_main_package(snapshot: Snapshot, fault: Fault) -> bool:
     """People keep a package on the CPU on purpose, to leave the GPU to another framework."""
     script = snapshot.script
-    if script and import_of(script, fault.package) == "unused":
+    if script and work_of(script, fault.package) == "unused":
         return False
     if fault.framework is not JAX:
         return script is not None

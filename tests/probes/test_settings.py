@@ -103,13 +103,17 @@ JAX_SETTINGS = [
 def test_a_jax_setting_is_an_error_exactly_when_jax_stops(setting):
     python, env = downloads.torch_cpu(), dict([setting.split("=")])
     starts = really_runs(python, "import jax; jax.devices()", env)
-    found = raised(findings(probed(python, script(uses=("jax",)), env)))
+    found = raised(findings(probed(python, script("jax.jit", uses=("jax",)), env)))
     assert found == ([] if starts else ["error[setting-invalid]"])
 
 
 @pytest.mark.downloads
 def test_the_trial_proves_that_no_plugin_brings_a_platform():
-    python, run, env = downloads.torch_cpu(), script(uses=("jax",)), {"JAX_PLATFORMS": "nvidia"}
+    python, run, env = (
+        downloads.torch_cpu(),
+        script("jax.jit", uses=("jax",)),
+        {"JAX_PLATFORMS": "nvidia"},
+    )
     assert raised(findings(probed(python, run, env))) == ["warning[setting-invalid]"]
     assert raised(findings(probed(python, run, env, depth="full"))) == ["error[setting-invalid]"]
 

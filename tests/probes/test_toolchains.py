@@ -207,7 +207,7 @@ def test_a_missing_compiler_and_the_trial_that_it_fails_are_one_finding(env):
 @pytest.mark.downloads
 def test_a_sound_machine_compiles_and_leaves_nothing_behind(env):
     need_program("g++"), need_program("ninja")
-    run = script("torch.compile", LOAD, uses=("torch", "jax"))
+    run = script("torch.compile", LOAD, "jax.jit", uses=("torch", "jax"))
     before = sorted(Path().rglob("*"))
     snapshot = probed(downloads.torch_cpu(), run, env, depth="full", timeout=600)
     assert [(trial.status, trial.detail) for trial in snapshot.trials] == [("ok", "")] * 3

@@ -17,7 +17,7 @@ CPU_TORCH = TORCH | {"torch.cuda": None, "torch.hip": None}
 JAX = {"jax.version": "0.10.2", "jax.cuda": "12"}
 CPU_JAX = JAX | {"jax.cuda": None, "jax.hip": None}
 LOGIN = {"gpus": None, "not_run": {"gpu": "--skip gpu"}}
-USES_TORCH, USES_JAX = script(), script(uses=("jax",))
+USES_TORCH, USES_JAX = script(), script("jax.jit", uses=("jax",))
 GROUP = script("torch.distributed.init_process_group")
 ALLOC, BAD = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:true"
 NCCL, GLOO = "NCCL_SOCKET_IFNAME=ib0", "GLOO_SOCKET_IFNAME=ib0"
@@ -93,7 +93,19 @@ CASES = {
         "note",
     ),
     "Triton's interpreter": (
+        machine(
+            "TRITON_INTERPRET=1",
+            TORCH | {"package.triton": "3.8"},
+            script("triton.jit", uses=("triton",)),
+        ),
+        "warning",
+    ),
+    "the same where torch only requires Triton": (
         machine("TRITON_INTERPRET=1", TORCH | {"package.triton": "3.8"}, script(uses=("triton",))),
+        "note",
+    ),
+    "JAX is required and never called": (
+        machine("JAX_PLATFORMS=gpu", JAX, script(uses=("jax",))),
         "warning",
     ),
     "no interface for NCCL": (machine(NCCL, TORCH, GROUP), "error"),

@@ -71,10 +71,17 @@ CASES = {
     "DeepSpeed without nvcc": (machine(DEEPSPEED, NVCC, **GPU), "warning"),
     "DeepSpeed on the CPU": (machine(DEEPSPEED, NVCC), ""),
     "DeepSpeed on ROCm": (machine(DEEPSPEED, NVCC, **ROCM), ""),
-    "JAX without libdevice": (machine(script(uses=("jax",)), LIBDEVICE, **GPU), "warning"),
+    "JAX without libdevice": (
+        machine(script("jax.jit", uses=("jax",)), LIBDEVICE, **GPU),
+        "warning",
+    ),
+    "JAX is only required": (machine(script(uses=("jax",)), LIBDEVICE, **GPU), ""),
     "JAX is kept on the CPU": (
         machine(
-            script(uses=("jax", "torch")), LIBDEVICE, facts={"env.JAX_PLATFORMS": "cpu"}, **GPU
+            script("jax.jit", uses=("jax", "torch")),
+            LIBDEVICE,
+            facts={"env.JAX_PLATFORMS": "cpu"},
+            **GPU,
         ),
         "",
     ),
