@@ -19,6 +19,7 @@ from envlock.model.installs import Install, PackageSource
 from envlock.model.opencl import OpenCLVendor, cards_of
 from envlock.model.packages import PackageScan
 from envlock.model.readings import Origin, Provenance, Readings
+from envlock.model.run_setup import RunSetup
 from envlock.model.runs import NOT_REPORTED, DevicePlan, KernelRun, Place, ProbeFailure
 from envlock.model.script import Script, Use
 from envlock.model.trials import Trial
@@ -67,6 +68,7 @@ class Snapshot:
     package_scans: list[PackageScan] = field(default_factory=list)
     """The list holds the one scan of the packages' files, if it was made."""
     trials: list[Trial] = field(default_factory=list)
+    run_setups: list[RunSetup] = field(default_factory=list)
     binaries: list[Binary] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     data: list[DataStore] = field(default_factory=list)
