@@ -68,10 +68,11 @@ def collect(
                 snapshot.failures.append(ProbeFailure(subject, "timeout", detail=detail))
         if request.depth == "full":
             from envlock.probes import stack
-            from envlock.probes.trials import toolchains
+            from envlock.probes.trials import imports, toolchains
 
             # The user's own stack runs last, when envlock's workers have left the devices.
             _run("stack", stack.probe, context, snapshot)
+            _run("imports", imports.probe, context, snapshot)
             _run("toolchains", toolchains.probe, context, snapshot)
         return snapshot
     finally:

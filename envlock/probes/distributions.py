@@ -13,7 +13,7 @@ from pathlib import Path
 
 from envlock.model.facts.python import package_name
 from envlock.model.values import Version
-from envlock.probes.listing import exists, names_in, read_bytes, read_head
+from envlock.probes.listing import exists, importable_in, names_in, read_bytes, read_head
 
 _NAME_AND_VERSION = re.compile(r"(.+?)-(\d[^-]*)")
 _STATED_VERSION = re.compile(r"(?m)^Version: *(\S+)")
@@ -39,7 +39,7 @@ class Distribution:
 
 def distributions_in(folder: Path) -> list[Distribution]:
     """List the metadata in one entry of the import path, by its name on disk."""
-    names = names_in(folder) or _names_in_zip(folder)
+    names = importable_in(str(folder))
     found = [_described(folder, name) for name in sorted(names) if name.endswith("-info")]
     if "EGG-INFO" in names and (named := _NAME_AND_VERSION.match(folder.name.removesuffix(".egg"))):
         found.append(Distribution(package_name(named[1]), named[2], folder / "EGG-INFO"))
@@ -57,18 +57,6 @@ def _described(folder: Path, entry: str) -> Distribution | None:
     text = read_head(info / "PKG-INFO") or read_head(info / "METADATA") or read_head(info)
     stated = _STATED_VERSION.search(text)
     return Distribution(package_name(stem), stated[1], info) if stated else None
-
-
-def _names_in_zip(path: Path) -> list[str]:
-    if read_bytes(path, 2) != b"PK":
-        return []
-    import zipfile
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return list({name.partition("/")[0] for name in archive.namelist()})
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return []
 
 
 def is_plain(distribution: Distribution) -> bool:

@@ -11,6 +11,24 @@ def names_in(folder: str | Path) -> list[str]:
         return []
 
 
+def importable_in(folder: str) -> list[str]:
+    """List a folder of the import path, which may be a zip file or lie inside one."""
+    if os.path.isdir(folder):  # noqa: PTH112
+        return names_in(folder)
+    places = (place for place in (Path(folder), *Path(folder).parents) if exists(place))
+    if (file := next(places, None)) is None or read_bytes(file, 2) != b"PK":
+        return []
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            inside = "".join(f"{part}/" for part in Path(folder).relative_to(file).parts)
+            names = (name[len(inside) :] for name in archive.namelist() if name.startswith(inside))
+            return list({name.partition("/")[0] for name in names})
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return []
+
+
 def exists(path: str | Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110
 

@@ -44,9 +44,6 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
             # One share is left for the trials.
             limit = context.seconds_left / (len(installed) - number + 1)
             _run(context, snapshot, target.python, framework, plan, limit)
-    from envlock.probes.trials import imports
-
-    imports.probe(context, snapshot, context.seconds_left)
 
 
 def _why_unsupported(snapshot: Snapshot, framework: Framework) -> str:
@@ -112,7 +109,9 @@ def _environment(
 
 def showing_only(snapshot: Snapshot, gpus: list[int]) -> dict[str, str | None]:
     """Return the changes to the environment that leave a process only these of the job's GPUs."""
-    selectors = ",".join(snapshot.gpus[n].get(GPU_SELECTOR) or str(n) for n in gpus) or "-1"
+    if not gpus:
+        return {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
+    selectors = ",".join(snapshot.gpus[n].get(GPU_SELECTOR) or str(n) for n in gpus)
     if any(snapshot.gpus[n].get(GPU_VENDOR) == "amd" for n in gpus):
         return {"HIP_VISIBLE_DEVICES": selectors, "CUDA_VISIBLE_DEVICES": None}
     return {"CUDA_VISIBLE_DEVICES": selectors}

@@ -15,7 +15,8 @@ from pathlib import Path
 from envlock.knowledge import toolchains as known
 from envlock.model.run_setup import Hardware, Lack, Obstacle, Part
 from envlock.probes.context import ProbeContext
-from envlock.probes.target import Target, names_in, read_head
+from envlock.probes.listing import names_in, read_head
+from envlock.probes.target import Target
 
 _CUDA_HOMES = ("CUDA_HOME", "CUDA_PATH")
 _INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")

@@ -22,8 +22,8 @@ from envlock.model.trials import Trial
 from envlock.model.values import count_of, some_of
 from envlock.rules.analysis import package_fixes as fixes
 from envlock.rules.analysis import packages as analysis
+from envlock.rules.analysis import settings
 from envlock.rules.analysis.fixes import either
-from envlock.rules.analysis.installer import install
 from envlock.rules.topics import file_topic
 
 _NUMPY = re.compile(r"numpy\.dtype size changed|multiarray failed to import|_ARRAY_API not found")
@@ -51,6 +51,7 @@ def failed_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         # The rules about a package's GPU code find these too, and take the trial as evidence.
         has_code = any(file_topic(binary.path) == topic for binary in snapshot.binaries)
         is_symptom = has_code and kind in (kinds.TOOLKIT_MISMATCH, kinds.LIBRARY_MISSING)
+        is_symptom |= kind is kinds.SETTING_INVALID
         yield kind.finding(
             analysis.trial_severity(trial),
             summary,
@@ -93,13 +94,15 @@ def _names(names: list[str]) -> str:
 def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
     asker = trial.raised_by or "the script"
     culprit = trial.about or trial.raised_by or analysis.installed(snapshot, trial.package)
+    if any(fault.variable in trial.detail for fault in settings.faults(snapshot)):
+        return kinds.SETTING_INVALID, f"{culprit} refuses a variable", ""
     if trial.hidden_by:
         summary = f"{trial.hidden_by} hides the module of that name from {asker}"
         return kinds.PACKAGE_CONFLICT, summary, "give that file another name"
     python = snapshot.get(PYTHON_VERSION)
     if python and "." in trial.lacks and trial.lacks.partition(".")[0] in standard_modules(python):
         summary = f"{asker} needs {trial.lacks}, which Python {python} does not have"
-        update = f"run `{fixes.newer(snapshot, trial.raised_by)}`" if trial.raised_by else ""
+        update = fixes.newer(snapshot, trial.raised_by) if trial.raised_by else ""
         return (
             kinds.PACKAGE_CONFLICT,
             summary,
@@ -155,7 +158,7 @@ def _pairing(snapshot: Snapshot, trial: Trial) -> str:
     older = _fitting(snapshot, trial)
     if trial.raised_by is None:
         return older or f"install the release of {trial.about.name} that the script was written for"
-    update = f"run `{fixes.newer(snapshot, trial.raised_by)}`"
+    update = fixes.newer(snapshot, trial.raised_by)
     if older:
         return f"{older}; or, to keep {trial.about}, {update}"
     return f"{update}, or install the release of {trial.about.name} that it was made for"
@@ -164,9 +167,9 @@ def _pairing(snapshot: Snapshot, trial: Trial) -> str:
 def _fitting(snapshot: Snapshot, trial: Trial) -> str:
     """Name the version that fits, where the tables or the message give it."""
     if dropped := last_with(trial.lacks):
-        return f"run `{install(snapshot, '<'.join(dropped))}`"
+        return fixes.getting(snapshot, "<".join(dropped))
     if advice := _DOWNGRADE.search(trial.detail):
-        return f"run `{install(snapshot, f'{advice[1]}=={advice[2]}.*')}`"
+        return fixes.getting(snapshot, f"{advice[1]}=={advice[2]}.*")
     return ""
 
 

@@ -21,7 +21,6 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import all_of, count_of, some_of
 from envlock.rules.analysis import package_fixes as fixes
 from envlock.rules.analysis import packages as analysis
-from envlock.rules.analysis.installer import install
 from envlock.rules.analysis.packages import OnDisk, faults_of, scan_of
 from envlock.rules.topics import package_topic
 
@@ -190,7 +189,7 @@ def _unmet(snapshot: Snapshot, package: Installed | None, group: list[UnmetRequi
     if package and any(map(analysis.is_enforced, group)):
         evidence.append(f"{package.name} checks this when it is imported")
     wanted = [_requirement(unmet) for unmet in group if unmet.needs.name != "python"]
-    fix = f"run `{install(snapshot, *wanted)}`" if wanted else "use a Python that it supports"
+    fix = fixes.getting(snapshot, *wanted) if wanted else "use a Python that it supports"
     if package is None and len(group) > 1:
         fix = "install versions that meet them"
     return kinds.PACKAGE_CONFLICT.finding(

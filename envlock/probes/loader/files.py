@@ -15,8 +15,8 @@ from envlock.formats.elf import ET_DYN, Dynamic, Elf
 from envlock.formats.source import FormatError, describe, open_source
 from envlock.model.values import Version
 from envlock.probes.binaries import find_string
+from envlock.probes.listing import read_head
 from envlock.probes.loader.names import SYMBOL_PREFIXES, product
-from envlock.probes.target import read_head
 
 T = TypeVar("T")
 

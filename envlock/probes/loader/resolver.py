@@ -9,13 +9,13 @@ from pathlib import Path
 
 from envlock.model.binaries import Library
 from envlock.model.values import Version
+from envlock.probes.listing import names_in
 from envlock.probes.loader import names
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host
 from envlock.probes.loader.process import Link, Loaded, Process, Route
 from envlock.probes.loader.system import System
 from envlock.probes.machine import Machine, glibc_version
-from envlock.probes.target import names_in
 
 NO_GLIBC = "only glibc's loader is followed"
 _CUDNN_PARTS = {

@@ -13,6 +13,7 @@ from envlock.knowledge.frameworks import spec_of
 from envlock.model.binaries import is_from_driver, is_runtime_version
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.packages import FaultKind, Installed, PackageFault
+from envlock.probes.listing import read_head
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host, is_framework_library
 from envlock.probes.loader.process import Link, Process
@@ -20,7 +21,6 @@ from envlock.probes.loader.system import System
 from envlock.probes.machine import Machine, glibc_version
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder, foreign_tag
-from envlock.probes.target import read_head
 
 _MAX_MODULES = 3
 """A wheel's modules are built alike, so its largest few stand for all."""

@@ -16,7 +16,7 @@ _INSTALLS = re.compile(r"\b(pip3?|conda|mamba|uv)\b.*\b(install|add)\b")
 _RUNS_COMMANDS = ("get_ipython", "os.system", "subprocess.")
 _IMPORTS_BY_NAME = ("importlib.import_module", "__import__")
 _LOADS_CODE = ("exec", "runpy.", "importlib.util.spec_from", "hydra.", "torch.hub.load")
-_CHOICES = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.comprehension)
+_CHOICES = (ast.IfExp, ast.BoolOp, ast.Lambda, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 
 
 class Setting(NamedTuple):
@@ -73,25 +73,23 @@ class _Reader:
             self._names |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
 
     def read(self, node: ast.stmt, guard: Guard, place: str) -> None:
-        actions: list[Import | Setting] = [*imports_in(node)]
-        parts = [part for head in _heads(node) for part in ast.walk(head)]
         # After `pip install`, the packages on disk are not those that the code will meet.
-        if self._has_installed or any(isinstance(part, _CHOICES) for part in parts):
-            guard = max(guard, Guard.CONDITION)
+        guard = max(guard, Guard.CONDITION) if self._has_installed else guard
         for decorator in getattr(node, "decorator_list", ()):
             self._note_call(self._full_name(decorator), guard)
-        for part in parts:
-            if isinstance(part, ast.Call) and (name := self._full_name(part.func)):
-                self._note_call(name, guard)
-                actions += self._call(name, part)
+        steps = [Step(statement, guard, place) for statement in imports_in(node)]
+        for call, own in _calls(node, guard):
+            if name := self._full_name(call.func):
+                self._note_call(name, own, call)
+                steps += [Step(action, own, place) for action in self._call(name, call)]
         if isinstance(node, ast.Assign | ast.AugAssign | ast.Delete):
             for target in [node.target] if isinstance(node, ast.AugAssign) else node.targets:
-                actions += self._store(target, node)
-        for action in actions:
-            if isinstance(action, Import) or guard is not Guard.FUNCTION:
-                self.effects.steps.append(Step(action, guard, place))
-            elif action.name:
-                self.effects.steps.append(Step(Setting(action.name), guard, place))
+                steps += [Step(setting, guard, place) for setting in self._store(target, node)]
+        for step in steps:
+            if isinstance(step.action, Import) or step.guard is not Guard.FUNCTION:
+                self.effects.steps.append(step)
+            elif step.action.name:
+                self.effects.steps.append(step._replace(action=Setting(step.action.name)))
 
     def _full_name(self, node: ast.expr) -> str:
         """Return the name that an expression has in its own module, if it was imported."""
@@ -102,7 +100,16 @@ class _Reader:
         root = self._names.get(node.id) if isinstance(node, ast.Name) else None
         return ".".join([root, *attributes]) if root else ""
 
-    def _note_call(self, name: str, guard: Guard) -> None:
+    def _note_call(self, name: str, guard: Guard, call: ast.Call | None = None) -> None:
+        if name == "torch.compile" and call:
+            # Only its default back end needs a compiler.
+            given = {keyword.arg: keyword.value for keyword in call.keywords}
+            if _text(given.get("backend")) not in (None, "inductor"):
+                return
+            if given.keys() & {"disable", None} or (
+                "backend" in given and not _text(given["backend"])
+            ):
+                guard = max(guard, Guard.CONDITION)
         if name:
             self.effects.calls[name] = min(guard, self.effects.calls.get(name, guard))
 
@@ -153,11 +160,16 @@ class _Reader:
         self.effects.patches.update([name] if name else ())
 
 
-def _heads(node: ast.stmt) -> list[ast.AST]:
-    """Return a statement's own expressions, without those of the statements inside it."""
-    return [
-        part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.withitem)
-    ]
+def _calls(statement: ast.stmt, guard: Guard) -> Iterator[tuple[ast.Call, Guard]]:
+    """Yield a statement's own calls, without those of the statements inside it."""
+    heads = ast.iter_child_nodes(statement)
+    waiting = [(node, guard) for node in heads if isinstance(node, ast.expr | ast.withitem)]
+    while waiting:
+        node, guard = waiting.pop()
+        if isinstance(node, ast.Call):
+            yield node, guard
+        inner = max(guard, Guard.CONDITION) if isinstance(node, _CHOICES) else guard
+        waiting += [(child, inner) for child in ast.iter_child_nodes(node)]  # type: ignore[misc]
 
 
 def _updates(call: ast.Call) -> Iterator[Setting]:

@@ -9,7 +9,8 @@ from functools import cached_property
 
 from envlock.model.facts.python import package_name
 from envlock.model.packages import Installed
-from envlock.probes.target import Distribution, Target, read_head
+from envlock.probes.listing import read_head
+from envlock.probes.target import Distribution, Target
 
 _MAX_RECORD_LENGTH = 32 * 2**20
 _MAX_HEADER_LENGTH = 2**18
@@ -96,7 +97,7 @@ class Inventory:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.packages = {name: Package(found) for name, found in target.distributions.items()}
-        self.stale = list(map(Package, getattr(target, "stale", ())))
+        self.stale = list(map(Package, target.stale))
         self._folders = sorted(map(str, target.path), key=len, reverse=True)
 
     @cached_property

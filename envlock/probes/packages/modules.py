@@ -3,15 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from envlock.formats.python_source import Import
 from envlock.knowledge.packages import standard_modules
 from envlock.model.values import Version
+from envlock.probes.listing import importable_in
 from envlock.probes.packages.inventory import Inventory
-from envlock.probes.target import names_in
 
 _MODULE_FILE = re.compile(r"(\w+)(?:\.([\w-]+))?\.(so|pyd)|(\w+)\.pyc?")
 _TAG = re.compile(r"(?:cpython-|cp)(\d)(\d+)[a-z]*-?(.*)")
@@ -155,7 +154,7 @@ class Finder:
 
 
 def _list(folder: str) -> Listing:
-    return _by_module(names_in(folder) or _names_in_archive(folder))
+    return _by_module(importable_in(folder))
 
 
 def _by_module(names: Iterable[str]) -> Listing:
@@ -164,17 +163,3 @@ def _by_module(names: Iterable[str]) -> Listing:
         if "." not in name or _MODULE_FILE.fullmatch(name):
             listing.setdefault(name.partition(".")[0], []).append(name)
     return listing
-
-
-def _names_in_archive(folder: str) -> set[str]:
-    """List a folder inside a zipped egg, or any other archive on the path."""
-    if found := re.fullmatch(r"(.*?\.(?:egg|zip|whl|pyz))(?:[\\/](.*))?", folder):
-        import zipfile
-
-        inside = found[2].replace("\\", "/") + "/" if found[2] else ""
-        with suppress(OSError, zipfile.BadZipFile, ValueError):
-            if os.path.isfile(found[1]):  # noqa: PTH113
-                with zipfile.ZipFile(found[1]) as archive:
-                    names = [name for name in archive.namelist() if name.startswith(inside)]
-                return {name[len(inside) :].partition("/")[0] for name in names}
-    return set()

@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from envlock.knowledge.packages import LAST_NUMPY_1, TOLERATES_NUMPY, provider_of
 from envlock.model.errors import InputError
 from envlock.model.packages import MissingImport, PackageFault, PackageScan, UnmetRequirement
 from envlock.model.request import Request
 from envlock.model.script import Use
+from envlock.probes.listing import read_head
 from envlock.probes.machine import Machine
 from envlock.probes.packages import damage
 from envlock.probes.packages.compiled import Checker, cores, is_module
@@ -19,7 +20,7 @@ from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder
 from envlock.probes.packages.reach import Reach, Walker
 from envlock.probes.packages.usage import Usage
-from envlock.probes.target import Target, read_head
+from envlock.probes.target import Target
 
 _SHARE_FOR_FILES = 0.25
 """On a slow network disk, packages' files are looked at for this share of the timeout."""
@@ -27,6 +28,12 @@ _MAX_LISTED = 3
 _MAX_RECHECKED = 30
 _KEEP_RECORD_TRUE = ("", "pip", "uv", "poetry", "pdm")
 """conda and the systems' own installers change and leave out files that RECORD still lists."""
+
+
+class _Found(NamedTuple):
+    fault: PackageFault
+    is_doubtful: bool = False
+    """The fault counts only if an import is sure to load one of its files."""
 
 
 def run(request: Request, target: Target, machine: Machine) -> Iterator[object]:
@@ -54,10 +61,12 @@ class _Scan:
         faults, unread = self._faults()
         unmet = [replace(u, use=usage.use_of(u.package.name)) for u in usage.requirements.unmet()]
         absent = [found for found in unmet if not found.needs.version]
-        faulty = [fault.package.name for fault in faults] + [found.package.name for found in absent]
+        faulty = [found.fault.package.name for found in faults] + [
+            found.package.name for found in absent
+        ]
         starts = [(m, i.where) for i in usage.imports if i.is_sure for m in i.resolved.modules]
         reach = self._walker.reach(starts, usage.requirements.dependents(faulty))
-        weighed = filter(None, (self._weigh(fault, reach) for fault in faults))
+        weighed = filter(None, (self._weigh(*found, reach) for found in faults))
         return PackageScan(
             len(self._inventory.packages),
             tuple(map(_brief, [*weighed, *self._overlaps()])),
@@ -72,25 +81,25 @@ class _Scan:
             is_used = "maybe" in map(self.usage.possible_use, names)
             yield replace(fault, use="maybe" if is_used else "unused")
 
-    def _faults(self) -> tuple[list[PackageFault], int]:
+    def _faults(self) -> tuple[list[_Found], int]:
         """Return the faults in files, and the number of packages that time did not allow."""
         named: dict[Package | None, list[str]] = {}
         for module in (m for found in self.usage.imports for m in found.resolved.modules):
             if module.is_compiled:
                 named.setdefault(self._inventory.owner(module.file), []).append(module.file)
         own = dict.fromkeys(named.get(None, ()))
-        faults = [fault for path in own for fault in self._checker.faults(None, [path])]
+        faults = [_Found(fault) for path in own for fault in self._checker.faults(None, [path])]
         waiting = deque(sorted(self._inventory.packages.values(), key=self._urgency))
         while waiting and (self._urgency(waiting[0]) == 0 or time.monotonic() < self._deadline):
             package = waiting.popleft()
-            faults += damage.damaged(package, self._inventory)
+            faults += self._damaged(package)
             faults += self._compiled(package, named.get(package, []))
         return faults, len(waiting)
 
     def _urgency(self, package: Package) -> int:
         return get_args(Use).index(self.usage.use_of(package.name))
 
-    def _compiled(self, package: Package, imported: list[str]) -> Iterator[PackageFault]:
+    def _compiled(self, package: Package, imported: list[str]) -> Iterator[_Found]:
         """Check a sample of a package's compiled files, and those that the project imports."""
         paths = list(dict.fromkeys([*imported, *self._checker.sample(package)]))
         modules = set(filter(is_module, paths))
@@ -98,21 +107,26 @@ class _Scan:
             is_general = modules and modules <= set(fault.files)
             is_wanted = not {*imported, *self._cores(package)}.isdisjoint(fault.files)
             # Sound packages hold plug-ins for other systems, and for libraries that are optional.
-            if is_general or is_wanted or fault.kind not in ("python", "platform", "library"):
-                yield fault
+            is_usual = fault.kind in ("python", "platform", "library")
+            is_portable = is_usual and "-none-any" in read_head(package.info / "WHEEL")
+            yield _Found(fault, is_portable or (is_usual and not (is_general or is_wanted)))
 
-    def _weigh(self, fault: PackageFault, reach: Reach) -> PackageFault | None:
+    def _damaged(self, package: Package) -> Iterator[_Found]:
+        for fault in damage.damaged(package, self._inventory):
+            installer = read_head(package.info / "INSTALLER").lower().split() or [""]
+            is_code = any(path.endswith(".py") or ".so" in path for path in fault.files)
+            is_trimmed = fault.kind == "gone" and not is_code
+            yield _Found(fault, is_trimmed or installer[0] not in _KEEP_RECORD_TRUE)
+
+    def _weigh(self, fault: PackageFault, is_doubtful: bool, reach: Reach) -> PackageFault | None:
         """Say how the run uses the faulty files. Return None if the package does without them."""
         usage, package = self.usage, self._inventory.packages.get(fault.package.name)
         tolerated = fault.kind == "numpy" and fault.package.name in TOLERATES_NUMPY
         loaded = {} if tolerated else self._loaded(fault, package, reach)
-        is_doubtful = not loaded and package and _may_be_harmless(fault, package)
-        if (
-            package
-            and is_doubtful
-            and not self._loaded(fault, package, self._walker.alone(package))
-        ):
-            return None
+        if package and is_doubtful and not loaded:
+            at_its_start = self._loaded(fault, package, self._walker.alone(package))
+            if not at_its_start:
+                return None
         if fault.kind == "numpy":
             held_by = usage.requirements.against("numpy", LAST_NUMPY_1)
             fault = replace(fault, held_by=tuple(held_by[:_MAX_LISTED]))
@@ -146,16 +160,6 @@ class _Scan:
     def _is_part(self, path: str, package: Package | None) -> bool:
         owners = self._inventory.owners(path)
         return package in owners if package else not owners
-
-
-def _may_be_harmless(fault: PackageFault, package: Package) -> bool:
-    """Say whether a fault of this kind counts only if the package loads the files at its start."""
-    if fault.kind in ("gone", "cut-short"):
-        installer = read_head(package.info / "INSTALLER").lower().split() or [""]
-        is_code = any(path.endswith(".py") or ".so" in path for path in fault.files)
-        return installer[0] not in _KEEP_RECORD_TRUE or (fault.kind == "gone" and not is_code)
-    is_portable = "-none-any" in read_head(package.info / "WHEEL")
-    return fault.kind in ("python", "platform", "library") and is_portable
 
 
 def _missing_needs(reach: Reach, absent: list[UnmetRequirement]) -> Iterator[MissingImport]:

@@ -117,6 +117,9 @@ class _Follower:
         try:
             parts = [python_source.parse_text(code)] if code else read_source(path)
         except (OSError, FormatError) as error:
+            # A command may run a zip file or bytecode.
+            if not self._entry.is_named:
+                return self._read(path)
             fix = "name a Python script that is saved as UTF-8, or a notebook"
             raise InputError(describe(error), where=name, fix=fix) from None
         version = self._inventory.target.version

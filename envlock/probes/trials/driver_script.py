@@ -22,7 +22,6 @@ from types import ModuleType
 from typing import Any
 
 MARK = "envlock-trial:"
-_MAX_MESSAGE_LENGTH = 4000
 _MAX_CAUSES = 10
 
 
@@ -44,7 +43,7 @@ def describe(error: BaseException) -> dict[str, Any]:
     module = owner.__name__ if isinstance(owner, ModuleType) else ""
     return {
         "type": type(error).__name__,
-        "message": str(error)[:_MAX_MESSAGE_LENGTH],
+        "message": str(error),
         "module": (error.name if isinstance(error, ImportError) else module) or "",
         "path": str(getattr(error, "path", "") or getattr(error, "filename", "") or ""),
         "files": [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)],

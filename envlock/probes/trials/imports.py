@@ -27,6 +27,7 @@ from envlock.probes.trials.blame import blamed
 from envlock.probes.trials.running import Job
 
 _FIRST_PYTHON = Version.parse("3.7")
+_SHARE_OF_TIME = 0.6
 _CHOOSES_CODE = re.compile("BACKEND|IMPLEMENTATION|PLATFORM|LEGACY|_GL$")
 """A variable that is named like this can change what an import loads."""
 _NEEDS_GPU = re.compile(
@@ -35,7 +36,7 @@ _NEEDS_GPU = re.compile(
 )
 
 
-def probe(context: ProbeContext, snapshot: Snapshot, limit: float) -> None:
+def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     target = find_target(context)
     if not (
         target and target.version and target.version >= _FIRST_PYTHON and snapshot.package_scans
@@ -51,6 +52,7 @@ def probe(context: ProbeContext, snapshot: Snapshot, limit: float) -> None:
     hides_gpus = "gpu" in context.request.skip or len(gpus) < len(refs)
     env = showing_only(snapshot, gpus) if hides_gpus else {}
     first = usage.code.first if usage.code else []
+    limit = context.seconds_left * _SHARE_OF_TIME
     trials = running.run(
         context, target, jobs, env, limit, first, partial(blamed, inventory, first)
     )

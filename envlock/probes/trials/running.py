@@ -16,7 +16,7 @@ from envlock.probes.trials import driver_script
 
 _JOBS = Path(os.path.realpath(__file__)).with_name("jobs")
 _MAX_PROCESSES = 6
-_MAX_DETAIL_LENGTH = 500
+_HEAD_LENGTH, _TAIL_LENGTH = 400, 200
 
 Causes = list[dict[str, Any]]
 """The script describes an exception, and then those that led to it."""
@@ -106,7 +106,10 @@ def _ended(trial: Trial, causes: Causes, blame: Callable[[Trial, Causes], Trial]
         return trial
     position = next((n for n, cause in enumerate(causes) if cause["module"]), len(causes) - 1)
     cause = causes[position]
-    detail = " ".join(cause["message"].split())[:_MAX_DETAIL_LENGTH]
+    detail = " ".join(cause["message"].split())
+    if len(detail) > _HEAD_LENGTH + _TAIL_LENGTH:
+        # A compiler's output ends with what matters.
+        detail = f"{detail[:_HEAD_LENGTH]} ... {detail[-_TAIL_LENGTH:]}"
     trial = replace(trial, error=cause["type"], detail=detail)
     return blame(trial, causes[position::-1]) if trial.is_fault else trial
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from envlock.knowledge import toolchains as known
 from envlock.model.facts.frameworks import JAX, TORCH, Framework
-from envlock.model.facts.gpu import GPU_SELECTOR, GPU_VENDOR
 from envlock.model.facts.host import HOST_NAME
 from envlock.model.runs import Place
 from envlock.model.snapshot import Snapshot
@@ -16,6 +15,7 @@ from envlock.model.trials import Trial
 from envlock.probes.context import Changes, ProbeContext
 from envlock.probes.host.network import without_addresses
 from envlock.probes.planner import off_limits
+from envlock.probes.stack import showing_only
 from envlock.probes.target import Target, find_target
 from envlock.probes.toolchains import obstacle_in, program_path
 from envlock.probes.trials import running
@@ -135,9 +135,4 @@ def _why_pointless(snapshot: Snapshot, plan: _Plan, gpu: int | None) -> str:
 
 def _environment(snapshot: Snapshot, scratch: Path, gpu: int | None) -> Changes:
     changes = {**dict.fromkeys(_LEFT_OUT), **dict.fromkeys(_CACHES, str(scratch)), **_FIXED}
-    if gpu is None:
-        return changes | {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    selector = snapshot.gpus[gpu].get(GPU_SELECTOR) or str(gpu)
-    if snapshot.gpus[gpu].get(GPU_VENDOR) == "amd":
-        return changes | {"HIP_VISIBLE_DEVICES": selector, "CUDA_VISIBLE_DEVICES": None}
-    return changes | {"CUDA_VISIBLE_DEVICES": selector}
+    return changes | showing_only(snapshot, [] if gpu is None else [gpu])

@@ -10,10 +10,14 @@ from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.packages import Installed, MissingImport, PackageFault
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
-from envlock.rules.analysis.installer import install, reinstall, uninstall
+from envlock.rules.analysis.installer import install, left_behind, reinstall, uninstall
 
 _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
 GPU_VARIANT = re.compile(r"-(gpu|rocm|cuda\d*x?|cu\d+)$")
+
+
+def getting(snapshot: Snapshot, *requirements: str) -> str:
+    return f"run `{install(snapshot, *requirements)}`{left_behind(snapshot, *requirements)}"
 
 
 def fresh_copy(snapshot: Snapshot, package: Installed) -> str:
@@ -23,17 +27,17 @@ def fresh_copy(snapshot: Snapshot, package: Installed) -> str:
 
 
 def newer(snapshot: Snapshot, package: Installed) -> str:
-    return install(snapshot, f"{package.name}>{package.version.partition('+')[0]}")
+    return getting(snapshot, f"{package.name}>{package.version.partition('+')[0]}")
 
 
 def for_numpy(snapshot: Snapshot, package: Installed, held_by: tuple[str, ...] = ()) -> str:
-    rebuild = f"run `{newer(snapshot, package)}`" if package.version else "build it again"
+    rebuild = newer(snapshot, package) if package.version else "build it again"
     python = snapshot.get(PYTHON_VERSION)
     if held_by:
         return f"{rebuild}; {all_of(held_by)} would not take NumPy 1"
     if python and python >= _FIRST_PYTHON_WITHOUT_NUMPY_1:
         return rebuild
-    return f"run `{install(snapshot, 'numpy<2')}`; or, to keep NumPy 2, {rebuild}"
+    return f"{getting(snapshot, 'numpy<2')}; or, to keep NumPy 2, {rebuild}"
 
 
 def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
@@ -46,7 +50,7 @@ def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
     build = reinstall(snapshot, *flags, package.pin)
     fix = f"install its build for {fault.other}, or compile it here with `{build}`"
     if fault.wants and "==" in fault.wants:
-        return f"{fix}; or go back with `{install(snapshot, fault.wants)}`"
+        return f"{fix}; or, to go back, {getting(snapshot, fault.wants)}"
     return fix
 
 
@@ -89,19 +93,19 @@ def for_module(snapshot: Snapshot, module: str) -> str:
     """Say how to get a module that no installed package provides."""
     top, package = module.partition(".")[0], knowledge.provider_of(module)
     if dropped := knowledge.last_with(top):
-        return f"run `{install(snapshot, '<'.join(dropped))}`"
+        return getting(snapshot, "<".join(dropped))
     if top != "distutils" and (release := knowledge.python_without(top)):
         return f"use a Python before {release}, which dropped {top}, or code that does without it"
     if top in knowledge.NOT_ON_PYPI:
         return f"install it from {knowledge.NOT_ON_PYPI[top]}; PyPI does not have it"
     if top.startswith("_"):
         return f"use a Python that was built with {top}, or reinstall the package that brings it"
-    return f"if it comes from the package {package}, run `{install(snapshot, package)}`"
+    return f"if it comes from the package {package}, {getting(snapshot, package)}"
 
 
 def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
     if missing.requirement:
-        return f"run `{install(snapshot, missing.requirement)}`"
+        return getting(snapshot, missing.requirement)
     if missing.is_own:
         return "restore or build that part of the project, or correct the import"
     return for_module(snapshot, missing.module)

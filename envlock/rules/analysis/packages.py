@@ -15,6 +15,7 @@ from envlock.model.packages import (
 )
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
+from envlock.rules.analysis.trying import failure
 from envlock.rules.topics import file_topic, package_topic
 
 _PARTIAL = "the script first changes a module, a variable or its path, so the run may get past this"
@@ -76,7 +77,7 @@ def outcome(trial: Trial) -> list[str]:
     name = f"`{trial.name}`" if trial.kind == "import" else trial.name
     verb = "crashes" if trial.status == "crashed" else "fails"
     place = " on the GPU" if trial.on_gpu else ""
-    line = ": ".join(filter(None, [f"{name} {verb}{place}", trial.error, trial.detail]))
+    line = f"{name} {verb}{place}: {failure(trial)}"
     return [line, _PARTIAL] if trial.is_partial else [line]
 
 

@@ -6,8 +6,6 @@ from envlock.model.findings import Judgement, StatusLine, Undetermined
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import Trial, TrialKind
 
-_MAX_DETAIL_LENGTH = 300
-
 
 def trial_of(snapshot: Snapshot, kind: TrialKind, name: str) -> Trial | None:
     return next((t for t in snapshot.trials if (t.kind, t.name) == (kind, name)), None)
@@ -19,9 +17,7 @@ def proves_fault(trial: Trial | None) -> bool:
 
 
 def failure(trial: Trial) -> str:
-    """Quote a failure. A compiler's output ends with what matters, so the middle is left out."""
-    text, half = ": ".join(filter(None, [trial.error, trial.detail])), _MAX_DETAIL_LENGTH // 2
-    return text if len(text) <= _MAX_DETAIL_LENGTH else f"{text[:half]} ... {text[-half:]}"
+    return ": ".join(filter(None, [trial.error, trial.detail]))
 
 
 def evidence_of(trial: Trial | None) -> list[str]:
