@@ -13,7 +13,7 @@ Probe = Callable[[ProbeContext, Snapshot], None]
 """A probe fills a snapshot of its own as it goes."""
 
 _HEAD_START_SECONDS = 0.1
-"""The devices' worker takes longest, and the other subjects' imports would delay its start."""
+"""The first two subjects' workers take longest, and the others' imports would delay their start."""
 _GRACE_SECONDS = 0.5
 """A probe gets this long past the deadline to record which of its workers did not answer."""
 
@@ -23,12 +23,12 @@ def _probes() -> Iterator[tuple[str, Probe]]:
 
     One thread imports them all: two that import a package and one of its modules can deadlock.
     """
+    from envlock.probes.packages import probe as packages
+
+    yield "packages", packages.probe
     from envlock.probes import devices
 
     yield "devices", devices.probe
-    from envlock.probes import packages
-
-    yield "packages", packages.probe
     from envlock.probes import data, host, tools
 
     yield from {"data": data.probe, "host": host.probe, "tools": tools.probe}.items()
@@ -49,13 +49,15 @@ def collect(
     economize_on_threads()
     context = ProbeContext(request, on_progress=on_progress)
     parts: dict[str, Snapshot] = {}
+    is_early = {"packages": request.depth != "facts", "devices": "gpu" not in request.skip}
 
     def jobs() -> Iterator[Callable[[], None]]:
         for subject, probe in _probes():
             parts[subject] = Snapshot()
             yield partial(_run, subject, probe, context, parts[subject])
-            if subject == "devices" and "gpu" not in request.skip:
+            if is_early.get(subject):
                 context.under_way.wait(_HEAD_START_SECONDS)
+                context.under_way.clear()
         meanwhile()
 
     try:

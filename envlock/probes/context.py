@@ -62,7 +62,7 @@ class ProbeContext:
         self.deadline = time.monotonic() + request.timeout
         self.progress = on_progress or (lambda _: None)
         self.under_way = threading.Event()
-        """The event is set once the first process has been started."""
+        """The event is set whenever a process has been started."""
         self._children: list[Child] = []
         self._cleanups: list[Callable[[], None]] = []
         self._watchdog: Watchdog | None = None

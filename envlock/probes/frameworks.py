@@ -12,9 +12,10 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
 from envlock.probes.binaries import find_string, read_binary
 from envlock.probes.context import ProbeContext
+from envlock.probes.distributions import Distribution
 from envlock.probes.listing import read_head
 from envlock.probes.loader.host import Host
-from envlock.probes.target import Distribution, Target, find_target
+from envlock.probes.target import Target, find_target
 
 _UNDECLARED = r"""(?x)  # These are built against a framework without declaring that they need it.
     .*torch.* | .*-cuda(-.*)?  # pytorch3d, tiny-cuda-nn

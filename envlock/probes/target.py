@@ -17,8 +17,6 @@ from envlock.probes.distributions import Distribution, current_of, distributions
 from envlock.probes.listing import names_in, read_head
 from envlock.probes.sites import ImportPath
 
-__all__ = ["Distribution", "Target", "find_target", "names_in", "read_head"]
-
 # With `-S`, importing `site` runs no `.pth` file and no `sitecustomize`.
 _ASK = """import json, platform, site, sys, sysconfig
 folders = [site.getusersitepackages(), site.getsitepackages()]

@@ -43,6 +43,14 @@ def torch_cpu():
     return environment("torch-cpu", "torch==2.13.0", "numpy", "jax", finish=_make_torch_cpu_only)
 
 
+def training():
+    """What people install to train a model: over 150 packages."""
+    names = "transformers datasets accelerate lightning wandb tensorboard scikit-learn matplotlib"
+    tools = "opencv-python-headless hydra-core h5py ipykernel nbconvert pytest"
+    packages = ["torch==2.13.0", *names.split(), *tools.split()]
+    return environment("training", *packages, finish=_make_torch_cpu_only)
+
+
 def tensorflow():
     return environment("tensorflow", "tensorflow==2.22.0")
 

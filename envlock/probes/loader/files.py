@@ -40,7 +40,6 @@ class File:
     cpu: str = ""
     loadable: bool = False
     dynamic: Dynamic = field(default_factory=Dynamic)
-    versions_needed: dict[str, list[str]] = field(default_factory=dict)
     error: str = ""
     identity: tuple[int, int] = (0, 0)
     """The identity is the same for every path to one file."""
@@ -53,7 +52,7 @@ class File:
             with open_source(path) as source:
                 elf = Elf(source)
                 file.cpu, file.loadable = elf.cpu, elf.kind == ET_DYN
-                file.dynamic, file.versions_needed = elf.dynamic, elf.versions_needed()
+                file.dynamic = elf.dynamic
         except FormatError as error:
             file.error = describe(error)
         return file
@@ -86,6 +85,10 @@ class File:
         stated = _from_header(self.real, product(soname)) or _from_text(self.real, soname)
         major = re.search(r"\.so\.(\d{1,9})", soname)
         return stated if stated and (not major or stated.major == int(major[1])) else version
+
+    @cached_property
+    def versions_needed(self) -> dict[str, list[str]]:
+        return self._read(Elf.versions_needed, {})
 
     @cached_property
     def versions_defined(self) -> set[str]:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from envlock.formats.elf import gnu_hash
 from envlock.knowledge.frameworks import spec_of
@@ -43,7 +42,7 @@ def cores(package: Package, paths: Sequence[str]) -> dict[str, str]:
     found, names = {}, Counter(map(_base, paths))
     for path in paths:
         base = _base(path)
-        stem, folder = base.partition(".")[0], Path(path).parent.name
+        stem, folder = base.partition(".")[0], _base(path[: -len(base) - 1])
         name = folder if stem == "_C" else re.sub(r"^lib_?|_(\d_)?cuda$", "", stem)
         is_part = stem != name or folder == name
         if name in package.tops and is_part and names[base] == 1 and base.endswith((".so", ".pyd")):
@@ -167,7 +166,7 @@ class Checker:
         missing = [link.name for link in links if not (link.provider or self._is_given(link.name))]
         if missing:
             yield replace(blank, lacks=tuple(dict.fromkeys(missing)))
-        for link in links:
+        for link in filter(_may_lack_versions, links):
             copy = link.provider.file if link.provider and not is_from_driver(link.name) else None
             if copy and (lacks := link.requester.file.versions_lacking(link.name, copy)):
                 kind: FaultKind = "runtime" if is_runtime_version(lacks[0]) else "library"
@@ -194,9 +193,16 @@ class Checker:
     def _rank(self, path: str) -> tuple[bool, int]:
         """Put the modules that this Python would take first, and the largest first among them."""
         try:
-            return bool(foreign_tag(path, self._python, self._os_name)), -Path(path).stat().st_size
+            return bool(foreign_tag(path, self._python, self._os_name)), -os.stat(path).st_size  # noqa: PTH116
         except (OSError, ValueError):
             return True, 0
+
+
+def _may_lack_versions(link: Link) -> bool:
+    """The system's libraries suit each other, and a wheel's own are built as its modules are."""
+    if link.requester.route.step in ("cache", "system"):
+        return link.provider is not None and link.provider.route.step not in ("cache", "system")
+    return not link.requester.origin.endswith(".libs")
 
 
 def _undefined(symbols: list[str], files: list[File]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 from pathlib import Path
 
@@ -15,10 +15,10 @@ from envlock.probes.packages.script import read_source
 _SHARED_BY_ACCIDENT = {"test", "tests", "docs", "examples", "benchmarks", "scripts"}
 
 
-def damaged(package: Package, inventory: Inventory) -> Iterator[PackageFault]:
-    """Yield a package's faults with all of their files, by absolute path."""
+def damaged(package: Package, names: Iterable[str], inventory: Inventory) -> Iterator[PackageFault]:
+    """Yield the faults among some of a package's files, which they list by absolute path."""
     gone, short = [], []
-    for name, size in _unexpected(package):
+    for name, size in _unexpected(package, names):
         path = package.path_of(name)
         if size is None:
             # An image can keep only the `.pyc` files.
@@ -52,10 +52,11 @@ def overlapping(inventory: Inventory) -> Iterator[PackageFault]:
             yield PackageFault("overlap", first.installed, paths, other=second.installed)
 
 
-def _unexpected(package: Package) -> Iterator[tuple[str, int | None]]:
+def _unexpected(package: Package, names: Iterable[str]) -> Iterator[tuple[str, int | None]]:
     """Yield each file that is smaller than it was installed, with its size; None if it is gone."""
     start = package.root + os.sep
-    for name, (_, recorded) in package.files.items():
+    for name in names:
+        _, recorded = package.files[name]
         try:
             size = os.stat(start + name).st_size  # noqa: PTH116
             if recorded and size < int(recorded):

@@ -1,24 +1,23 @@
 """The inventory knows each installed package's files and requirements, from its metadata."""
 
-import csv
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 
 from envlock.model.facts.python import package_name
 from envlock.model.packages import Installed
+from envlock.probes.distributions import Distribution
 from envlock.probes.listing import read_head
-from envlock.probes.target import Distribution, Target
+from envlock.probes.target import Target
 
 _MAX_RECORD_LENGTH = 32 * 2**20
 _MAX_HEADER_LENGTH = 2**18
 _NOT_READ = (
-    *(".pyc", ".pyi", ".pyx", ".pxd", ".typed", ".md", ".rst", ".cmake", ".a"),
-    *(".h", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".c", ".cc", ".cpp", ".cu"),
+    *(".pyi", ".pyx", ".pxd", ".typed", ".md", ".rst", ".cmake", ".a"),
+    *(".hpp", ".hxx", ".cuh", ".inl", ".inc", ".c", ".cc", ".cpp", ".cu"),
 )
-"""No import reads these, and people remove them to make an image smaller."""
+"""No import reads these, nor headers and tests, and people remove them to make an image smaller."""
 _COMPILED = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$")
 
 
@@ -32,21 +31,21 @@ class Package:
     @cached_property
     def files(self) -> dict[str, tuple[str, str]]:
         """Give the digest and size of each file that a run may read, by its path from the root."""
-        lines = read_head(self.info / "RECORD", _MAX_RECORD_LENGTH).splitlines()
-        left_out = ("../", "/", "bin/", f"{self.info.name}/")
-        with suppress(csv.Error):
-            return {
-                row[0]: (row[1], row[2])
-                for row in csv.reader(lines)
-                if len(row) == 3 and not row[0].endswith(_NOT_READ)
-                if not (row[0].startswith(left_out) or "/tests/" in row[0])
-            }
-        return {}
+        text = read_head(self.info / "RECORD", _MAX_RECORD_LENGTH)
+        # A name with a comma is quoted, and is left out too.
+        left_out = ("../", "/", '"', "bin/", f"{self.info.name}/")
+        return {
+            row[0]: (row[1], row[2])
+            for line in text.split("\n")
+            if "/tests/" not in line and ".pyc," not in line and ".h," not in line
+            if len(row := line.split(",")) == 3
+            if not (row[0].endswith(_NOT_READ) or row[0].startswith(left_out))
+        }
 
     @cached_property
     def compiled(self) -> list[str]:
         """List the compiled files, by their paths from the root."""
-        return [name for name in self.files if name[-3:] != ".py" and _COMPILED.search(name)]
+        return [name for name in self.files if not name.endswith(".py") and _COMPILED.search(name)]
 
     @cached_property
     def tops(self) -> set[str]:
@@ -63,6 +62,11 @@ class Package:
         """Say whether RECORD lists its code, as it does not for an editable install or an egg."""
         own = (name for name in self.files if not name.startswith(("__editable__", "_editable")))
         return any(name.endswith(".py") or _COMPILED.search(name) for name in own)
+
+    def main_files(self) -> list[str]:
+        """List the compiled files, and the start of each top-level module."""
+        starts = (f"{top}{ending}" for top in self.tops for ending in (".py", "/__init__.py"))
+        return [*(name for name in starts if name in self.files), *self.compiled]
 
     def path_of(self, name: str) -> str:
         return f"{self.root}{os.sep}{name.replace('/', os.sep)}"

@@ -109,7 +109,7 @@ class Finder:
         if not module.file:
             # A module whose file is gone is still found, so that its package gets the blame.
             recorded = self._recorded(self._top_of(parent, part))
-            lost = self._find(part, parent.folders, name, lambda folder: recorded.get(folder, {}))
+            lost = self._find(part, parent.folders, name, lambda f: _by_module(recorded.get(f, ())))
             module = lost if lost.file or not module.folders else module
         return module
 
@@ -118,15 +118,17 @@ class Finder:
         is_top = not parent.folders or parent.folders[-1] in self.path
         return part if is_top else self._inventory.locate(parent.folders[0])[1].partition("/")[0]
 
-    def _list_recorded(self, top: str) -> dict[str, Listing]:
+    def _list_recorded(self, top: str) -> dict[str, set[str]]:
         """List each folder of a top-level module as its packages' RECORD files have it."""
         names: dict[str, set[str]] = {}
         for package in self._inventory.providers.get(top, ()):
             for path in map(package.path_of, package.files):
                 while path != package.root:
                     path, _, name = path.rpartition(os.sep)
-                    names.setdefault(path, set()).add(name)
-        return {folder: _by_module(inside) for folder, inside in names.items()}
+                    if name in names.setdefault(path, set()):
+                        break
+                    names[path].add(name)
+        return names
 
     def _find(
         self, part: str, folders: Sequence[str], name: str, listing: Callable[[str], Listing]

@@ -1,5 +1,6 @@
 """A scan finds what is wrong with the installed packages, and whether the run would meet it."""
 
+import gc
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -38,6 +39,8 @@ class _Found(NamedTuple):
 
 def run(request: Request, target: Target, machine: Machine) -> Iterator[object]:
     """Yield the script's record and the scan's, or the error for a script that cannot be read."""
+    # The worker ends with the scan, and collecting its many small records would take a fifth of it.
+    gc.disable()
     try:
         scan = _Scan(request, Inventory(target), machine)
     except InputError as error:
@@ -92,16 +95,23 @@ class _Scan:
         waiting = deque(sorted(self._inventory.packages.values(), key=self._urgency))
         while waiting and (self._urgency(waiting[0]) == 0 or time.monotonic() < self._deadline):
             package = waiting.popleft()
-            faults += self._damaged(package)
-            faults += self._compiled(package, named.get(package, []))
+            # A fault in what the script does not use is only a note, so a glance will do.
+            briefly = self.usage.use_of(package.name) == "unused"
+            faults += self._damaged(package, briefly=briefly)
+            paths = self._checker.sample(package)
+            faults += self._compiled(
+                package, named.get(package, []), paths[:1] if briefly else paths
+            )
         return faults, len(waiting)
 
     def _urgency(self, package: Package) -> int:
         return get_args(Use).index(self.usage.use_of(package.name))
 
-    def _compiled(self, package: Package, imported: list[str]) -> Iterator[_Found]:
+    def _compiled(
+        self, package: Package, imported: list[str], sample: list[str]
+    ) -> Iterator[_Found]:
         """Check a sample of a package's compiled files, and those that the project imports."""
-        paths = list(dict.fromkeys([*imported, *self._checker.sample(package)]))
+        paths = list(dict.fromkeys([*imported, *sample]))
         modules = set(filter(is_module, paths))
         for fault in self._checker.faults(package, paths) if paths else ():
             is_general = modules and modules <= set(fault.files)
@@ -111,8 +121,9 @@ class _Scan:
             is_portable = is_usual and "-none-any" in read_head(package.info / "WHEEL")
             yield _Found(fault, is_portable or (is_usual and not (is_general or is_wanted)))
 
-    def _damaged(self, package: Package) -> Iterator[_Found]:
-        for fault in damage.damaged(package, self._inventory):
+    def _damaged(self, package: Package, *, briefly: bool) -> Iterator[_Found]:
+        names = package.main_files() if briefly else package.files
+        for fault in damage.damaged(package, names, self._inventory):
             installer = read_head(package.info / "INSTALLER").lower().split() or [""]
             is_code = any(path.endswith(".py") or ".so" in path for path in fault.files)
             is_trimmed = fault.kind == "gone" and not is_code
