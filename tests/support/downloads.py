@@ -46,7 +46,7 @@ def torch_cpu():
 def training():
     """What people install to train a model: over 150 packages."""
     names = "transformers datasets accelerate lightning wandb tensorboard scikit-learn matplotlib"
-    tools = "opencv-python-headless hydra-core h5py ipykernel nbconvert pytest"
+    tools = "opencv-python-headless hydra-core h5py ipykernel nbconvert pytest librosa optuna onnx"
     packages = ["torch==2.13.0", *names.split(), *tools.split()]
     return environment("training", *packages, finish=_make_torch_cpu_only)
 

@@ -7,10 +7,11 @@ from itertools import combinations
 from pathlib import Path
 
 from envlock.formats.elf import Elf
+from envlock.formats.python_source import parse_module
 from envlock.formats.source import ForeignFile, FormatError, open_source
 from envlock.model.packages import PackageFault
 from envlock.probes.packages.inventory import Inventory, Package
-from envlock.probes.packages.script import read_source
+from envlock.probes.packages.script import read_code
 
 _SHARED_BY_ACCIDENT = {"test", "tests", "docs", "examples", "benchmarks", "scripts"}
 
@@ -45,6 +46,7 @@ def overlapping(inventory: Inventory) -> Iterator[PackageFault]:
     for first, second in pairs:
         shared = first.files.keys() & second.files.keys() if first.root == second.root else ()
         differing = {name for name in shared if first.files[name] != second.files[name]}
+        differing = {name for name in differing if name.split("/")[0] not in _SHARED_BY_ACCIDENT}
         # The parts of a namespace package each bring an `__init__.py`, and stray files lie on top.
         sources = (n for n in differing if re.fullmatch(r".*/(?!__init__)[^/]*\.py", n))
         if names := [*sorted(differing.intersection(first.compiled)), *sorted(sources)]:
@@ -71,7 +73,9 @@ def _is_cut(path: str, size: int, recorded: int) -> bool:
     """Tell a file that was cut from one that was stripped or edited."""
     try:
         if path.endswith(".py"):
-            return size < recorded / 10 or bool(read_source(path)[0].line)
+            code = read_code(path)
+            ends_abruptly = size < recorded / 2 and not code.endswith(b"\n")
+            return ends_abruptly or bool(parse_module(code).line)
         with open_source(Path(path)) as source:
             return not Elf(source).dynamic
     except ForeignFile:
