@@ -23,7 +23,7 @@ def has(package, requirement, names):
             uv_install(python, "--no-deps", requirement)
             paths = (site_of(python).joinpath(*name.split(".")) for name in names)
             return [path.exists() or path.with_suffix(".py").exists() for path in paths]
-        uv_install(python, "--only-binary=:all:", requirement)
+        uv_install(python, requirement)
         asks = (
             "from {0} import {2}".format(*n.rpartition(".")) if "." in n else f"import {n}"
             for n in names

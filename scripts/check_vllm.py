@@ -1,4 +1,4 @@
-"""Install vLLM and bitsandbytes afresh, about 8 GB, and check them on a stand-in H100 with --strict.
+"""Install vLLM and bitsandbytes, about 8 GB, and check them on a stand-in H100 with --strict.
 
 Usage: python -m scripts.check_vllm [PYTHON OF SUCH AN ENVIRONMENT]
 """

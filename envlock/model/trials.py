@@ -36,6 +36,8 @@ class Trial:
     """This package's code met the exception. With none, the script's own statement did."""
     about: Installed | None = None
     """This package lacks something, cannot be loaded, or refused what the other asked of it."""
+    is_gone: bool = False
+    """The package's RECORD lists the module that it lacks."""
     hidden_by: str = ""
     """This file of the project's was imported in place of a module with its name."""
     lacks: str = ""

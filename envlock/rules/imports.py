@@ -99,6 +99,9 @@ def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
     if trial.hidden_by:
         summary = f"{trial.hidden_by} hides the module of that name from {asker}"
         return kinds.PACKAGE_CONFLICT, summary, "give that file another name"
+    if trial.is_gone:
+        summary = f"the files of {trial.lacks} are gone from {culprit}"
+        return kinds.PACKAGE_DAMAGED, summary, fixes.fresh_copy(snapshot, culprit)
     python = snapshot.get(PYTHON_VERSION)
     if python and "." in trial.lacks and trial.lacks.partition(".")[0] in standard_modules(python):
         summary = f"{asker} needs {trial.lacks}, which Python {python} does not have"
@@ -127,8 +130,11 @@ def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
         summary = f"{culprit} uses an instruction that this CPU lacks"
         return kinds.CPU_UNSUPPORTED, summary, ""
     what = "cannot be imported" if trial.kind == "import" else "cannot run its compiled operators"
-    fix = f"{fixes.fresh_copy(snapshot, culprit)}; if it stays, try another release"
-    return kinds.PACKAGE_DAMAGED, f"{culprit} {what}", fix
+    if trial.status == "crashed" or trial.error == "SyntaxError" or not culprit.version:
+        fix = f"{fixes.fresh_copy(snapshot, culprit)}; if it stays, try another release"
+        return kinds.PACKAGE_DAMAGED, f"{culprit} {what}", fix
+    fix = f"unless the message names another cause, {fixes.newer(snapshot, culprit)}"
+    return kinds.PACKAGE_CONFLICT, f"{culprit} {what} in this environment", fix
 
 
 def _loader_fault(snapshot: Snapshot, trial: Trial, culprit: Installed) -> Diagnosis | None:

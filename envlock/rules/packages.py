@@ -81,9 +81,11 @@ def missing_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     for missing in scan_of(snapshot).missing:
         if missing.doubt == "folder" or not analysis.has_passed(snapshot, missing.where):
             by_module.setdefault(missing.module, []).append(missing)
-    optional = [group[0] for group in by_module.values() if group[0].use != "used"]
     for group in by_module.values():
-        if group[0].use == "used" or len(optional) == 1:
+        group.sort(key=lambda missing: (missing.use != "used", missing.importer is None))
+    optional = [m for m, *_ in by_module.values() if m.use != "used" and m.importer is None]
+    for group in by_module.values():
+        if group[0] not in optional or len(optional) == 1:
             yield _with_trials(_missing(snapshot, group[0]), snapshot, group)
     if len(optional) > 1:
         yield kinds.PACKAGE_MISSING.finding(
@@ -203,7 +205,7 @@ def _unmet(snapshot: Snapshot, package: Installed | None, group: list[UnmetRequi
 
 
 def _missing(snapshot: Snapshot, missing: MissingImport) -> Finding:
-    verb = "imports" if missing.use == "used" else "may import"
+    verb = "imports" if missing.use == "used" or missing.importer else "may import"
     state = "the project does not have" if missing.is_own else "is not installed"
     if python_without(missing.module):
         state = f"Python {snapshot.get(PYTHON_VERSION)} does not have"

@@ -12,7 +12,7 @@ from envlock.knowledge.frameworks import spec_of
 from envlock.model.binaries import is_from_driver, is_runtime_version
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.packages import FaultKind, Installed, PackageFault
-from envlock.probes.listing import read_head
+from envlock.probes.listing import read_bytes, read_head
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host, is_framework_library
 from envlock.probes.loader.process import Link, Process
@@ -26,6 +26,11 @@ _MAX_MODULES = 3
 _MAX_OTHERS = 8
 _MODULE = re.compile(r"\w+\.[\w-]+\.(so|pyd)|(?!lib)\w+\.(so|pyd)")
 _NUMPY_2, _NUMPY_1 = b"numpy._core", b"numpy.core._multiarray_umath"
+_OTHER_FORMATS = {
+    b"\xcf\xfa\xed\xfe": "macos",
+    b"\xca\xfe\xba\xbe": "macos",
+    b"MZ\x90\0": "windows",
+}
 _NEW_ABI = "cxx11"
 """Under GCC's newer C++ ABI, a symbol with a string in it has this in its name."""
 
@@ -95,6 +100,8 @@ class Checker:
         if tag := self._foreign(path, file, package):
             kind: FaultKind = "python" if tag.startswith("Python") else "platform"
             yield replace(blank, kind=kind, lacks=(tag,))
+        elif self._is_broken(path):
+            yield replace(blank, kind="cut-short")
         elif file:
             links = self._links(file)
             if numpy := self._other_numpy(file, package):
@@ -114,7 +121,14 @@ class Checker:
         first = min(map(int, re.findall(r"(?m)^Tag: cp3(\d{1,3})-abi3", text)), default=0)
         if first > self._python.minor:
             return f"Python 3.{first} or later"
-        return "macos" if self._system and "-macosx_" in text else ""
+        return _OTHER_FORMATS.get(read_bytes(path, 4), "") if self._system and not file else ""
+
+    def _is_broken(self, path: str) -> bool:
+        """Find a file that has its size and not its contents, as after a crash or a full disk."""
+        file = self._system.file(path) if self._system else None
+        return file is not None and bool(
+            file.error or not (file.dynamic.needs or file.mentions(b"\0"))
+        )
 
     def _other_numpy(self, file: File, package: Package | None) -> Package | None:
         """Return NumPy, if it is release 2 or later and the file is built for release 1."""

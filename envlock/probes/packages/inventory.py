@@ -68,6 +68,11 @@ class Package:
         starts = (f"{top}{ending}" for top in self.tops for ending in (".py", "/__init__.py"))
         return [*(name for name in starts if name in self.files), *self.compiled]
 
+    def lists(self, module: str) -> bool:
+        """Say whether RECORD has a module, even among the files that `files` leaves out."""
+        pattern = rf"(?m)^{re.escape(module.replace('.', '/'))}[/.]"
+        return re.search(pattern, read_head(self.info / "RECORD", _MAX_RECORD_LENGTH)) is not None
+
     def path_of(self, name: str) -> str:
         return f"{self.root}{os.sep}{name.replace('/', os.sep)}"
 

@@ -74,9 +74,24 @@ class _Scan:
             len(self._inventory.packages),
             tuple(map(_brief, [*weighed, *self._overlaps()])),
             tuple(unmet),
-            (*filter(None, map(usage.missing, usage.imports)), *_missing_needs(reach, absent)),
+            (*filter(None, map(usage.missing, usage.imports)), *self._missing_needs(reach, absent)),
             unread,
         )
+
+    def _missing_needs(
+        self, reach: Reach, absent: list[UnmetRequirement]
+    ) -> Iterator[MissingImport]:
+        """Yield the requirements that are not installed, and that their packages must import."""
+        wanted = {(found.package, found.needs.name): found for found in absent}
+        names = dict.fromkeys(found.package.name for found in absent if found.use != "unused")
+        alone = (self._walker.alone(self._inventory.packages[name]) for name in names)
+        for module, importer, where in (
+            found for walk in (reach, *alone) for found in walk.missing
+        ):
+            if found := wanted.pop((importer.installed, provider_of(module)), None):
+                requirement = found.needs.name + found.specifier
+                use: Use = "used" if where else "maybe"
+                yield MissingImport(module, where, use, importer.installed, requirement)
 
     def _overlaps(self) -> Iterator[PackageFault]:
         for fault in damage.overlapping(self._inventory):
@@ -97,7 +112,9 @@ class _Scan:
             package = waiting.popleft()
             # A fault in what the script does not use is only a note, so a glance will do.
             briefly = self.usage.use_of(package.name) == "unused"
-            faults += self._damaged(package, briefly=briefly)
+            faults += (damaged := list(self._damaged(package, briefly=briefly)))
+            if any(not found.is_doubtful for found in damaged):
+                continue
             paths = self._checker.sample(package)
             faults += self._compiled(
                 package, named.get(package, []), paths[:1] if briefly else paths
@@ -171,15 +188,6 @@ class _Scan:
     def _is_part(self, path: str, package: Package | None) -> bool:
         owners = self._inventory.owners(path)
         return package in owners if package else not owners
-
-
-def _missing_needs(reach: Reach, absent: list[UnmetRequirement]) -> Iterator[MissingImport]:
-    """Yield the requirements that are not installed, and that their packages are sure to import."""
-    wanted = {(found.package, found.needs.name): found for found in absent}
-    for module, importer, where in reach.missing:
-        if found := wanted.pop((importer.installed, provider_of(module)), None):
-            requirement = found.needs.name + found.specifier
-            yield MissingImport(module, where, "used", importer.installed, requirement)
 
 
 def _brief(fault: PackageFault) -> PackageFault:

@@ -44,6 +44,8 @@ def blamed(
     raised_by = outside[-1] if outside else about if is_own_fault else None
     if about is None and frames:
         about, raised_by = (None, frames[-1]) if lacks else (frames[-1], raised_by)
+    if about and lacks and lacks == module and about.lists(module):
+        trial = replace(trial, is_gone=True)
     return replace(trial, raised_by=_installed(raised_by), about=_installed(about), lacks=lacks)
 
 

@@ -77,7 +77,8 @@ def _imports(usage: Usage, snapshot: Snapshot) -> Iterator[Job]:
     # A framework whose own kernels did not get past its import is tried again, to learn why.
     for run in snapshot.kernels:
         if run.name == IMPORT_STEP and run.status != "ok":
-            statement, use = f"import {run.backend}", "used" if run.is_fault else "maybe"
+            statement = f"import {run.backend}"
+            use = "used" if run.is_fault else usage.possible_use(run.backend)
             trial = Trial("import", statement, run.backend, use)
             if not any(job.trial.package == run.backend for job in jobs.values()):
                 jobs[statement] = Job(trial, "imports:attempt", (statement, settings))

@@ -81,6 +81,14 @@ def test_a_module_for_another_processor():
     assert "s390x" in project.check().findings[0].summary
 
 
+@pytest.mark.parametrize("kept", [0, 2000])
+def test_a_module_that_has_its_size_and_ends_in_zeros(kept):
+    size = (built := module("_core")).stat().st_size
+    os.truncate(built, kept)
+    os.truncate(built, size)
+    assert with_module(built).found() == ["error[package-damaged]"]
+
+
 def test_modules_for_several_pythons_are_no_fault():
     built, project = module("_core"), Project("import kit")
     suffixes = (SUFFIX, ".cpython-37m-x86_64-linux-gnu.so", ".cp37-win_amd64.pyd")

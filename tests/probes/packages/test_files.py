@@ -200,6 +200,7 @@ def test_a_requirement_that_is_left_out_is_an_error_where_it_is_imported():
     project = Project("import kit")
     project.add("kit", {"kit.py": "import yaml"}, requires=["PyYAML>=6"])
     assert project.found() == project.found(depth="full") == ["error[package-missing]"]
+    assert project.found(None) == ["warning[package-missing]"]
     assert "'pyyaml>=6'" in project.check().findings[0].fix
 
 

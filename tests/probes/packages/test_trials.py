@@ -56,7 +56,7 @@ FAILURES = {
         "kit 1.0 needs libno.so.1",
     ),
     "it crashes": ("import os\nos.abort()", "", "package-damaged", "`import kit` crashes"),
-    "it exits": ("raise SystemExit('no')", "", "package-damaged", "kit 1.0 cannot be imported"),
+    "it exits": ("raise SystemExit('no')", "", "package-conflict", "kit 1.0 cannot be imported"),
     "an illegal instruction": (
         "import os\nos.kill(os.getpid(), 4)",
         "",
@@ -94,8 +94,8 @@ NEEDS_VARIABLE = "import os\nassert os.environ.get('KIT_BACKEND') == 'cpu'"
         ("def f():\n  import kit", "from base import old", ["warning[package-conflict]"]),
         ("import base", "from base import old", []),
         (SETS.format("'cpu'"), NEEDS_VARIABLE, []),
-        (SETS.format("'gpu'"), NEEDS_VARIABLE, ["error[package-damaged]"]),
-        (SETS.format("'CPU'.lower()"), NEEDS_VARIABLE, ["warning[package-damaged]"]),
+        (SETS.format("'gpu'"), NEEDS_VARIABLE, ["error[package-conflict]"]),
+        (SETS.format("'CPU'.lower()"), NEEDS_VARIABLE, ["warning[package-conflict]"]),
         (
             "import base\nbase.old = 1\nimport kit",
             "from base import old",
@@ -126,6 +126,13 @@ def test_a_hang_names_its_import_and_is_no_pass():
     assert result.verdict == "undetermined" and "`import kit`" in result.gaps[0].summary
 
 
+def test_a_module_that_the_scan_passes_over_can_be_gone():
+    project = having("import kit", "import base.tests.helpers")
+    project.add("base", {"base/__init__.py": "", "base/tests/helpers.py": ""}, version="2.0")
+    (project.folder / "base/tests/helpers.py").unlink()
+    assert project.found(depth="full") == ["error[package-damaged]"]
+
+
 def test_the_version_that_fits_is_named():
     project = Project("import kit")
     project.add("kit", {"kit.py": "from huggingface_hub import cached_download"})
@@ -146,14 +153,15 @@ def test_an_import_that_works_outranks_the_files():
     [
         (None, ["error[package-missing]"]),
         ("import torch", ["error[package-missing]"]),
-        ("import os", ["warning[package-missing]"]),
+        ("def f():\n  import torch", ["warning[package-missing]"]),
+        ("import os", ["note[package-missing]"]),
     ],
 )
 def test_a_framework_that_cannot_be_imported(script, expected):
     project = Project(script or "")
     project.install_torch("2.13.0+cpu", cuda=None, files={"torch/__init__.py": "import absent"})
     assert project.found(script and "train.py", depth="full") == expected
-    if script != "import os":
+    if script in (None, "import torch"):
         assert project.check(script and "train.py", depth="full", ignore="kernel-failed").ok
 
 
