@@ -64,9 +64,7 @@ class _Scan:
         faults, unread = self._faults()
         unmet = [replace(u, use=usage.use_of(u.package.name)) for u in usage.requirements.unmet()]
         absent = [found for found in unmet if not found.needs.version]
-        faulty = [found.fault.package.name for found in faults] + [
-            found.package.name for found in absent
-        ]
+        faulty = {fault.package.name for fault, _ in faults} | {u.package.name for u in absent}
         starts = [(m, i.where) for i in usage.imports if i.is_sure for m in i.resolved.modules]
         reach = self._walker.reach(starts, usage.requirements.dependents(faulty))
         weighed = filter(None, (self._weigh(*found, reach) for found in faults))
@@ -110,25 +108,24 @@ class _Scan:
         waiting = deque(sorted(self._inventory.packages.values(), key=self._urgency))
         while waiting and (self._urgency(waiting[0]) == 0 or time.monotonic() < self._deadline):
             package = waiting.popleft()
-            # A fault in what the script does not use is only a note, so a glance will do.
-            briefly = self.usage.use_of(package.name) == "unused"
-            faults += (damaged := list(self._damaged(package, briefly=briefly)))
-            if any(not found.is_doubtful for found in damaged):
-                continue
-            paths = self._checker.sample(package)
-            faults += self._compiled(
-                package, named.get(package, []), paths[:1] if briefly else paths
-            )
+            faults += self._faults_of(package, named.get(package, []))
         return faults, len(waiting)
+
+    def _faults_of(self, package: Package, imported: list[str]) -> list[_Found]:
+        # A fault in what the script does not use is only a note, so a glance will do.
+        briefly = self.usage.use_of(package.name) == "unused"
+        damaged = list(self._damaged(package, briefly=briefly))
+        told = {path for found in damaged for path in found.fault.files}
+        sample = self._checker.sample(package)[: 1 if briefly else None]
+        paths = [path for path in dict.fromkeys([*imported, *sample]) if path not in told]
+        return [*damaged, *self._compiled(package, paths, imported)]
 
     def _urgency(self, package: Package) -> int:
         return get_args(Use).index(self.usage.use_of(package.name))
 
     def _compiled(
-        self, package: Package, imported: list[str], sample: list[str]
+        self, package: Package, paths: list[str], imported: list[str]
     ) -> Iterator[_Found]:
-        """Check a sample of a package's compiled files, and those that the project imports."""
-        paths = list(dict.fromkeys([*imported, *sample]))
         modules = set(filter(is_module, paths))
         for fault in self._checker.faults(package, paths) if paths else ():
             is_general = modules and modules <= set(fault.files)
