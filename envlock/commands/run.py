@@ -12,6 +12,7 @@ from envlock.api import examine, warn_only
 from envlock.commands import Reply, StartError
 from envlock.model.errors import InputError
 from envlock.model.result import EXIT_CODES, Result
+from envlock.model.script import Entry
 from envlock.project.command import is_python, read_command
 from envlock.project.options import Options
 from envlock.render import RESULT_RENDERERS, Style, terminal
@@ -44,12 +45,12 @@ def check_for(argv: list[str], options: Options, format: str | None, colour: boo
 def _examine(argv: list[str], options: Options) -> Result:
     python, entry = read_command(argv)
     try:
-        return examine(replace(options, python=options.python or python, command=entry))
+        return examine(replace(options, python=options.python or python, command=entry or Entry()))
     except InputError as error:
         # A `#!` line may name a Python that envlock cannot ask, such as Python 2.
         if error.where != "--python" or options.python or is_python(argv[0]):
             raise
-        return examine(options)
+        return examine(replace(options, command=Entry()))
 
 
 def hold_back(name: str) -> Reply:

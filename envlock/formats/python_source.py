@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
-from importlib.util import decode_source
+from pathlib import Path
 from typing import NamedTuple
 
-from envlock.formats.source import FormatError
+from envlock.formats.source import FormatError, open_source
 
 MAX_SIZE = 64 * 10**6
 _MAX_PARSED_LENGTH = 2 * 10**6
@@ -24,8 +24,13 @@ _IMPORT_LINE = re.compile(
     | (from [ ] [\w.]+ [ ])? import [ ] .+           # import a; from a import b
     )"""
 )
-_MAGIC = re.compile(r"(?m)^([ \t]*)(?:[\w, ]+=[ \t]*)?([!%](?![ =]).*|! .*|[\w.]+\?\??)$")
+_MAGIC = re.compile(
+    r"(?m)^([ \t]*)(?:[\w, ]+=[ \t]*)?([!%](?![ =]).*|! .*|(?:pip|conda|cd) [\w./-].*|[\w.]+\?\??)$"
+)
 _RUNS_AS_PYTHON = re.compile(r"\s*%%(time|timeit|capture|prun)\b")
+
+Release = tuple[int, int] | None
+"""A release of Python is no newer than the one that parses, which None stands for."""
 
 
 class Guard(IntEnum):
@@ -56,55 +61,65 @@ class Import(NamedTuple):
     """The level counts the dots of a relative import."""
 
 
-def parse_module(data: bytes) -> Code:
-    """Parse a module as Python decodes it. Raise FormatError for bytes that no Python takes."""
+def read_code(path: str) -> bytes:
+    """Read a file of code, or raise OSError or FormatError."""
+    with open_source(Path(path)) as source:
+        if source.size > MAX_SIZE:
+            raise FormatError(f"is over the limit of {MAX_SIZE // 10**6} MB")
+        return source.peek(0, source.size)
+
+
+def parse_module(data: bytes, release: Release = None) -> Code:
+    """Parse a module. Raise FormatError for bytes that no Python takes."""
     if b"\0" in data:
         is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in data[:2]
         raise FormatError("is UTF-16, which Python does not read" if is_wide else "is not text")
-    try:
-        return parse_text(decode_source(data))
-    except (SyntaxError, UnicodeError, LookupError):
-        # Python lets a stray byte in a comment pass.
-        return parse_text(data.decode("utf-8-sig", errors="replace"))
+    return parse(data, release)
 
 
-def parse_text(text: str, cell: int = 0) -> Code:
+def parse(source: str | bytes, release: Release = None, cell: int = 0) -> Code:
+    """Parse code with the grammar of a release. Python itself decodes the bytes."""
     warnings.filterwarnings("ignore", module=_NAME)
     error, line = "it is too long to parse", 0
     try:
-        if len(text) <= _MAX_PARSED_LENGTH:
-            return Code(ast.parse(text, _NAME).body, cell)
+        if len(source) <= _MAX_PARSED_LENGTH:
+            return Code(ast.parse(source, _NAME, feature_version=release).body, cell)
     except SyntaxError as problem:
-        error, line = problem.msg, problem.lineno or 1
+        error, line = problem.msg, max(problem.lineno or 1, 1)
     except (ValueError, RecursionError, MemoryError):
-        error = "it is nested too deeply to parse"
+        error = "it cannot be parsed"
+    text = source if isinstance(source, str) else source.decode("utf-8-sig", errors="replace")
     return Code(list(_import_lines(text)), cell, error, line)
 
 
 def outline(data: bytes) -> list[ast.stmt]:
     """Parse a module without its top-level functions and classes, which is much quicker."""
     text = _LONG_STRING.sub("''", data.decode("utf-8-sig", errors="replace"))
-    code = parse_text(_DEFINITION.sub("", text))
+    code = parse(_DEFINITION.sub("", text))
     return parse_module(data).body if code.error else code.body
 
 
 def parse_notebook(data: bytes) -> list[Code]:
     """Parse the code cells. A magic or a shell line becomes a call, as IPython makes it."""
     try:
-        cells = [cell for cell in json.loads(data)["cells"] if cell["cell_type"] == "code"]
+        document = json.loads(data)
+        cells = [cell for cell in document["cells"] if cell["cell_type"] == "code"]
+        language = document.get("metadata", {}).get("kernelspec", {}).get("language") or "python"
         texts = ["".join(cell["source"]) for cell in cells]
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise FormatError("is not a Jupyter notebook of format 4") from None
-    return [parse_text(_without_magics(text), number) for number, text in enumerate(texts, 1)]
+    if "python" not in str(language).lower():
+        raise FormatError(f"is a notebook for {language}")
+    return [parse(_without_magics(text), cell=number) for number, text in enumerate(texts, 1)]
 
 
-def statements(body: list[ast.stmt]) -> Iterator[tuple[ast.stmt, Guard]]:
+def statements(body: list[ast.stmt], *, is_main: bool = False) -> Iterator[tuple[ast.stmt, Guard]]:
     """Yield each statement that can run, in the order of the text."""
     waiting = [(node, Guard.NONE) for node in reversed(body)]
     while waiting:
         node, guard = waiting.pop()
         yield node, guard
-        for block, own in reversed(_blocks(node)):
+        for block, own in reversed(_blocks(node, is_main)):
             waiting += [(inner, max(guard, own)) for inner in reversed(block)]
 
 
@@ -117,7 +132,7 @@ def imports_in(node: ast.stmt) -> list[Import]:
     return []
 
 
-def _blocks(node: ast.stmt) -> list[tuple[list[ast.stmt], Guard]]:
+def _blocks(node: ast.stmt, is_main: bool) -> list[tuple[list[ast.stmt], Guard]]:
     if not hasattr(node, "body") and not isinstance(node, ast.Match):
         return []
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -127,7 +142,8 @@ def _blocks(node: ast.stmt) -> list[tuple[list[ast.stmt], Guard]]:
     if isinstance(node, ast.If):
         flag = getattr(node.test, "id", None) or getattr(node.test, "attr", "")
         # NumPy and its like import nothing while `__NUMPY_SETUP__` says that they are being built.
-        if flag == "TYPE_CHECKING" or flag.endswith("_SETUP__"):
+        is_never = flag == "TYPE_CHECKING" or flag.endswith("_SETUP__")
+        if is_never or (not is_main and _asks_for_main(node.test)):
             return [(node.orelse, Guard.NONE)]
     branches = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
     reraises = isinstance(node, ast.Try) and all(map(_only_raises, node.handlers))
@@ -137,6 +153,10 @@ def _blocks(node: ast.stmt) -> list[tuple[list[ast.stmt], Guard]]:
         *((branch.body, Guard.CONDITION) for branch in branches),
         *((getattr(node, name, []), guard) for name in ("orelse", "finalbody")),
     ]
+
+
+def _asks_for_main(test: ast.expr) -> bool:
+    return isinstance(test, ast.Compare) and ast.unparse(test) == "__name__ == '__main__'"
 
 
 def _only_raises(handler: ast.ExceptHandler) -> bool:

@@ -4,7 +4,7 @@ import re
 import sys
 from typing import NamedTuple
 
-from envlock.knowledge.tables import read_table
+from envlock.knowledge.tables import read_table, version_in
 from envlock.model.facts.python import package_name
 from envlock.model.values import Version
 
@@ -45,7 +45,6 @@ _PROVIDERS = {
     "fitz": "pymupdf",
     "git": "gitpython",
     "google.protobuf": "protobuf",
-    "google": "protobuf",
     "grpc": "grpcio",
     "hydra": "hydra-core",
     "jwt": "pyjwt",
@@ -67,6 +66,8 @@ _PROVIDERS = {
     "zmq": "pyzmq",
 }
 """These modules come from a package of another name."""
+_SHARED = ("google", "google.cloud", "azure", "azure.storage", "nvidia")
+"""Each part of these namespaces comes from a package that is named after it."""
 NOT_ON_PYPI = {
     "apex": "https://github.com/NVIDIA/apex",
     "clip": "https://github.com/openai/CLIP",
@@ -76,6 +77,7 @@ NOT_ON_PYPI = {
 
 _ADDED = {"3.9": "graphlib zoneinfo", "3.11": "tomllib", "3.14": "annotationlib compression"}
 _REMOVED = {
+    "3.0": "ConfigParser Queue StringIO Tkinter cPickle cStringIO httplib urllib2 urlparse",
     "3.10": "formatter parser symbol",
     "3.11": "binhex",
     "3.12": "asynchat asyncore distutils imp smtpd",
@@ -108,8 +110,16 @@ OPERATORS = {
 def provider_of(module: str) -> str:
     """Name the package that usually provides a module."""
     top = module.partition(".")[0]
-    named = _PROVIDERS.get(".".join(module.split(".")[:2]))
-    return named or package_name(module if top == "google" else _PROVIDERS.get(top, top))
+    return package_name(
+        _PROVIDERS.get(module, module if top in _SHARED else _PROVIDERS.get(top, top))
+    )
+
+
+def whole_name(missing: str, imported: str) -> str:
+    """Lengthen the name of a missing namespace, as `google`, to that of the imported part."""
+    while missing in _SHARED and imported.startswith(f"{missing}."):
+        missing = ".".join(imported.split(".")[: missing.count(".") + 2])
+    return missing
 
 
 def standard_modules(python: Version) -> frozenset[str]:
@@ -124,15 +134,22 @@ def standard_modules(python: Version) -> frozenset[str]:
     return frozenset(names)
 
 
-def python_without(module: str) -> str:
-    """Return the release of Python that dropped a module, or nothing."""
-    return next((release for release, names in _REMOVED.items() if module in names.split()), "")
+def python_change(module: str) -> tuple[str, str] | None:
+    """Say whether Python `added` or `dropped` a module, and in which release."""
+    for verb, table in (("added", _ADDED), ("dropped", _REMOVED)):
+        for release, names in table.items():
+            if module in names.split():
+                return verb, release
+    return None
 
 
-def last_with(name: str) -> tuple[str, str] | None:
-    """Return the package that dropped a module or a name, and the first release without it."""
-    rows = read_table("dropped")
-    return next(((row["package"], row["release"]) for row in rows if row["name"] == name), None)
+def last_with(name: str, python: Version | None) -> str:
+    """Return the requirement for the releases that have a name, if this Python can have one."""
+    for row in read_table("dropped"):
+        limit = version_in(row, "no_wheels_from_python")
+        if row["name"] == name and not (python and limit and python >= limit):
+            return f"{row['package']}<{row['release']}"
+    return ""
 
 
 def companion_release(package: str, torch: str) -> str:

@@ -34,6 +34,7 @@ class Needs:
     strict: bool = False
     entry: Entry | None = None
     """The entry comes from `--script`, the command of `run` or the matrix, in that order."""
+    has_command: bool = False
 
     def covers(self, name: str) -> bool:
         """Say whether a fact is judged, as all are but those that `--skip gpu` leaves out."""

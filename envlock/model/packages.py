@@ -16,13 +16,14 @@ FaultKind = Literal[
     "c++-abi",
     "runtime",
     "library",
+    "syntax",
 ]
 """Files are gone, cut short, or another package's too; or they are built for another Python,
 platform, NumPy, release of a framework or C++ ABI; or they need a newer C or C++ runtime, or a
-library."""
-Doubt = Literal["", "path", "startup", "folder"]
+library. One of the project's own may have a syntax error."""
+Doubt = Literal["", "path", "startup", "folder", "part"]
 """An import that is not found may still work: the code changes its path, or start-up code may. Or
-it finds only a folder without code."""
+it finds only a folder without code, or it is a part that its package may make up."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,11 @@ class MissingImport:
     """The importer asks for the module's package in these words."""
     doubt: Doubt = ""
     is_own: bool = False
-    """The module would lie inside one of the project's own packages."""
+    """The module or the name would lie inside one of the project's own modules."""
+    lies_in: str = ""
+    """This folder of the project's has the module, and is not on the run's path."""
+    package: Installed | None = None
+    """This installed package should provide the module, or the project's own module hides it."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class Trial:
     """This package lacks something, cannot be loaded, or refused what the other asked of it."""
     is_gone: bool = False
     """The package's RECORD lists the module that it lacks."""
+    variable: str = ""
+    """The exception's message names this environment variable, which is set."""
     hidden_by: str = ""
     """This file of the project's was imported in place of a module with its name."""
     lacks: str = ""

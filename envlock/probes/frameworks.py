@@ -130,7 +130,7 @@ def _may_extend(distribution: Distribution) -> bool:
         return False
     if "Root-Is-Purelib: true" in _text(info / "WHEEL"):
         return False
-    built_here = info.suffix == ".egg-info" or (
+    built_here = info.suffix != ".dist-info" or (
         os.access(info / "direct_url.json", os.F_OK) and "conda" not in _text(info / "INSTALLER")
     )
     named = re.fullmatch(_UNDECLARED, distribution.name)

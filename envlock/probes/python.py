@@ -128,14 +128,14 @@ def _version(text: str) -> Version | Unknown:
 
 
 def _installer(context: ProbeContext, target: Target) -> str:
-    """Name the tool that made the environment, unless this machine lacks it."""
+    """Name the tool that made the environment. Where either could serve, uv must be on PATH."""
     if target.kind == "conda":
         return _conda_manager(target)
     made_by_uv = re.search(r"^uv *=", read_head(target.prefix / "pyvenv.cfg"), re.MULTILINE)
-    if target.fault:
+    has_pip = "pip" in target.distributions
+    if target.fault or (made_by_uv and not has_pip):
         return "uv" if made_by_uv else "pip"
-    suits_uv = made_by_uv or "pip" not in target.distributions
-    return "uv" if suits_uv and context.machine.which("uv") else "pip"
+    return "uv" if (made_by_uv or not has_pip) and context.machine.which("uv") else "pip"
 
 
 def _direct_sources(target: Target, project: Path) -> dict[str, PackageSource]:

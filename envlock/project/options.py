@@ -47,7 +47,7 @@ class Options:
     timeout: float | None = None
     script: PathName | None = None
     command: Entry | None = None
-    """The command of `run` starts here."""
+    """The command of `run` starts here. It is empty for one that is not understood."""
     progress: Callable[[], AbstractContextManager[ReportProgress]] = _no_progress
 
     def __post_init__(self) -> None:
@@ -77,6 +77,7 @@ class Options:
             ),
             strict=self.strict,
             entry=self._entry(matrix),
+            has_command=self.command is not None,
         )
 
     def request(self, needs: Needs) -> Request:

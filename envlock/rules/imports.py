@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from envlock.knowledge.packages import last_with, standard_modules
+from envlock.knowledge.packages import standard_modules
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.findings import (
@@ -51,7 +51,8 @@ def failed_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         # The rules about a package's GPU code find these too, and take the trial as evidence.
         has_code = any(file_topic(binary.path) == topic for binary in snapshot.binaries)
         is_symptom = has_code and kind in (kinds.TOOLKIT_MISMATCH, kinds.LIBRARY_MISSING)
-        is_symptom |= kind is kinds.SETTING_INVALID
+        known = [fault.variable for fault in settings.faults(snapshot)]
+        is_symptom |= kind is kinds.SETTING_INVALID and trial.variable in known
         yield kind.finding(
             analysis.trial_severity(trial),
             summary,
@@ -94,8 +95,6 @@ def _names(names: list[str]) -> str:
 def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
     asker = trial.raised_by or "the script"
     culprit = trial.about or trial.raised_by or analysis.installed(snapshot, trial.package)
-    if any(fault.variable in trial.detail for fault in settings.faults(snapshot)):
-        return kinds.SETTING_INVALID, f"{culprit} refuses a variable", ""
     if trial.hidden_by:
         summary = f"{trial.hidden_by} hides the module of that name from {asker}"
         return kinds.PACKAGE_CONFLICT, summary, "give that file another name"
@@ -103,14 +102,11 @@ def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
         summary = f"the files of {trial.lacks} are gone from {culprit}"
         return kinds.PACKAGE_DAMAGED, summary, fixes.fresh_copy(snapshot, culprit)
     python = snapshot.get(PYTHON_VERSION)
-    if python and "." in trial.lacks and trial.lacks.partition(".")[0] in standard_modules(python):
-        summary = f"{asker} needs {trial.lacks}, which Python {python} does not have"
+    if python and trial.lacks.partition(".")[0] in standard_modules(python):
+        summary = f"{asker} needs {trial.lacks}, which this Python {python} does not have"
         update = fixes.newer(snapshot, trial.raised_by) if trial.raised_by else ""
-        return (
-            kinds.PACKAGE_CONFLICT,
-            summary,
-            either(update, "use the Python that it was made for"),
-        )
+        kind = kinds.PACKAGE_CONFLICT if "." in trial.lacks else kinds.PACKAGE_MISSING
+        return kind, summary, either(update, "use a Python that has it")
     if trial.lacks and trial.about is None:
         summary = f"{asker} needs {trial.lacks}, which this Python does not have"
         return (
@@ -123,6 +119,9 @@ def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
         return kinds.PACKAGE_CONFLICT, summary, _pairing(snapshot, trial)
     if found := _loader_fault(snapshot, trial, culprit):
         return found
+    if trial.variable:
+        fix = f"correct it, or run `unset {trial.variable}`"
+        return kinds.SETTING_INVALID, f"{culprit} refuses the value of {trial.variable}", fix
     if trial.raised_by and trial.about and trial.raised_by != trial.about:
         summary = f"{trial.raised_by} does not work with {trial.about}"
         return kinds.PACKAGE_CONFLICT, summary, _pairing(snapshot, trial)
@@ -163,7 +162,7 @@ def _pairing(snapshot: Snapshot, trial: Trial) -> str:
     assert trial.about
     older = _fitting(snapshot, trial)
     if trial.raised_by is None:
-        return older or f"install the release of {trial.about.name} that the script was written for"
+        return older or fixes.for_name(trial.about)
     update = fixes.newer(snapshot, trial.raised_by)
     if older:
         return f"{older}; or, to keep {trial.about}, {update}"
@@ -172,8 +171,8 @@ def _pairing(snapshot: Snapshot, trial: Trial) -> str:
 
 def _fitting(snapshot: Snapshot, trial: Trial) -> str:
     """Name the version that fits, where the tables or the message give it."""
-    if dropped := last_with(trial.lacks):
-        return fixes.getting(snapshot, "<".join(dropped))
+    if fix := fixes.with_name(snapshot, trial.lacks):
+        return fix
     if advice := _DOWNGRADE.search(trial.detail):
         return fixes.getting(snapshot, f"{advice[1]}=={advice[2]}.*")
     return ""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envlock.knowledge.packages import TOLERATES_NUMPY, python_without
+from envlock.knowledge.packages import TOLERATES_NUMPY, python_change
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.findings import (
@@ -26,8 +26,9 @@ from envlock.rules.topics import package_topic
 
 _MAX_LINES = 10
 _DOUBTS = {
-    "path": "the code changes where modules are found, so it may find this one",
+    "path": "the code changes its path, or installs or writes modules, so it may find this one",
     "startup": "a `.pth` file or sitecustomize runs code at start-up, which may provide it",
+    "part": "it has no file of that name, though a package can make up a module",
     "folder": "the project has a folder of that name, with no code in it",
 }
 _KINDS = (
@@ -45,6 +46,8 @@ def faulty_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             severity = Severity.NOTE
         if fault.use == "unused":
             fix = f"none is needed, since the script does not use it; otherwise {fix}"
+        elif fault.use == "maybe" and snapshot.script and snapshot.script.is_dynamic:
+            evidence.append("the script imports by computed names, so it may use any package")
         topic = analysis.topic_of(snapshot, fault.package.name)
         finding = kind.finding(
             severity,
@@ -108,11 +111,13 @@ def coverage(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         yield StatusLine("packages", text, ran=False)
     if script:
         files, packages = count_of(script.files, "file"), count_of(script.imports, "package")
-        text = f"{script.name}: {files} of the project's, importing {packages}"
+        text = f"{script.name}: followed through {files} to {packages}"
         yield StatusLine("script", text, unless=_KINDS)
         yield from (StatusLine("script", reason, ran=False) for reason in script.unread)
     elif needs.entry and not snapshot.live:
         yield StatusLine("script", "it is followed only on the machine itself", ran=False)
+    elif needs.has_command and not needs.entry:
+        yield StatusLine("script", "none was found in the command; `--script` names it", ran=False)
     elif needs.entry and needs.depth == "facts":
         yield StatusLine("script", "`--depth facts` leaves it out", ran=False)
     if needs.entry and snapshot.live and needs.depth != "facts" and not snapshot.package_scans:
@@ -135,6 +140,9 @@ def _describe(snapshot: Snapshot, fault: PackageFault) -> tuple[FindingKind, str
         state = f"{'is' if fault.count == 1 else 'are'} {fault.kind.replace('-', ' ')}"
         summary, fix = f"{count} of {package} {state}", fixes.fresh_copy(snapshot, package)
         return kinds.PACKAGE_DAMAGED, summary, [*fault.files], fix
+    if fault.kind == "syntax":
+        summary = f"Python {snapshot.get(PYTHON_VERSION)} cannot parse {package}"
+        return kinds.PACKAGE_DAMAGED, summary, [lacks], "correct it, or use a newer Python"
     if fault.kind == "overlap" and other:
         summary = f"{package} and {other} have written over each other's files"
         fix = fixes.for_overlap(snapshot, (package, other))
@@ -206,8 +214,12 @@ def _unmet(snapshot: Snapshot, package: Installed | None, group: list[UnmetRequi
 
 def _missing(snapshot: Snapshot, missing: MissingImport) -> Finding:
     verb = "imports" if missing.use == "used" or missing.importer else "may import"
-    state = "the project does not have" if missing.is_own else "is not installed"
-    if python_without(missing.module):
+    state = "is not installed"
+    if missing.lies_in:
+        state = "cannot be found when the script is started by its path"
+    elif missing.is_own or missing.package:
+        state = f"{'the project' if missing.is_own else missing.package} does not have"
+    elif python_change(missing.module):
         state = f"Python {snapshot.get(PYTHON_VERSION)} does not have"
     return kinds.PACKAGE_MISSING.finding(
         severity_for(missing.use, proven=not missing.doubt),

@@ -46,6 +46,7 @@ def test_a_request_has_the_keys_that_released_nodes_require():
         "facts": [],
         "binaries": [],
         "data": [],
+        "entry": None,
         "environ": {},
         "uses_opencl": False,
     }

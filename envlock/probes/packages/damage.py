@@ -7,11 +7,10 @@ from itertools import combinations
 from pathlib import Path
 
 from envlock.formats.elf import Elf
-from envlock.formats.python_source import parse_module
+from envlock.formats.python_source import parse_module, read_code
 from envlock.formats.source import ForeignFile, FormatError, open_source
 from envlock.model.packages import PackageFault
 from envlock.probes.packages.inventory import Inventory, Package
-from envlock.probes.packages.script import read_code
 
 _SHARED_BY_ACCIDENT = {"test", "tests", "docs", "examples", "benchmarks", "scripts"}
 

@@ -48,9 +48,11 @@ class Effects:
     is_dynamic: bool = False
 
 
-def effects_of(parts: list[Code]) -> Effects:
+def effects_of(parts: list[Code], *, is_main: bool) -> Effects:
     reader = _Reader()
-    found = [(code.cell, *pair) for code in parts for pair in statements(code.body)]
+    found = [
+        (code.cell, *pair) for code in parts for pair in statements(code.body, is_main=is_main)
+    ]
     for _, node, _ in found:
         reader.learn_names(node)
     for cell, node, guard in found:
@@ -119,7 +121,9 @@ class _Reader:
             self._change_path(call)
         elif name.startswith(_RUNS_COMMANDS) and _INSTALLS.search(" ".join(_texts(call))):
             self._has_installed = self.effects.changes_path = True
-        elif name == "get_ipython" and (first or "").startswith(("%cd", "%run")):
+        elif name == "get_ipython" and (first or "").startswith(
+            ("%cd", "cd ", "%run", "%%writefile", "%%file")
+        ):
             self.effects.changes_path = True
         elif name in _IMPORTS_BY_NAME and first and all(map(str.isidentifier, first.split("."))):
             yield Import(first)

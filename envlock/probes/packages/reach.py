@@ -6,11 +6,10 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from envlock.formats.python_source import Import, imports_in, outline, statements
+from envlock.formats.python_source import Import, imports_in, outline, read_code, statements
 from envlock.formats.source import FormatError
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder, Module
-from envlock.probes.packages.script import read_code
 
 _MAX_FILES = 1000
 """One walk parses this many files at most."""

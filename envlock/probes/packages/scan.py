@@ -70,7 +70,12 @@ class _Scan:
         weighed = filter(None, (self._weigh(*found, reach) for found in faults))
         return PackageScan(
             len(self._inventory.packages),
-            tuple(map(_brief, [*weighed, *self._overlaps()])),
+            tuple(
+                map(
+                    _brief,
+                    [*(usage.code.faults if usage.code else ()), *weighed, *self._overlaps()],
+                )
+            ),
             tuple(unmet),
             (*filter(None, map(usage.missing, usage.imports)), *self._missing_needs(reach, absent)),
             unread,

@@ -1,9 +1,10 @@
 """The script's imports and the packages' requirements together say what the run uses."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
-from envlock.knowledge.packages import OPERATORS
+from envlock.knowledge.packages import OPERATORS, provider_of, whole_name
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.python import in_stack, package_name
 from envlock.model.packages import Doubt, MissingImport
@@ -14,7 +15,7 @@ from envlock.probes.packages.effects import Setting
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder
 from envlock.probes.packages.requirements import Requirements
-from envlock.probes.packages.script import Followed, Reached, follow
+from envlock.probes.packages.script import Followed, Reached, follow, may_define
 
 _MAX_UNREAD = 3
 
@@ -55,20 +56,33 @@ class Usage:
 
     def missing(self, found: Reached) -> MissingImport | None:
         """Describe an import that the files on disk do not provide."""
-        statement, (modules, name), where, is_sure, is_own = found
-        use: Use = "used" if is_sure else "maybe"
+        statement, (modules, name), where, is_sure, is_own, lies_in = found
+        blank = MissingImport(name, where, "used" if is_sure else "maybe", doubt=self._doubt)
         has_file = any(module.file for module in modules)
-        is_folder = not (has_file or any(map(self.finder.holds_code, modules)))
-        if not name:
+        is_folder = bool(modules) and not (has_file or any(map(self.finder.holds_code, modules)))
+        if is_own and is_folder and len(modules) == 1 and not statement.level:
             # Python imports any folder, such as the `wandb` that holds a project's logs.
-            is_empty = is_own and is_folder and len(modules) == 1
-            return MissingImport(statement.module, where, use, doubt="folder") if is_empty else None
-        # An installed package can make up its submodules, as `six.moves` does.
-        if (has_file and not is_own) or (name == "distutils" and self._has_distutils):
+            return replace(blank, module=modules[0].name, doubt=blank.doubt if name else "folder")
+        if modules and not (has_file or name or statement.level):
+            # A namespace package holds nothing but modules.
+            parts = (f"{statement.module}.{part}" for part in statement.names)
+            name = next((part for part in parts if part not in [m.name for m in modules]), "")
+        last = name.rpartition(".")[2]
+        if not name or (name == "distutils" and self._has_distutils):
             return None
-        name = statement.module if name == "google" else "." * statement.level + name
-        is_own = bool(statement.level) or (is_own and not is_folder)
-        return MissingImport(name, where, use, doubt=self._doubt, is_own=is_own)
+        if self.code and last in self.code.patches:
+            return None
+        if has_file and not is_own:
+            # An installed package can make up its submodules, as `six.moves` does.
+            is_named = any(may_define(m.file, last) for m in modules[-1:] if m.file)
+            owner = None if is_named else self.inventory.owner(modules[-1].file)
+            return replace(blank, doubt="part", package=owner.installed) if owner else None
+        if not (is_own or has_file):
+            name = whole_name(name, ".".join([statement.module, *statement.names[:1]]))
+        known = self.inventory.packages.get(provider_of(name.partition(".")[0] if is_own else name))
+        package = known.installed if known and not statement.level else None
+        name = "." * statement.level + name
+        return replace(blank, module=name, is_own=is_own, lies_in=lies_in, package=package)
 
     def script(self) -> Iterator[Script]:
         if (code := self.code) is None:

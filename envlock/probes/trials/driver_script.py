@@ -11,6 +11,8 @@ import os
 import sys
 
 if __name__ == "__main__":
+    # Python loads these modules before any script, so no file of the project's hides them.
+    STARTED = set(sys.modules)
     # This folder's modules must not stand in for those that a package imports.
     _HERE = os.path.dirname(os.path.realpath(__file__))  # noqa: PTH120
     sys.path[:] = [folder for folder in sys.path if folder != _HERE]
@@ -80,6 +82,13 @@ def main(plan: dict[str, Any]) -> None:
         (number, file, getattr(load(file), name), rest) for number, file, name, rest in plan["jobs"]
     ]
     sys.path[:0] = plan["first"]
+    ours = set(sys.modules) - STARTED
+    if any(
+        machinery.PathFinder.find_spec(name, plan["first"][:1]) for name in ours if "." not in name
+    ):
+        # The project hides a module that this script has loaded, which the run would not get.
+        for name in ours:
+            del sys.modules[name]
     sys.meta_path.insert(0, ScriptGuard(plan["script"]))
     for number, file, job, arguments in jobs:
         send(number, "starting", [])

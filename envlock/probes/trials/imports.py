@@ -1,7 +1,7 @@
 """The script's imports, and the known extensions' operators, are tried in the target Python."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from envlock.model.script import Use
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
 from envlock.model.values import Version
-from envlock.probes.context import ProbeContext
+from envlock.probes.context import SEARCH_PATHS, ProbeContext
 from envlock.probes.packages.effects import Setting
 from envlock.probes.packages.inventory import Inventory
 from envlock.probes.packages.modules import Finder
@@ -28,6 +28,7 @@ from envlock.probes.trials.running import Job
 
 _FIRST_PYTHON = Version.parse("3.7")
 _SHARE_OF_TIME = 0.6
+_ACTS = ("__future__", "__main__", "antigravity", "this")
 _CHOOSES_CODE = re.compile("BACKEND|IMPLEMENTATION|PLATFORM|LEGACY|_GL$")
 """A variable that is named like this can change what an import loads."""
 _NEEDS_GPU = re.compile(
@@ -56,7 +57,9 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     trials = running.run(
         context, target, jobs, env, limit, first, partial(blamed, inventory, first)
     )
-    snapshot.trials += [_weighed(trial, usage, hides_gpus and not gpus) for trial in trials]
+    snapshot.trials += [
+        _weighed(trial, usage, context.machine.environ, hides_gpus and not gpus) for trial in trials
+    ]
 
 
 def _imports(usage: Usage, snapshot: Snapshot) -> Iterator[Job]:
@@ -91,6 +94,10 @@ def _statement(found: Reached, usage: Usage) -> str:
     missing = usage.missing(found)
     if found.is_own or (missing and (missing.doubt == "path" or not found.is_sure)):
         return ""
+    # The standard library differs by system, so only what is sure to be imported is tried.
+    is_standard = not (found.resolved.modules or found.resolved.missing)
+    if (missing and missing.lies_in) or (is_standard and (not found.is_sure or module in _ACTS)):
+        return ""
     if "__main__" in names:
         # Under `-m`, the module itself is the script.
         is_package = found.resolved.modules and found.resolved.modules[-1].name != module
@@ -112,16 +119,17 @@ def _operators(usage: Usage, has_gpu: bool) -> Iterator[Job]:
             yield Job(trial, f"operators:{known.module}", (device,))
 
 
-def _weighed(trial: Trial, usage: Usage, has_no_gpu: bool) -> Trial:
+def _weighed(trial: Trial, usage: Usage, environ: Mapping[str, str], has_no_gpu: bool) -> Trial:
     """Allow for what the trial did not have, and the run will: a GPU, or the script's patches."""
     if trial.status != "failed":
         return trial
     if has_no_gpu and _NEEDS_GPU.search(trial.detail):
         return replace(trial, status="unsupported", detail="it needs a GPU")
+    words = re.findall(r"\w+", trial.detail)
+    named = (word for word in words if "_" in word.strip("_") and word in environ)
+    trial = replace(trial, variable=next((n for n in named if n not in SEARCH_PATHS), ""))
     if (code := usage.code) is None:
         return trial
-    patches = {name for effects in code.files.values() for name in effects.patches}
-    is_patched = not patches.isdisjoint(re.findall(r"\w+|(?<=')[\w.]+", trial.detail))
-    is_patched |= trial.lacks in patches
-    is_elsewhere = code.changes_path and trial.error == "ModuleNotFoundError"
+    is_patched = not code.patches.isdisjoint([trial.lacks, *words])
+    is_elsewhere = code.changes_path and trial.error == "ModuleNotFoundError" and not trial.about
     return replace(trial, is_partial=True) if is_patched or is_elsewhere else trial

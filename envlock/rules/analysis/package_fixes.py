@@ -10,7 +10,7 @@ from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.packages import Installed, MissingImport, PackageFault
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
-from envlock.rules.analysis.installer import install, left_behind, reinstall, uninstall
+from envlock.rules.analysis.installer import install, left_behind, reinstall, spelt, uninstall
 
 _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
 GPU_VARIANT = re.compile(r"-(gpu|rocm|cuda\d*x?|cu\d+)$")
@@ -92,20 +92,40 @@ def for_overlap(snapshot: Snapshot, pair: tuple[Installed, Installed]) -> str:
 def for_module(snapshot: Snapshot, module: str) -> str:
     """Say how to get a module that no installed package provides."""
     top, package = module.partition(".")[0], knowledge.provider_of(module)
-    if dropped := knowledge.last_with(top):
-        return getting(snapshot, "<".join(dropped))
-    if top != "distutils" and (release := knowledge.python_without(top)):
-        return f"use a Python before {release}, which dropped {top}, or code that does without it"
+    if fix := with_name(snapshot, top):
+        return fix
+    if top != "distutils" and (change := knowledge.python_change(top)):
+        return f"Python {change[1]} {change[0]} it; use a Python that has it, or do without it"
     if top in knowledge.NOT_ON_PYPI:
         return f"install it from {knowledge.NOT_ON_PYPI[top]}; PyPI does not have it"
-    if top.startswith("_"):
-        return f"use a Python that was built with {top}, or reinstall the package that brings it"
     return f"if it comes from the package {package}, {getting(snapshot, package)}"
 
 
+def with_name(snapshot: Snapshot, name: str) -> str:
+    """Say how to get the releases that still have a module or a name, if the tables know them."""
+    requirement = knowledge.last_with(name, snapshot.get(PYTHON_VERSION))
+    return getting(snapshot, requirement) if requirement else ""
+
+
 def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
+    package = missing.package
     if missing.requirement:
         return getting(snapshot, missing.requirement)
+    if missing.module.startswith(".") and missing.lies_in:
+        return "start the script with `python -m`, from the folder above its package"
+    if missing.lies_in:
+        export = f"export PYTHONPATH={spelt([missing.lies_in])}"
+        return f"start the script with `python -m`, or run `{export}`"
     if missing.is_own:
-        return "restore or build that part of the project, or correct the import"
+        hides = f"; the project's module hides {package}, so it may need another name"
+        return "correct the import, or restore or build that part" + (hides if package else "")
+    if package and missing.doubt == "part":
+        return with_name(snapshot, missing.module) or for_name(package)
+    if package:
+        again = fresh_copy(snapshot, package)
+        return f"{package} is installed without it; restore its folder, or {again}"
     return for_module(snapshot, missing.module)
+
+
+def for_name(package: Installed) -> str:
+    return f"correct the import, or install the release of {package.name} that it was written for"

@@ -16,6 +16,7 @@ from tests.support.command import check, envlock
 from tests.support.projects import Project
 
 ERROR, WARNING = ["error[package-missing]"], ["warning[package-missing]"]
+MAIN = "if __name__ == '__main__':\n  import absent"
 HELPER = {"helper.py": "import absent"}
 
 # The script, the project's other files, and the findings.
@@ -51,6 +52,21 @@ CASES = {
     ),
     "through a folder": ("import lib.deep.part", {"lib/deep/part.py": "import absent"}, ERROR),
     "a part of the project is gone": ("import lib.gone", {"lib/__init__.py": ""}, ERROR),
+    "a name of the project's is gone": ("from helper import g", {"helper.py": "f = 1"}, ERROR),
+    "a name comes from another module": (
+        "from helper import g",
+        {"helper.py": "from more import *", "more.py": "g = 1"},
+        [],
+    ),
+    "a name is put there": (
+        "import helper\nhelper.g = 1\nfrom helper import g",
+        {"helper.py": ""},
+        [],
+    ),
+    "a part of a package is gone": ("import there.gone", {}, WARNING),
+    "under another module's main": ("import helper", {"helper.py": MAIN}, []),
+    "under the script's main": (MAIN, {}, WARNING),
+    "a relative import outside a package": ("from .helper import f", {"helper.py": "f = 1"}, ERROR),
     "a circle": ("import a", {"a.py": "import b", "b.py": "import a"}, []),
     "a module hides a package": ("import there", {"there.py": "import absent"}, ERROR),
     "only a folder of logs": ("import wandb", {"wandb/run.log": ""}, WARNING),
@@ -68,7 +84,16 @@ CASES = {
         WARNING,
     ),
     "it installs first": ("import os\nos.system('true pip install a')\nimport absent", {}, WARNING),
-    "a module has newer syntax": ("import helper", {"helper.py": "import absent\n1 $ 2"}, ERROR),
+    "a module has bad syntax": (
+        "import helper",
+        {"helper.py": "1 $ 2"},
+        ["error[package-damaged]"],
+    ),
+    "a module is too long to parse": (
+        "import helper",
+        {"helper.py": "import absent\n" + "#" * 3 * 10**6},
+        ERROR,
+    ),
     "BOM and CRLF": (b"\xef\xbb\xbfimport os\r\n\r\nimport absent\r\n", {}, ERROR),
     "a stated encoding": (b"# coding: latin-1\nx = '\xe9'\nimport absent", {}, ERROR),
 }
@@ -94,6 +119,27 @@ def test_a_part_of_a_namespace_package_can_be_missing():
     project.add("google-auth", {"google/auth/__init__.py": ""})
     assert project.found() == ERROR
     assert project.check().findings[0].fix.endswith(" protobuf`")
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("from google.cloud import storage", "google-cloud-storage"),
+        ("import urllib2", "Python 3.0"),
+    ],
+)
+def test_the_fix_does_not_guess_where_the_tables_know(script, words):
+    assert words in Project(script).check().findings[0].fix
+
+
+def test_an_editable_checkout_is_followed_and_missed(tmp_path_factory):
+    checkout = tmp_path_factory.mktemp("checkout")
+    (checkout / "tool.py").write_text("import absent\ndef f():\n  import optional")
+    project = Project("import tool")
+    project.add("tool", {"tool.pth": str(checkout)})
+    assert project.found() == ERROR
+    shutil.rmtree(checkout)
+    assert "tool 1.0 is installed without it" in project.check().findings[0].fix
 
 
 def test_start_up_code_may_provide_a_module_until_a_trial_tells():
@@ -135,6 +181,8 @@ def notebook(*cells):
         (["%%time\nimport absent"], ERROR),
         (["%%bash\nimport absent", "x = (5\n % 2)"], []),
         (["!pip install absent", "import absent"], WARNING),
+        (["pip install absent", "import absent"], WARNING),
+        (["%%writefile absent.py\nx = 1", "import absent"], WARNING),
         (["%cd src", "import absent"], WARNING),
         (["oops oops", "import absent"], ERROR),
     ],
@@ -152,6 +200,8 @@ def test_notebooks(cells, expected, encoding):
         ("a.py", b"import os\nfor i in a; do", "a.py, line 2"),
         ("a.py", b"\x7fELF\2\1\0", "not text"),
         ("a.ipynb", b'{"cells": 3}', "not a Jupyter notebook"),
+        ("a.py", b"x = '\xe9'", "cannot parse"),
+        ("a.ipynb", b'{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "for R"),
         ("other.py", b"", "does not exist"),
     ],
 )
@@ -209,7 +259,13 @@ def test_run_starts_what_it_cannot_read(broken):
 def test_only_a_named_script_may_import_from_the_projects_root(broken):
     broken.write({"tools/go.py": "import fine"})
     assert broken.found("tools/go.py") == []
-    assert envlock("run", "--skip=gpu", "--", broken.python, "tools/go.py").code == 125
+    ran = envlock("run", "--skip=gpu", "--", broken.python, "tools/go.py")
+    assert ran.code == 125 and f"export PYTHONPATH={Path.cwd()}" in ran.err
+
+
+def test_run_says_when_its_command_shows_no_script(broken):
+    ran = envlock("run", "--skip=gpu", "--", "sh", "-c", "true")
+    assert ran.code == 0 and "script: none was found in the command" in ran.err
 
 
 def test_a_script_that_is_not_followed_is_said_to_be(broken):

@@ -47,13 +47,19 @@ FAILURES = {
         "from collections import Mapping",
         "",
         "package-conflict",
-        "which Python 3",
+        "which this Python 3",
     ),
     "a library is missing": (
         "import ctypes\nctypes.CDLL('libno.so.1')",
         "",
         "library-missing",
         "kit 1.0 needs libno.so.1",
+    ),
+    "a variable is refused": (
+        "raise ValueError('bad PYTEST_CURRENT_TEST')",
+        "",
+        "setting-invalid",
+        "kit 1.0 refuses",
     ),
     "it crashes": ("import os\nos.abort()", "", "package-damaged", "`import kit` crashes"),
     "it exits": ("raise SystemExit('no')", "", "package-conflict", "kit 1.0 cannot be imported"),
@@ -92,6 +98,14 @@ NEEDS_VARIABLE = "import os\nassert os.environ.get('KIT_BACKEND') == 'cpu'"
     [
         ("from kit import name", "", ["error[package-conflict]"]),
         ("def f():\n  import kit", "from base import old", ["warning[package-conflict]"]),
+        ("from collections import Mapping", "", ["error[package-conflict]"]),
+        ("import winreg", "", ["error[package-missing]"]),
+        ("def f():\n  import winreg", "", []),
+        (
+            "import sys\nsys.path.append('.')\nimport kit",
+            "import base.old",
+            ["error[package-conflict]"],
+        ),
         ("import base", "from base import old", []),
         (SETS.format("'cpu'"), NEEDS_VARIABLE, []),
         (SETS.format("'gpu'"), NEEDS_VARIABLE, ["error[package-conflict]"]),
@@ -200,6 +214,13 @@ def test_a_script_that_hides_a_module_is_named_and_not_run():
     (finding,) = project.check(depth="full").findings
     assert "train.py hides the module" in finding.summary
     assert marks() == [] and not project.runs()
+
+
+def test_a_file_that_hides_a_standard_module_is_named():
+    project = having("import kit", "from json import dumps")
+    project.write({"json.py": ""})
+    assert project.found(depth="full") == ["error[package-conflict]"]
+    assert "json.py hides" in project.check(depth="full").findings[0].summary
 
 
 def test_facts_depth_makes_no_scan():

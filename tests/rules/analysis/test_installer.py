@@ -142,7 +142,11 @@ MACHINES = {
     "pip's venv": (lambda: with_pip(venv(Path("env").absolute(), pip=False)), True, " -m pip "),
     "uv's venv": (lambda: uv_venv("env"), True, "uv pip "),
     "uv's venv that holds pip": (lambda: with_pip(uv_venv("env")), True, "uv pip "),
-    "no pip and no uv": (lambda: uv_venv("env"), False, " -m ensurepip && "),
+    "no pip and no uv": (
+        lambda: venv(Path("env").absolute(), pip=False),
+        False,
+        " -m ensurepip && ",
+    ),
 }
 
 
