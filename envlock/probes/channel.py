@@ -5,6 +5,7 @@ nothing that a driver or a start-up hook prints can pass for one.
 """
 
 import binascii
+import gc
 import importlib
 import os
 import pickle
@@ -50,6 +51,8 @@ def serve() -> NoReturn:
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     die_with_parent()
+    # A worker is short-lived, and frequent collections would only slow its imports.
+    gc.set_threshold(100_000)
     ended = Ended()
     try:
         target, arguments = receive()

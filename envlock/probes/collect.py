@@ -23,12 +23,12 @@ def _probes() -> Iterator[tuple[str, Probe]]:
 
     One thread imports them all: two that import a package and one of its modules can deadlock.
     """
-    from envlock.probes.packages import probe as packages
-
-    yield "packages", packages.probe
     from envlock.probes import devices
 
     yield "devices", devices.probe
+    from envlock.probes.packages import probe as packages
+
+    yield "packages", packages.probe
     from envlock.probes import data, host, tools
 
     yield from {"data": data.probe, "host": host.probe, "tools": tools.probe}.items()

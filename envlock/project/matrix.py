@@ -47,7 +47,7 @@ def matrix_from(document: Table, name: str, root: Path) -> Matrix:
         description=_value(table, "description", str, name) or "",
         source=_value(table, "source", str, name) or "",
         untested=_choice(table, "untested", UNTESTED, name) or "warn",
-        script=_value(table, "script", str, name) or "",
+        script=_script(table, name),
         ignore=_ignored(table.get("ignore", {}), f"{name}, [ignore]"),
         require=_requirements(require, f"{name}, [require]"),
         tested=tuple(_row(*row) for row in _rows(table, "tested", name)),
@@ -55,6 +55,14 @@ def matrix_from(document: Table, name: str, root: Path) -> Matrix:
         binaries=tuple(_binary(row, where) for row, _, where in _rows(table, "binary", name)),
         data=tuple(_data(row, where) for row, _, where in _rows(table, "data", name)),
     )
+
+
+def _script(table: Table, name: str) -> str:
+    path = _value(table, "script", str, name)
+    if path is not None and (not path.strip() or "\0" in path):
+        fix = 'write script = "train.py", or remove the line'
+        raise InputError("`script` names no file", where=name, fix=fix)
+    return path or ""
 
 
 def _ignored(raw: Any, where: str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A scan finds what is wrong with the installed packages, and whether the run would meet it."""
 
-import gc
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -39,8 +38,6 @@ class _Found(NamedTuple):
 
 def run(request: Request, target: Target, machine: Machine) -> Iterator[object]:
     """Yield the script's record and the scan's, or the error for a script that cannot be read."""
-    # The worker ends with the scan, and collecting its many small records would take a fifth of it.
-    gc.disable()
     try:
         scan = _Scan(request, Inventory(target), machine)
     except InputError as error:

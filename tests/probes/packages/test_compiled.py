@@ -172,7 +172,7 @@ def test_another_cxx_abi():
     assert "C++ ABI" in str(project.check().findings[0].evidence)
 
 
-def test_no_large_file_is_read_whole(monkeypatch):
+def test_no_large_file_is_read_whole():
     def bytes_read():
         return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
 
@@ -181,7 +181,6 @@ def test_no_large_file_is_read_whole(monkeypatch):
     project.add("numpy", version="2.2.6")
     project.add("weights", {"weights.py": "", "weights.bin": "0"})
     os.truncate(project.folder / "weights.bin", 2**30)
-    monkeypatch.setattr(scan.gc, "disable", lambda: None)
     before = bytes_read()
     (result,) = scan.run(Request(), installs.read(project.python), Machine())
     assert (result.count, result.faults) == (3, ())

@@ -211,6 +211,13 @@ def test_a_script_that_cannot_run_is_bad_input(name, content, words):
     assert ran.code == 2 and words in ran.err and "fix:" in ran.err
 
 
+@pytest.mark.parametrize("value", ['""', "3", '"a\\u0000"', '"gone.py"'])
+def test_a_matrix_that_names_no_script_is_bad_input(value):
+    Path("envlock.toml").write_text(f"script = {value}")
+    ran = envlock("check", "--skip=gpu")
+    assert ran.code == 2 and "envlock.toml" in ran.err and "script" in ran.err
+
+
 def test_a_pipe_or_a_huge_file_is_refused_unread():
     os.mkfifo("pipe.py")
     with Path("huge.py").open("wb") as file:
