@@ -7,7 +7,7 @@ from functools import cached_property
 from envlock.knowledge.packages import OPERATORS, provider_of, whole_name
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.python import in_stack, package_name
-from envlock.model.packages import Doubt, MissingImport
+from envlock.model.packages import Doubt, Installed, MissingImport
 from envlock.model.request import Request
 from envlock.model.script import Script, Use
 from envlock.model.values import Version
@@ -56,33 +56,27 @@ class Usage:
 
     def missing(self, found: Reached) -> MissingImport | None:
         """Describe an import that the files on disk do not provide."""
-        statement, (modules, name), where, is_sure, is_own, lies_in = found
-        blank = MissingImport(name, where, "used" if is_sure else "maybe", doubt=self._doubt)
-        has_file = any(module.file for module in modules)
-        is_folder = bool(modules) and not (has_file or any(map(self.finder.holds_code, modules)))
-        if is_own and is_folder and len(modules) == 1 and not statement.level:
-            # Python imports any folder, such as the `wandb` that holds a project's logs.
+        statement, (modules, name) = found.statement, found.resolved
+        use: Use = "used" if found.is_sure else "maybe"
+        blank = MissingImport(name, found.where, use, doubt=self._doubt)
+        if self._is_only_a_folder(found):
             return replace(blank, module=modules[0].name, doubt=blank.doubt if name else "folder")
-        if modules and not (has_file or name or statement.level):
-            # A namespace package holds nothing but modules.
-            parts = (f"{statement.module}.{part}" for part in statement.names)
-            name = next((part for part in parts if part not in [m.name for m in modules]), "")
-        last = name.rpartition(".")[2]
-        if not name or (name == "distutils" and self._has_distutils):
+        name = name or _absent_from_namespace(found)
+        if not name or self._is_supplied(name):
             return None
-        if self.code and last in self.code.patches:
-            return None
-        if has_file and not is_own:
+        if found.is_own:
+            hidden = None if statement.level else self._provider(name.partition(".")[0])
+            name = "." * statement.level + name
+            return replace(blank, module=name, is_own=True, lies_in=found.lies_in, package=hidden)
+        if any(module.file for module in modules):
             # An installed package can make up its submodules, as `six.moves` does.
-            is_named = any(may_define(m.file, last) for m in modules[-1:] if m.file)
-            owner = None if is_named else self.inventory.owner(modules[-1].file)
+            parent = modules[-1].file
+            owner = (
+                None if may_define(parent, name.split(".")[-1]) else self.inventory.owner(parent)
+            )
             return replace(blank, doubt="part", package=owner.installed) if owner else None
-        if not (is_own or has_file):
-            name = whole_name(name, ".".join([statement.module, *statement.names[:1]]))
-        known = self.inventory.packages.get(provider_of(name.partition(".")[0] if is_own else name))
-        package = known.installed if known and not statement.level else None
-        name = "." * statement.level + name
-        return replace(blank, module=name, is_own=is_own, lies_in=lies_in, package=package)
+        name = whole_name(name, ".".join([statement.module, *statement.names[:1]]))
+        return replace(blank, module=name, lies_in=found.lies_in, package=self._provider(name))
 
     def script(self) -> Iterator[Script]:
         if (code := self.code) is None:
@@ -113,16 +107,36 @@ class Usage:
         optional = [other for name in direct for other in self.requirements.optional(name)]
         return self.requirements.closure([*direct, *optional])
 
-    @property
-    def _has_distutils(self) -> bool:
-        """setuptools supplies its own copy through an import hook."""
-        return "_distutils_hack" in self.inventory.providers
+    def _is_only_a_folder(self, found: Reached) -> bool:
+        """Python imports any folder, such as the `wandb` that holds a project's logs."""
+        modules = found.resolved.modules
+        is_top = found.is_own and len(modules) == 1 and not found.statement.level
+        return is_top and not (modules[0].file or self.finder.holds_code(modules[0]))
+
+    def _is_supplied(self, name: str) -> bool:
+        """setuptools supplies distutils through a hook, and the code may put a name in place."""
+        if name == "distutils" and "_distutils_hack" in self.inventory.providers:
+            return True
+        return self.code is not None and name.split(".")[-1] in self.code.patches
+
+    def _provider(self, module: str) -> Installed | None:
+        package = self.inventory.packages.get(provider_of(module))
+        return package.installed if package else None
 
     @property
     def _doubt(self) -> Doubt:
         if self.code and self.code.changes_path:
             return "path"
         return "startup" if self.inventory.target.startup_code else ""
+
+
+def _absent_from_namespace(found: Reached) -> str:
+    """A namespace package holds nothing but modules, so each name that is taken from it is one."""
+    statement, modules = found.statement, found.resolved.modules
+    if not modules or statement.level or any(module.file for module in modules):
+        return ""
+    parts = (f"{statement.module}.{name}" for name in statement.names)
+    return next((part for part in parts if part not in [module.name for module in modules]), "")
 
 
 def _tops(imports: list[Reached]) -> set[str]:

@@ -29,6 +29,7 @@ from envlock.probes.trials.running import Job
 _FIRST_PYTHON = Version.parse("3.7")
 _SHARE_OF_TIME = 0.6
 _ACTS = ("__future__", "__main__", "antigravity", "this")
+"""These standard modules are not imported for what they hold."""
 _CHOOSES_CODE = re.compile("BACKEND|IMPLEMENTATION|PLATFORM|LEGACY|_GL$")
 """A variable that is named like this can change what an import loads."""
 _NEEDS_GPU = re.compile(
@@ -39,9 +40,7 @@ _NEEDS_GPU = re.compile(
 
 def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     target = find_target(context)
-    if not (
-        target and target.version and target.version >= _FIRST_PYTHON and snapshot.package_scans
-    ):
+    if not (target and target.version and snapshot.package_scans):
         return
     inventory = Inventory(target)
     usage = Usage(context.request, inventory, Finder(inventory, context.machine.system))
@@ -50,6 +49,10 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     imports = list(_imports(usage, snapshot))
     # What the run is sure to do comes first, so that no optional import can spoil it.
     jobs = sorted([*imports, *_operators(usage, bool(gpus))], key=lambda j: j.trial.use != "used")
+    if target.version < _FIRST_PYTHON:
+        reason = f"trials need Python {_FIRST_PYTHON}"
+        snapshot.trials += [replace(job.trial, status="unsupported", detail=reason) for job in jobs]
+        return
     hides_gpus = "gpu" in context.request.skip or len(gpus) < len(refs)
     env = showing_only(snapshot, gpus) if hides_gpus else {}
     first = usage.code.first if usage.code else []
