@@ -71,6 +71,11 @@ class Child:
             yield line
         self.timed_out = True
 
+    def marked(self, mark: bytes) -> Iterator[bytes]:
+        """Yield what follows the mark on each whole line that starts with it."""
+        lines = (line for line in self.lines() if line.startswith(mark) and line.endswith(b"\n"))
+        return (line[len(mark) :] for line in lines)
+
     def wait(self) -> int | None:
         """Return the exit status of a child that is ending by itself, or None if it lingers."""
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -111,6 +111,15 @@ class ProbeContext:
         child.end()
         return Output(status, text, "it ran out of time" if child.timed_out else child.stderr)
 
+    def script(self, python: Path, file: str, *arguments: str, env: Changes, limit: float) -> Child:
+        """Start one of envlock's scripts in the user's Python, which only full depth may do.
+
+        It gets the search paths whole, so that each package loads what it would in the run.
+        """
+        own = {name: self.machine.environ.get(name) for name in SEARCH_PATHS}
+        argv = [str(python), "-B", os.path.realpath(file), *arguments]
+        return self.start(argv, env={**own, "PYTHONINSPECT": None, **env}, limit=limit)
+
     def worker(
         self,
         probe: str,

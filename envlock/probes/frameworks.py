@@ -78,10 +78,8 @@ class _TargetFiles:
         return tuple(path for root in roots for path in sorted(root.glob(pattern)))
 
     def package(self, name: str) -> Path | None:
-        for folder in self._target.path:
-            # An uninstall can leave a folder behind, but not this file.
-            if os.access(folder / name / "__init__.py", os.F_OK):
-                return folder / name
+        if folder := self._target.folder_of(name):
+            return folder
         distribution = self._target.distributions.get(name)
         source = _editable_source(distribution) if distribution else None
         return source / name if source and (source / name).is_dir() else None

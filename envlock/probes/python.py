@@ -21,7 +21,7 @@ from envlock.model.values import Unknown, Version
 from envlock.probes.context import ProbeContext
 from envlock.probes.distributions import Distribution, not_imported
 from envlock.probes.listing import exists, read_head
-from envlock.probes.target import Target, find_target
+from envlock.probes.target import Target, find_target, venv_settings
 
 _CHANNEL = re.compile(rb'"channel": *"([^"]*)"')
 _PUBLIC = re.compile(r"https://(conda\.anaconda\.org|repo\.anaconda\.com)/")
@@ -131,7 +131,7 @@ def _installer(context: ProbeContext, target: Target) -> str:
     """Name the tool that made the environment. Where either could serve, uv must be on PATH."""
     if target.kind == "conda":
         return _conda_manager(target)
-    made_by_uv = re.search(r"^uv *=", read_head(target.prefix / "pyvenv.cfg"), re.MULTILINE)
+    made_by_uv = "uv" in venv_settings(target.prefix)
     has_pip = "pip" in target.distributions
     if target.fault or (made_by_uv and not has_pip):
         return "uv" if made_by_uv else "pip"

@@ -1,7 +1,6 @@
 """At `--depth full`, each framework runs its own kernels in the target Python."""
 
 import json
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes import stack_script
 from envlock.probes.children import Child, crash
-from envlock.probes.context import SEARCH_PATHS, ProbeContext, Progress
+from envlock.probes.context import ProbeContext, Progress
 from envlock.probes.planner import off_limits
 from envlock.probes.stack_script import ADAPTERS, IMPORT, MARK, START, Adapter
 from envlock.probes.target import find_target
@@ -100,9 +99,6 @@ def _environment(
         # The ranks are in one process, and need no network.
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
-        "PYTHONINSPECT": None,
-        # This depth may run the project's code, so the framework loads what the job would.
-        **{name: environ.get(name) for name in SEARCH_PATHS},
     }
     return changes | showing_only(snapshot, gpus)
 
@@ -127,8 +123,8 @@ def _run(
 ) -> None:
     gpus = [place for place in plan if place is not None]
     request = json.dumps({"framework": framework.name, "devices": list(plan.items())})
-    argv = [str(python), "-B", os.path.realpath(stack_script.__file__), request]
-    child = context.start(argv, env=_environment(context, snapshot, gpus), limit=limit)
+    env = _environment(context, snapshot, gpus)
+    child = context.script(python, stack_script.__file__, request, env=env, limit=limit)
     child.write(b"", close=True)
     runs, step = _follow(context, framework, child)
     skip = None
@@ -165,11 +161,7 @@ def _follow(
     """Return the script's results, and the step that it stopped in if it did not finish."""
     runs: list[KernelRun] = []
     step = _ScriptStep(IMPORT, [None])
-    mark = MARK.encode()
-    for line in child.lines():
-        if not (line.startswith(mark) and line.endswith(b"\n")):
-            continue
-        name, places, status, detail = json.loads(line[len(mark) :])
+    for name, places, status, detail in map(json.loads, child.marked(MARK.encode())):
         if status == "ended":
             return runs, None
         if status == "starting":

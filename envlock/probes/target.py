@@ -86,6 +86,12 @@ class Target:
                     found.setdefault(distribution.name, distribution)
         return found
 
+    def folder_of(self, name: str) -> Path | None:
+        """Return the folder on the path that `import NAME` would load."""
+        folders = (folder / name for folder in self.path)
+        # An uninstall can leave a folder behind, but not this file.
+        return next((f for f in folders if os.access(f / "__init__.py", os.F_OK)), None)
+
     @cached_property
     def _metadata(self) -> dict[Path, list[Distribution]]:
         return {folder: distributions_in(folder) for folder in self.path}
@@ -177,7 +183,7 @@ def _read(context: ProbeContext, python: Path, *, may_run: bool) -> Target:
     """Read an environment from its files, or ask any other Python, such as a shim."""
     for prefix in (python.parent.parent, python.parent):
         if (prefix / "pyvenv.cfg").is_file():
-            kind, settings = "venv", _settings(prefix)
+            kind, settings = "venv", venv_settings(prefix)
             version = _venv_version(settings)
         elif built := sorted(prefix.glob(_CONDA_RECORD)):
             kind, settings = "conda", {}
@@ -243,7 +249,9 @@ def _answered(context: ProbeContext, python: Path, answer: list[Any]) -> Target:
         if (folder / "pyvenv.cfg").is_file():
             found = Target(python, folder, "venv", version, ())
             inner = replace(found, python=Path(executable))
-            return _with_path(found, _environment_path(context, inner, _settings(folder), reach=3))
+            return _with_path(
+                found, _environment_path(context, inner, venv_settings(folder), reach=3)
+            )
     path, has_user = _python_path(context), not context.machine.environ.get("PYTHONNOUSERSITE")
     for folder in library:
         path.add(folder)
@@ -331,7 +339,7 @@ def _base_of(
     return next((path[0] for path in paths if os.access(Path(*path), os.F_OK)), None)
 
 
-def _settings(prefix: Path) -> dict[str, str]:
+def venv_settings(prefix: Path) -> dict[str, str]:
     lines = (line.partition("=") for line in read_head(prefix / "pyvenv.cfg").splitlines())
     return {key.strip(): value.strip() for key, _, value in lines}
 

@@ -16,7 +16,7 @@ from envlock.knowledge import toolchains as known
 from envlock.model.run_setup import Hardware, Lack, Obstacle, Part
 from envlock.probes.context import ProbeContext
 from envlock.probes.listing import names_in, read_head
-from envlock.probes.target import Target
+from envlock.probes.target import Target, venv_settings
 
 _CUDA_HOMES = ("CUDA_HOME", "CUDA_PATH")
 _INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
@@ -58,9 +58,7 @@ class _Search:
 
     def package(self, name: str) -> Path | None:
         """Return the folder that an installed package is imported from."""
-        folders = (folder / name for folder in self.target.path)
-        found = (folder for folder in folders if os.access(folder / "__init__.py", os.F_OK))
-        return next(found, self.target.mapped.get(name))
+        return self.target.folder_of(name) or self.target.mapped.get(name)
 
     def which(self, name: str) -> str | None:
         if name not in self._programs:
@@ -97,9 +95,9 @@ class _Search:
     def header(self) -> list[Lack]:
         """A venv takes Python.h from its base installation."""
         target, version = self.target, self.target.version
-        homes = re.findall(r"(?m)^home *= *(.+?)\s*$", read_head(target.prefix / "pyvenv.cfg"))
+        home = venv_settings(target.prefix).get("home")
         bases = [Path(os.path.realpath(target.python)).parent.parent, target.prefix]
-        bases += [Path(home).parent for home in homes] + self.folders("PYTHONHOME")
+        bases += ([Path(home).parent] if home else []) + self.folders("PYTHONHOME")
         release = version.first(2) if version else ""
         names = [f"python{release}{flag}" for flag in ("", "m", "t", "d")] + [f"pypy{release}"]
         folders = [base / "include" / name for base in bases for name in names]

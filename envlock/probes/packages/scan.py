@@ -65,17 +65,14 @@ class _Scan:
         starts = [(m, i.where) for i in usage.imports if i.is_sure for m in i.resolved.modules]
         reach = self._walker.reach(starts, usage.requirements.dependents(faulty))
         weighed = filter(None, (self._weigh(*found, reach) for found in faults))
+        own = usage.code.faults if usage.code else []
+        listed = map(_brief, [*own, *weighed, *self._overlaps()])
+        missing = (
+            *filter(None, map(usage.missing, usage.imports)),
+            *self._missing_needs(reach, absent),
+        )
         return PackageScan(
-            len(self._inventory.packages),
-            tuple(
-                map(
-                    _brief,
-                    [*(usage.code.faults if usage.code else ()), *weighed, *self._overlaps()],
-                )
-            ),
-            tuple(unmet),
-            (*filter(None, map(usage.missing, usage.imports)), *self._missing_needs(reach, absent)),
-            unread,
+            len(self._inventory.packages), tuple(listed), tuple(unmet), missing, unread
         )
 
     def _missing_needs(
@@ -108,7 +105,7 @@ class _Scan:
         own = dict.fromkeys(named.get(None, ()))
         faults = [_Found(fault) for path in own for fault in self._checker.faults(None, [path])]
         waiting = deque(sorted(self._inventory.packages.values(), key=self._urgency))
-        while waiting and (self._urgency(waiting[0]) == 0 or time.monotonic() < self._deadline):
+        while waiting and (self._is_used(waiting[0]) or time.monotonic() < self._deadline):
             package = waiting.popleft()
             faults += self._faults_of(package, named.get(package, []))
         return faults, len(waiting)
@@ -121,6 +118,9 @@ class _Scan:
         sample = self._checker.sample(package)[: 1 if briefly else None]
         paths = [path for path in dict.fromkeys([*imported, *sample]) if path not in told]
         return [*damaged, *self._compiled(package, paths, imported)]
+
+    def _is_used(self, package: Package) -> bool:
+        return self.usage.use_of(package.name) == "used"
 
     def _urgency(self, package: Package) -> int:
         return get_args(Use).index(self.usage.use_of(package.name))

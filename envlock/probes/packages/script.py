@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -78,13 +78,15 @@ def follow(entry: Entry, root: Path, inventory: Inventory, finder: Finder) -> Fo
     return _Follower(entry, root, inventory, finder).run()
 
 
-def may_define(path: str, name: str) -> bool:
-    """Say whether a module's file may define a name. One that cannot be searched may."""
+def not_defined(path: str, names: Iterable[str]) -> list[str]:
+    """Return the names that a module's file cannot define. One that cannot be searched may."""
+    plain = [name for name in names if name.isascii() and not name.startswith("__")]
     with suppress(OSError, FormatError):
-        if path.endswith(".py") and name.isascii() and not name.startswith("__"):
+        if plain and path.endswith(".py"):
             code = read_code(path)
-            return name.encode() in code or _MAKES_NAMES.search(code) is not None
-    return True
+            absent = [name for name in plain if name.encode() not in code]
+            return [] if absent and _MAKES_NAMES.search(code) else absent
+    return []
 
 
 class _Follower:
@@ -290,5 +292,4 @@ def _undefined(statement: Import, resolved: Resolved) -> str:
         return ""
     parent, parts = resolved.modules[depth - 1], {m.name for m in resolved.modules[depth:]}
     names = (name for name in statement.names if f"{parent.name}.{name}" not in parts)
-    absent = (name for name in names if parent.file and not may_define(parent.file, name))
-    return next((f"{parent.name}.{name}" for name in absent), "")
+    return next((f"{parent.name}.{name}" for name in not_defined(parent.file, names)), "")

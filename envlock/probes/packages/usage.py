@@ -15,7 +15,7 @@ from envlock.probes.packages.effects import Setting
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder
 from envlock.probes.packages.requirements import Requirements
-from envlock.probes.packages.script import Followed, Reached, follow, may_define
+from envlock.probes.packages.script import Followed, Reached, follow, not_defined
 
 _MAX_UNREAD = 3
 
@@ -71,9 +71,8 @@ class Usage:
         if any(module.file for module in modules):
             # An installed package can make up its submodules, as `six.moves` does.
             parent = modules[-1].file
-            owner = (
-                None if may_define(parent, name.split(".")[-1]) else self.inventory.owner(parent)
-            )
+            is_absent = not_defined(parent, name.split(".")[-1:])
+            owner = self.inventory.owner(parent) if is_absent else None
             return replace(blank, doubt="part", package=owner.installed) if owner else None
         name = whole_name(name, ".".join([statement.module, *statement.names[:1]]))
         return replace(blank, module=name, lies_in=found.lies_in, package=self._provider(name))

@@ -3,14 +3,14 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from envlock.model.trials import Trial
 from envlock.probes.children import Child, crash
-from envlock.probes.context import SEARCH_PATHS, Changes, ProbeContext, Progress
+from envlock.probes.context import Changes, ProbeContext, Progress
 from envlock.probes.target import Target
 from envlock.probes.trials import driver_script
 
@@ -52,7 +52,7 @@ def run(
         wanted = {n: job for n, job in enumerate(jobs) if n not in done or done[n].status == "ok"}
         child = _start(context, target, wanted, env, first, deadline - time.monotonic())
         current, has_ended = min(wanted), False
-        for current, status, causes in _records(child):
+        for current, status, causes in map(json.loads, child.marked(driver_script.MARK.encode())):
             trial = replace(jobs[current].trial, status=status)
             has_ended = status == "failed" or (status != "starting" and current == max(wanted))
             if status == "starting":
@@ -83,21 +83,11 @@ def _start(
     for number, job in jobs.items():
         file, _, name = job.function.partition(":")
         listed.append([number, str(_JOBS / f"{file}.py"), name, job.arguments])
-    # This depth may run the project's code, so each package loads what it would in the run.
-    own = {name: context.machine.environ.get(name) for name in SEARCH_PATHS}
-    argv = [str(target.python), "-B", os.path.realpath(driver_script.__file__)]
-    child = context.start(argv, env={**own, "PYTHONINSPECT": None, **env}, limit=limit)
+    child = context.script(target.python, driver_script.__file__, env=env, limit=limit)
     entry = context.request.entry
     plan = {"jobs": listed, "first": first, "script": entry.path if entry else ""}
     child.write(json.dumps(plan).encode(), close=True)
     return child
-
-
-def _records(child: Child) -> Iterator[tuple[int, Any, Causes]]:
-    mark = driver_script.MARK.encode()
-    for line in child.lines():
-        if line.startswith(mark) and line.endswith(b"\n"):
-            yield json.loads(line[len(mark) :])
 
 
 def _ended(trial: Trial, causes: Causes, blame: Callable[[Trial, Causes], Trial]) -> Trial:

@@ -15,7 +15,7 @@ from envlock.model.packages import (
 )
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
-from envlock.rules.analysis.trying import failure
+from envlock.rules.analysis.trying import failure, proves_fault
 from envlock.rules.topics import file_topic, package_topic
 
 _PARTIAL = "the script first changes a module, a variable or its path, so the run may get past this"
@@ -62,8 +62,8 @@ def cause_of(snapshot: Snapshot, trial: Trial) -> OnDisk | None:
 
 
 def trial_severity(trial: Trial) -> Severity:
-    """A trial on a GPU only warns, since none has run on a real card."""
-    return severity_for(trial.use, proven=not (trial.on_gpu or trial.is_partial))
+    """Give a failed trial's severity."""
+    return severity_for(trial.use, proven=proves_fault(trial) and not trial.is_partial)
 
 
 def has_passed(snapshot: Snapshot, where: str) -> bool:
