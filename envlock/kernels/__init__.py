@@ -4,3 +4,4 @@ from pathlib import Path
 
 SOURCE = Path(__file__).with_name("suite.cl")
 PTX = Path(__file__).with_name("suite.ptx")
+TENSOR_PTX = Path(__file__).with_name("tensor.ptx")

@@ -45,6 +45,8 @@ class Outcome(NamedTuple):
     value: int | None = None
     """A measurement gives this figure."""
     cause: str = ""
+    readings: tuple[Reading, ...] = ()
+    """A measurement of several figures gives these in place of `value`."""
 
 
 class Accuracy(NamedTuple):

@@ -1,6 +1,8 @@
 """The plain matmul is timed, for comparing like devices."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -23,9 +25,12 @@ def _time_matmul(device: Device, side: int) -> float:
     with Bench(device) as bench:
         matrix = bench.upload(uniform(13, side, side))
         arguments = matrix, matrix, bench.allocate(4 * side**2), *[np.int32(side)] * 3
-        times = []
-        for _ in range(3):
-            start = time.perf_counter()
-            bench.launch("matmul", side**2, *arguments)
-            times.append(time.perf_counter() - start)
-    return min(times)
+        # A device's own clock leaves out what delays the host.
+        timer: Callable[[Callable[[], object]], float] = getattr(device, "seconds", _by_the_host)
+        return min(timer(partial(bench.launch, "matmul", side**2, *arguments)) for _ in range(3))
+
+
+def _by_the_host(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

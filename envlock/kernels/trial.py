@@ -24,13 +24,16 @@ class Trial(NamedTuple):
         if changed := np.count_nonzero(np.any([_bits(other) != bits for other in others], axis=0)):
             share = f"{changed:,} of {bits.size:,} outputs"
             return Outcome("flaky", f"{share} changed within {_RUNS} runs")
-        digest = hashlib.sha256(bits.astype("<u4").tobytes()).hexdigest()[:16]
         fault = self.fault(first)
-        return Outcome("wrong" if fault else "ok", fault or "", digest)
+        return Outcome("wrong" if fault else "ok", fault or "", digest_of(bits))
 
     def output(self, device: Device) -> Array:
         with Bench(device) as bench:
             return self.launch(bench)
+
+
+def digest_of(bits: Array) -> str:
+    return hashlib.sha256(bits.astype("<u4").tobytes()).hexdigest()[:16]
 
 
 def sums_of_products(

@@ -12,7 +12,7 @@ from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Fact, find_fact
 from envlock.model.facts.env import RECORDED
 from envlock.model.facts.frameworks import FRAMEWORKS
-from envlock.model.facts.registry import COUNT, FLAG, NAME, NAMES, SIZE, TEXT, VERSION
+from envlock.model.facts.registry import COUNT, FLAG, NAME, NAMES, RATE, SIZE, TEXT, VERSION
 from envlock.model.values import Unknown, Version
 
 MAX_LENGTH = 500
@@ -41,6 +41,7 @@ _EXAMPLES = {
     "version": '`"12.4"` or `">=11.8, <13"`',
     "release": '`"R2014b"` or `">=R2014b"`',
     "size": '`">=24 GB"`',
+    "rate": '`">=20 GB/s"`',
     "count": '`2` or `">=2"`',
     "flag": "`true` or `false`",
 }
@@ -175,7 +176,7 @@ def _clause(fact: Fact[Any], text: str) -> Clause:
     if fact.kind is VERSION:
         return Clause(op, _version(fact, operand))
     value = fact.kind.read(operand)
-    if fact.kind is SIZE and 0 < value < _MIN_SIZE and operand[-1].isdigit():
+    if fact.kind in (SIZE, RATE) and 0 < value < _MIN_SIZE and operand[-1].isdigit():
         raise ValueError(f"`{operand}` has no unit")
     return Clause(op, value)
 

@@ -271,7 +271,8 @@ KERNEL_FLAKY = _declare(
 KERNEL_WRONG = _declare(
     "kernel-wrong",
     "machine",
-    "A kernel ran, and its numbers lie outside the error that the API allows.",
+    "A kernel ran, and its numbers lie outside the error that the API allows, or differ among "
+    "multiprocessors or among GPUs of one model.",
     "update or reinstall the device's driver, or use another device",
 )
 KERNEL_FAILED = _declare(

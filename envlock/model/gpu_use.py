@@ -44,6 +44,18 @@ def may_be_in_use(gpu: Readings) -> bool:
     return bool(others or shared or well_filled)
 
 
+def is_part_of_card(gpu: Readings) -> bool:
+    """Say whether it is a MIG slice, or a vGPU, whose name ends in a profile such as `-8Q`."""
+    is_virtual = re.search(r"^GRID |-\d+[ABCQ]$", gpu.get(facts.GPU_NAME) or "")
+    return bool(gpu.get(facts.GPU_MIG) or is_virtual)
+
+
+def is_unshared(gpu: Readings) -> bool:
+    """Say whether a GPU's speed is its own. One that others use is slow for no fault."""
+    others, shared = gpu.get(facts.GPU_PROCESSES), gpu.get(facts.GPU_MPS)
+    return not (others or shared or gpu.get(facts.GPU_USED_BY_JOB) or is_part_of_card(gpu))
+
+
 def visible_entries(value: str) -> list[str]:
     """List the entries of CUDA_VISIBLE_DEVICES that can name a GPU. A driver stops at any other.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from envlock.model.backends import BACKENDS, DeviceRef, backend_named
+from envlock.model.device_tests import UNTRIED
 from envlock.model.facts import Scope
 
 KernelStatus = Literal["ok", "wrong", "flaky", "failed", "skipped"]
@@ -101,6 +102,11 @@ class KernelRun:
     @property
     def is_fault(self) -> bool:
         return self.status not in ("ok", "skipped")
+
+    @property
+    def is_untried(self) -> bool:
+        """Say whether the test has yet to pass on a real card, so that the run proves nothing."""
+        return self.name in UNTRIED
 
 
 _GPU_LISTINGS = ("devices", "nvml")

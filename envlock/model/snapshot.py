@@ -170,11 +170,15 @@ class Snapshot:
         )
         return len(KERNEL_NAMES) in correct.values() or any(run.is_fault for run in self.kernels)
 
-    def unreached(self) -> dict[Place, list[KernelRun]]:
-        """Give the skipped runs of the planned tests that have no result."""
+    def unreached(self, *, untried: bool = False) -> dict[Place, list[KernelRun]]:
+        """Give the skipped runs of the planned tests that have no result.
+
+        A pass does not wait for the untried tests, so `untried` asks for those instead.
+        """
         unreached: dict[Place, list[KernelRun]] = {}
         for run in self.runs():
-            if not run.is_result and any(plan.holds(run) for plan in self.plan):
+            is_missing = not run.is_result and run.is_untried == untried
+            if is_missing and any(plan.holds(run) for plan in self.plan):
                 unreached.setdefault(run.place, []).append(run)
         return unreached
 

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from envlock.model.backends import OPENCL, Backend, DeviceRef
 from envlock.model.device_tests import DEVICE_TESTS, DeviceTest
 from envlock.model.facts import gpu as facts
-from envlock.model.gpu_use import may_be_in_use, why_broken, why_busy
+from envlock.model.gpu_use import is_part_of_card, may_be_in_use, why_broken, why_busy
 from envlock.model.opencl import cards_of, identity
 from envlock.model.readings import Readings
 from envlock.model.runs import Cause, DevicePlan, KernelRun, Place, Skip
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import Unknown
 from envlock.probes.backends import Job
 from envlock.probes.context import ProbeContext
 from envlock.probes.gpus.processes import local_rank
 
 _IN_USE = Skip(Cause.BUSY, "other processes may be using the GPU")
+_SHARED = Skip(Cause.BUSY, "it is a part of a card that others may be using")
+_MAX_PATIENCE = 60
 _STILL_OFFERED = (facts.BY_DRIVER, facts.BY_OTHER_VENDOR)
 """These reasons keep a card from CUDA or ROCm, and not from OpenCL."""
 
@@ -27,7 +28,7 @@ def plan(
 
     `obstacle` is what the caller knows to be in the way.
     """
-    tests = _tests(context, place, between_gpus=False)
+    tests = [test for test in _tests(context, snapshot, place) if not test.runs_late]
     skip = off_limits(context, snapshot, place.ref) or obstacle
     if skip and skip.cause in Cause.BY_DESIGN:
         record_skips(snapshot, place, [test for test in tests if not test.needs_idle], skip)
@@ -35,7 +36,7 @@ def plan(
     if any(map(may_be_in_use, _cards(snapshot, place.ref))):
         record_skips(snapshot, place, [test for test in tests if test.needs_idle], _IN_USE)
         tests = [test for test in tests if not test.needs_idle]
-    job = _record_plan(snapshot, place, tests)
+    job = _record_plan(context, snapshot, place, _without_shared(snapshot, place, tests))
     if skip:
         record_skips(snapshot, place, tests, skip)
         return []
@@ -54,13 +55,17 @@ def plan_gpus(context: ProbeContext, snapshot: Snapshot, backend: Backend) -> li
 def plan_between_gpus(
     context: ProbeContext, snapshot: Snapshot, finished: Sequence[Job]
 ) -> list[Job]:
-    """Plan the tests between GPUs that passed the rest. A faulty one would implicate its peers."""
-    unproven = {run.place for run in snapshot.runs() if run.status != "ok"}
+    """Plan the late tests, on GPUs that passed the rest. A faulty one would implicate its peers."""
+    unproven = {run.place for run in snapshot.runs() if _casts_doubt(run)}
     whole_gpus = (job.place for job in finished if not job.facts.get(facts.GPU_MIG))
     places = [place for place in whole_gpus if place not in unproven]
-    if len(places) < 2 or not (tests := _tests(context, places[0], between_gpus=True)):
-        return []
-    return [_record_plan(snapshot, place, tests) for place in places]
+    jobs = []
+    for place in places:
+        late = [test for test in _tests(context, snapshot, place) if test.runs_late]
+        possible = [test for test in late if len(places) > 1 or not test.between_gpus]
+        if tests := _without_shared(snapshot, place, possible):
+            jobs.append(_record_plan(context, snapshot, place, tests))
+    return jobs
 
 
 def off_limits(context: ProbeContext, snapshot: Snapshot, ref: DeviceRef) -> Skip | None:
@@ -86,11 +91,15 @@ def off_limits(context: ProbeContext, snapshot: Snapshot, ref: DeviceRef) -> Ski
 
 
 def record_run(snapshot: Snapshot, run: KernelRun) -> None:
-    """Record a run. A measurement with a result but no figure makes its fact unknown instead."""
-    if (fact := DEVICE_TESTS[run.name].fact(run.place.ref.scope)) is None:
+    """Record a run. A measurement with a result but no figure makes its facts unknown instead.
+
+    An untried one keeps its run too where that is a fault or no result, to give its warning.
+    """
+    measured = DEVICE_TESTS[run.name].facts(run.place.ref.scope)
+    if not measured or (run.is_untried and (run.is_fault or not run.is_result)):
         snapshot.kernels.append(run)
-    elif run.is_result:
-        snapshot.device(run.place.ref)[fact] = Unknown(run.detail)
+    if run.is_result or run.is_untried:
+        snapshot.device(run.place.ref).update(fact.unknown(run.detail) for fact in measured)
 
 
 def record_skips(snapshot: Snapshot, place: Place, tests: Sequence[DeviceTest], skip: Skip) -> None:
@@ -98,20 +107,36 @@ def record_skips(snapshot: Snapshot, place: Place, tests: Sequence[DeviceTest], 
         record_run(snapshot, place.skipped(test.name, skip))
 
 
-def _tests(context: ProbeContext, place: Place, *, between_gpus: bool) -> list[DeviceTest]:
+def _tests(context: ProbeContext, snapshot: Snapshot, place: Place) -> list[DeviceTest]:
     return [
         test
         for test in DEVICE_TESTS.values()
         if test.depth in ("kernels", context.request.depth)
         and place.ref.scope in test.scopes
-        and test.between_gpus == between_gpus
+        and test.applies(snapshot.device(place.ref))
     ]
 
 
-def _record_plan(snapshot: Snapshot, place: Place, tests: Sequence[DeviceTest]) -> Job:
+def _without_shared(snapshot: Snapshot, place: Place, tests: list[DeviceTest]) -> list[DeviceTest]:
+    """Skip the tests that need a whole card, on a part of one, and return the others."""
+    if not any(map(is_part_of_card, _cards(snapshot, place.ref))):
+        return tests
+    record_skips(snapshot, place, [test for test in tests if test.needs_whole], _SHARED)
+    return [test for test in tests if not test.needs_whole]
+
+
+def _casts_doubt(run: KernelRun) -> bool:
+    """An untried test takes a GPU from the others only by hanging, which could hold them up."""
+    return run.cause == Cause.TIMEOUT if run.is_untried else run.status != "ok"
+
+
+def _record_plan(
+    context: ProbeContext, snapshot: Snapshot, place: Place, tests: Sequence[DeviceTest]
+) -> Job:
     planned = DevicePlan(*place, tuple(test.name for test in tests))
     snapshot.plan.append(planned)
-    return Job(planned, snapshot.device(place.ref), _cards(snapshot, place.ref))
+    patience = min(context.request.timeout / 3, _MAX_PATIENCE)
+    return Job(planned, snapshot.device(place.ref), _cards(snapshot, place.ref), patience)
 
 
 def _cards(snapshot: Snapshot, ref: DeviceRef) -> tuple[Readings, ...]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from envlock.model.backends import Backend
-from envlock.model.device_tests import DEVICE_TESTS, DeviceTest
+from envlock.model.device_tests import DEVICE_TESTS, UNTRIED, DeviceTest
 from envlock.model.facts import Reading
-from envlock.model.runs import NOT_REPORTED, KernelRun, ProbeFailure, Skip
+from envlock.model.runs import NOT_REPORTED, TIMED_OUT, KernelRun, ProbeFailure, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.probes.backends import OPENING, DeviceRecord, Finished, Job
 from envlock.probes.channel import STARTING, WorkerStep
@@ -77,7 +77,12 @@ def _record(
             record_skips(snapshot, job.place, left, skip)
         else:
             failure = replace(failure, step=steps[job.place], device=job.place.device)
-            _record_failure(snapshot, left, failure)
+            # Where one process serves several GPUs, its last step may be another's.
+            culprits = steps.values() if job.tests[0].runs_late else [failure.step]
+            if UNTRIED.intersection(culprits) or (left and all(t.is_untried for t in left)):
+                _record_untried_failure(snapshot, left, failure)
+            else:
+                _record_failure(snapshot, left, failure)
 
     for message in worker:
         if not isinstance(message, DeviceRecord) or (job := running.get(message.place)) is None:
@@ -107,9 +112,23 @@ def _record_failure(snapshot: Snapshot, left: list[DeviceTest], failure: ProbeFa
         snapshot.kernels.append(KernelRun(*place, running.name, "failed", detail=detail))
         left.remove(running)
     elif not snapshot.is_fallback(place):
-        # What stops envlock's own devices says nothing message the machine.
+        # What stops envlock's own devices says nothing about the machine.
         snapshot.failures.append(failure)
     record_skips(snapshot, place, left, failure.skip)
+
+
+def _record_untried_failure(
+    snapshot: Snapshot, left: list[DeviceTest], failure: ProbeFailure
+) -> None:
+    """Record only runs, since the failure of a probe could reject."""
+    for test in left:
+        if test.name == failure.step and failure.proves_fault:
+            record_run(
+                snapshot, KernelRun(*failure.place, test.name, "failed", None, failure.detail)
+            )
+        else:
+            skip = TIMED_OUT if failure.signal == "SIGALRM" else failure.skip
+            record_skips(snapshot, failure.place, [test], skip)
 
 
 def _label(job: Job) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from itertools import filterfalse
 
+from envlock.model.device_tests import UNTRIED
 from envlock.model.difference import Comparison, Difference
 from envlock.model.facts import Level, lookup
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.finding_kinds import LOCK_DRIFT
-from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.lock import Lock, locked_part
 from envlock.model.needs import Needs
 from envlock.model.projects import UNTOLD, ProjectState
@@ -141,7 +142,8 @@ def _overlooked(current: Snapshot, lock: Lock) -> list[str]:
 
 def _severity(difference: Difference, lock: Lock) -> Severity:
     if difference.level <= lock.match:
-        return Severity.ERROR
+        is_untried = difference.kernels and UNTRIED.issuperset(difference.kernels)
+        return error_if(not is_untried)
     warned = lock.match is Level.WARN and difference.level <= Level.RESULTS
     return Severity.WARNING if warned else Severity.NOTE
 

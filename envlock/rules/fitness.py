@@ -76,7 +76,7 @@ def _why_unproven(snapshot: Snapshot, ref: DeviceRef) -> str:
 
 
 def _own_runs(snapshot: Snapshot, ref: DeviceRef) -> list[KernelRun]:
-    return [run for run in snapshot.kernels if _is_own(run.place, ref)]
+    return [run for run in snapshot.kernels if _is_own(run.place, ref) and not run.is_untried]
 
 
 def _lacks_results(snapshot: Snapshot, ref: DeviceRef) -> bool:

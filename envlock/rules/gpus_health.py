@@ -105,7 +105,9 @@ def _computes(snapshot: Snapshot, position: int) -> bool:
     """Tell whether every kernel of envlock's was seen to be correct on it."""
     runs = [run for run in snapshot.runs() if run.place == (CUDA.name, position)]
     correct = {run.name for run in runs if run.status == "ok"}
-    return correct >= set(KERNEL_NAMES) and not any(run.is_fault for run in runs)
+    return correct >= set(KERNEL_NAMES) and not any(
+        run.is_fault and not run.is_untried for run in runs
+    )
 
 
 def _is_contained(gpu: Readings, computes: bool) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from envlock.model.backends import backend_named
-from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
+from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES, TENSOR_TESTS
 from envlock.model.facts import Scope
 from envlock.model.facts.env import env
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_PLATFORM, OPENCL_TYPE
@@ -14,7 +14,7 @@ from envlock.model.opencl import POCL
 from envlock.model.runs import Cause, KernelRun, Place
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP
-from envlock.model.values import some_of
+from envlock.model.values import all_of, some_of
 from envlock.rules import topics
 from envlock.rules.analysis.packages import failed_trials
 from envlock.rules.topics import LICENSE_FIX
@@ -25,6 +25,7 @@ _KINDS = {
     "failed": (KERNEL_FAILED, "{device} cannot run {kernels}"),
 }
 _UNKNOWN_CPU = "the driver's compiler (LLVM) is older than this CPU, and builds nothing for it"
+_UNTRIED = "envlock's test has yet to pass on a real card, so this is only a warning"
 _FIXES = {
     Cause.UNKNOWN_CPU: "install a PoCL that is built with a newer LLVM, such as conda-forge's",
     Cause.UNLICENSED: LICENSE_FIX,
@@ -33,6 +34,7 @@ _FIXES = {
     Cause.INTERRUPTED: "run it again; if a signal ended it, give the job more memory or time",
     Cause.UNAVAILABLE: "supply what is missing; `--depth facts` judges the rest without it",
 }
+_UNTRIED_FIX = "reset the GPU and check again; if it stays, confirm it with `dcgmi diag -r 3`"
 
 
 def faults(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -47,11 +49,13 @@ def faults(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
                 continue
             unknown_cpu = any(run.cause == Cause.UNKNOWN_CPU for run in bad)
             evidence = [_UNKNOWN_CPU, *_details(bad)] if unknown_cpu else _details(bad)
+            if is_untried := all(run.is_untried for run in bad):
+                evidence.append(_UNTRIED)
             if correct:
                 evidence.append(f"correct: {', '.join(correct)}")
             device = _through(place, topics.device_label(snapshot, place))
             yield kind.finding(
-                _severity(snapshot, needs, place),
+                Severity.WARNING if is_untried else _severity(snapshot, needs, place),
                 summary.format(device=device, kernels=some_of([run.name for run in bad])),
                 about=topics.device_topic(place.ref),
                 evidence=evidence,
@@ -66,7 +70,8 @@ def missing_results(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
     rejected = {
         run.place
         for run in snapshot.kernels
-        if run.is_fault and _severity(snapshot, needs, run.place) is Severity.ERROR
+        if run.is_fault and not run.is_untried
+        if _severity(snapshot, needs, run.place) is Severity.ERROR
     }
     places: dict[tuple[str, tuple[str, ...], str], list[Place]] = {}
     for place, runs in snapshot.unreached().items():
@@ -92,14 +97,26 @@ def untested(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         if runs[-1].cause == Cause.UNAVAILABLE:
             continue
         if place.ref.scope is Scope.GPU or not snapshot.has_computed():
-            yield PROBE_FAILED.finding(
-                Severity.WARNING,
-                f"some planned tests have no result for {topics.device_label(snapshot, place)}",
-                about=topics.device_topic(place.ref),
-                evidence=_details(runs),
-                fix=_FIXES.get(runs[-1].cause, ""),
-                fault="setup",
-            )
+            yield _no_result(snapshot, place, runs)
+
+
+def stuck_untried(snapshot: Snapshot, _: Needs) -> Iterator[Finding]:
+    """An untried test that runs out of time is worth a warning, where nothing else has told."""
+    told = {*snapshot.unreached(), *(failure.place for failure in snapshot.failures)}
+    for place, runs in snapshot.unreached(untried=True).items():
+        if place not in told and any(run.cause == Cause.TIMEOUT for run in runs):
+            yield _no_result(snapshot, place, runs)
+
+
+def _no_result(snapshot: Snapshot, place: Place, runs: Sequence[KernelRun]) -> Finding:
+    return PROBE_FAILED.finding(
+        Severity.WARNING,
+        f"some planned tests have no result for {topics.device_label(snapshot, place)}",
+        about=topics.device_topic(place.ref),
+        evidence=_details(runs),
+        fix=_FIXES.get(runs[-1].cause, ""),
+        fault="setup",
+    )
 
 
 def correct_runs(snapshot: Snapshot, _: Needs) -> Iterator[StatusLine]:
@@ -182,8 +199,13 @@ def _tallies(place: Place, runs: Sequence[KernelRun]) -> Iterator[str]:
         whole = len(correct) == len(counted)
         which = f"{len(correct)} of {len(counted)}" if whole else some_of(correct)
         yield f"{which} correct" + (f" in {place.backend}" if _is_framework(place) else "")
-    for run in runs:
-        if run.status == "ok" and run not in counted:
+    others = [run for run in runs if run.status == "ok" and run not in counted]
+    tensor = [run for run in others if run.name in TENSOR_TESTS]
+    for reached, names in _by_detail(tensor).items():
+        formats = all_of([TENSOR_TESTS[name].arguments[0] for name in names])
+        yield f"tensor cores correct in {formats}" + (f" ({reached})" if reached else "")
+    for run in others:
+        if run not in tensor:
             yield f"{run.name} correct" + (f" ({run.detail})" if run.detail else "")
 
 
@@ -215,14 +237,15 @@ def _fix(snapshot: Snapshot, place: Place, bad: Sequence[KernelRun]) -> str:
         other.device
         for other, runs in _by_place(snapshot).items()
         if other.backend == place.backend and snapshot.lists(other.ref)
-        if other.device is not None and all(run.status == "ok" for run in runs)
+        if other.device is not None
+        if all(run.status == "ok" or (run.is_untried and not run.is_fault) for run in runs)
     ]
     if not sound:
-        return ""
+        return _UNTRIED_FIX if all(run.is_untried for run in bad) else ""
     if ref.scope is Scope.GPU:
         return f"reset or replace the GPU; until then, `{topics.selecting(snapshot, sound)}`"
     other = topics.opencl_label(snapshot.opencl[sound[0]])
     return f"update that device's driver, or use {other}, where every kernel is correct"
 
 
-RULES = (faults, missing_results, untested, correct_runs, skipped_runs, not_run)
+RULES = (faults, missing_results, untested, stuck_untried, correct_runs, skipped_runs, not_run)

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Iterator
 
 from envlock.model.constraints import Requirement
+from envlock.model.device_tests import MEASURED
 from envlock.model.facts import Scope
 from envlock.model.facts.gpu import GPU_COUNT, GPU_HIDDEN_BY
-from envlock.model.facts.registry import COUNT, SIZE
+from envlock.model.facts.registry import COUNT, RATE, SIZE
 from envlock.model.finding_kinds import KNOWN_BROKEN, REQUIREMENT_UNMET, UNTESTED
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.matrix import Row
@@ -54,6 +55,8 @@ def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
                 f"{requirement.fact.name} is present" if requirement.text == "true" else requirement
             )
             fix = "" if snapshot.live else "ask for the output of `envlock report` on that machine"
+            if snapshot.live and needs.depth != "full" and requirement.fact in MEASURED:
+                fix = "add `--depth full`, which measures it"
             yield Undetermined(f"cannot tell whether {asked_for}", outcome.actual, fix)
     if held := [str(outcome.requirement) for outcome in outcomes if outcome.holds]:
         counted = count_of(len(held), "requirement holds", "requirements hold")
@@ -156,7 +159,7 @@ def _evidence(requirement: Requirement, snapshot: Snapshot) -> Iterator[str]:
         reasons = [gpu.get(GPU_HIDDEN_BY) or "unknown" for gpu in snapshot.hidden_gpus]
         for reason in dict.fromkeys(reasons):
             yield f"{count_of(reasons.count(reason), 'more GPU')} kept from the job: {reason}"
-    if requirement.fact.kind in (SIZE, COUNT) and requirement.text[0].isdigit():
+    if requirement.fact.kind in (SIZE, RATE, COUNT) and requirement.text[0].isdigit():
         yield f"a bare value asks for just that much; `>={requirement.text}` asks for at least"
     for readings in (snapshot.facts, *snapshot.gpus[:1]):
         if (source := readings.provenance.get(requirement.fact.name)) and source.line:

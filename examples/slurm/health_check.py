@@ -73,7 +73,12 @@ def main() -> None:
 
 def proves_sound(result: envlock.Result) -> bool:
     """A busy GPU, or a probe that failed, may hide the fault that drained the node."""
-    ran = all(run.status == "ok" for run in result.snapshot.kernels if run.backend == "cuda")
+    runs = [run for run in result.snapshot.kernels if run.backend == "cuda"]
+    # A driver older than 550 cannot compile the 8-bit floats' tests, which hides nothing.
+    runs = [
+        run for run in runs if not (run.name.startswith("tensor-") and run.cause == "unsupported")
+    ]
+    ran = all(run.status == "ok" for run in runs)
     return result.ok and ran and not result.snapshot.failures
 
 

@@ -1,11 +1,15 @@
 """For a machine with idle NVIDIA GPUs: `pytest -m gpu`. nvidia-smi is the witness."""
 
+import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 
-from tests.support.command import check
+from envlock.model.device_tests import KERNEL_NAMES, TENSOR_TESTS
+from tests.support.command import check, environment
+from tests.support.needs import ROOT, need_shared
 
 EVERY_GPU = {"CUDA_VISIBLE_DEVICES": None, "CUDA_DEVICE_ORDER": None}
 pytestmark = pytest.mark.gpu
@@ -39,6 +43,11 @@ def cuda_runs(seen):
     return [run for run in seen["kernels"] if run["backend"] == "cuda"]
 
 
+def statuses(seen):
+    """An older driver may lack the 8-bit floats."""
+    return {run["status"] for run in cuda_runs(seen) if run["cause"] != "unsupported"}
+
+
 def test_facts_agree_with_nvidia_smi(cards):
     seen = snapshot("--depth", "facts")
     assert seen["facts"]["driver.version"] == cards[0]["driver_version"]
@@ -50,7 +59,9 @@ def test_facts_agree_with_nvidia_smi(cards):
 
 def test_every_gpu_gives_the_same_right_numbers_twice(cards):
     first, second = (cuda_runs(snapshot()) for _ in range(2))
-    assert [run["status"] for run in first] == ["ok"] * 6 * len(cards)
+    assert [run["status"] for run in first if run["name"] in KERNEL_NAMES] == ["ok"] * 6 * len(
+        cards
+    )
     assert first == second
 
 
@@ -63,7 +74,7 @@ def test_nothing_stays_on_the_gpus(cards):
 def test_a_gpu_chosen_by_the_start_of_its_uuid(cards):
     seen = snapshot(env={"CUDA_VISIBLE_DEVICES": cards[-1]["uuid"][:12]})
     assert [gpu["gpu.index"] for gpu in seen["gpus"]] == [int(cards[-1]["index"])]
-    assert {run["status"] for run in cuda_runs(seen)} == {"ok"}
+    assert statuses(seen) == {"ok"}
 
 
 @pytest.mark.parametrize("value", ["", "-1", "99", "0,0"])
@@ -73,8 +84,43 @@ def test_hidden_gpus(cards, value):
 
 
 def test_the_jit_switch_does_not_reach_our_kernels(cards):
-    runs = cuda_runs(snapshot(env={"CUDA_DISABLE_PTX_JIT": "1"}))
-    assert {run["status"] for run in runs} == {"ok"}
+    assert statuses(snapshot(env={"CUDA_DISABLE_PTX_JIT": "1"})) == {"ok"}
+
+
+def test_every_multiprocessors_tensor_cores_agree_within_the_bound(cards):
+    ran = check(env=EVERY_GPU)
+    seen = ran.json["snapshot"]
+    runs = [run for run in cuda_runs(seen) if run["name"] in TENSOR_TESTS]
+    if not runs:
+        pytest.skip("needs tensor cores")
+    assert not [found for found in ran.raised if "kernel-" in found or "probe-" in found]
+    for run in runs:
+        count = seen["gpus"][run["device"]]["gpu.multiprocessors"]
+        if not (run["name"] in ("tensor-e4m3", "tensor-e5m2") and run["cause"] == "unsupported"):
+            assert (run["status"], run["detail"]) == ("ok", f"{count} of {count} multiprocessors")
+
+
+# The card whose records each architecture should repeat.
+RECORDED = {
+    "7.0": "V100",
+    "8.0": "A100",
+    "8.6": "A100",
+    "8.9": "L40S",
+    "9.0": "H100",
+    "10.0": "B200",
+}
+
+
+def test_the_first_gpu_gives_the_bits_that_were_recorded_on_its_generation(cards):
+    capability = snapshot("--depth", "facts")["gpus"][0]["gpu.compute_capability"]
+    if capability not in RECORDED:
+        pytest.skip(f"needs records of compute capability {capability}")
+    files = need_shared("tensor-cores").glob(f"{RECORDED[capability]}-*.txt")
+    # Hopper's 8-bit floats were recorded through another instruction.
+    files = [file for file in files if file.stem != "H100-E4M3"]
+    command = [sys.executable, "-m", "tests.kernels.recorded", *files]
+    printed = subprocess.check_output(command, env=environment(EVERY_GPU | {"PYTHONPATH": ROOT}))
+    assert json.loads(printed) == {file.name: 200 for file in files}
 
 
 def test_full_depth(cards):
@@ -83,3 +129,18 @@ def test_full_depth(cards):
     assert extra.count(("memory", "ok")) == len(cards)
     assert extra.count(("peer-copy", "ok")) == (len(cards) if len(cards) > 1 else 0)
     assert all(gpu["gpu.gflops"] > 0 for gpu in seen["gpus"])
+
+
+def test_speeds_are_plausible_and_raise_no_warning(cards):
+    ran = check("--depth", "full", env=EVERY_GPU)
+    assert not [found for found in ran.raised if "kernel-" in found or "gpu-" in found]
+    seen = ran.json["snapshot"]
+    with_tensor_cores = {run["device"] for run in cuda_runs(seen) if run["name"] == "tensor-f16"}
+    for position, gpu in enumerate(seen["gpus"]):
+        if position in with_tensor_cores:
+            per_clock = gpu["gpu.tensor_tflops"] * 1e6 / gpu["gpu.max_clock"]
+            assert 128 < per_clock / gpu["gpu.multiprocessors"] <= 16384
+        if not gpu["gpu.unified_memory"]:
+            assert 60 <= gpu["gpu.memory_bandwidth_percent"] <= 100
+        for way in ["upload", "download"] + (["peer"] if len(cards) > 1 else []):
+            assert 1e9 < gpu[f"gpu.{way}_bandwidth"] < gpu["gpu.memory_bandwidth"]

@@ -8,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from envlock.kernels import PTX
+from envlock.kernels.mma import Mma
+from envlock.model.tensor_cores import INSTRUCTIONS
 from tests.standin.ptx import translate
 from tests.support import downloads
 from tests.support.needs import need_program
@@ -36,13 +38,22 @@ def assembler(capability):
     """A ptxas and the target for it: the card's own, or else the nearest that it knows."""
     wanted = int(capability.replace(".", ""))
     ptxas = need_program("ptxas")
-    if wanted < min(_targets(ptxas)) and os.environ.get("ENVLOCK_TEST_DOWNLOADS") == "1":
+    if wanted < min(targets(ptxas)) and os.environ.get("ENVLOCK_TEST_DOWNLOADS") == "1":
         ptxas = _old_ptxas()
-    return ptxas, f"sm_{min(_targets(ptxas), key=lambda target: abs(target - wanted))}"
+    return ptxas, f"sm_{min(targets(ptxas), key=lambda target: abs(target - wanted))}"
+
+
+def tensor_kernels():
+    """Each kernel that envlock makes of tensor.ptx, with its instruction."""
+    for instruction in INSTRUCTIONS:
+        yield instruction, Mma(instruction).checked_kernel()
+        if instruction.format == "f16":
+            yield instruction, Mma(instruction).timed_kernel()
 
 
 def _kernels():
-    translated, source = translate(PTX.read_text()), HERE / "kernels.cpp"
+    ptx = PTX.read_text() + "".join(kernel.ptx for _, kernel in tensor_kernels())
+    translated, source = translate(ptx), HERE / "kernels.cpp"
 
     def build(folder):
         flags = ["-std=c++17", "-O2", "-fPIC", "-fno-exceptions", "-fcf-protection=none"]
@@ -52,11 +63,12 @@ def _kernels():
         subprocess.run(command, check=True)
 
     recipe = [translated, source.read_bytes()]
+    recipe += [(HERE / name).read_bytes() for name in ("silicon.h", "tensor_core.hpp")]
     return downloads.once("standin", "kernels", recipe, build) / "kernels.o"
 
 
 @cache
-def _targets(ptxas):
+def targets(ptxas):
     usage = subprocess.run([ptxas, "--help"], capture_output=True, text=True, check=True).stdout
     return sorted(set(map(int, re.findall(r"'sm_(\d+)'", usage))))
 

@@ -51,7 +51,24 @@ class Card:
     """As under Windows and WSL, CUDA's figure for free memory leaves out what others hold."""
 
     gflops: int = 400
-    """Lower it to make the GPU slow."""
+    """Lower it to make the GPU slow. At 400 its tensor cores reach 60% of their peak."""
+    memory_percent: int = 85
+    """What a copy reaches of the memory's peak, which is 3,352 GB/s on every card."""
+    host_gbs: int = 50
+    peer_gbs: int = 360
+    """A copy between two GPUs has the lower of their figures."""
+    reachable: int | None = None
+    """Blocks run on only this many multiprocessors, as under a limit of MPS."""
+    faulty_multiprocessor: int | None = None
+    """It gets one bit wrong, in each tensor kernel whose name has `faulty_in`."""
+    faulty_in: str = "_"
+    kept_bits: int | None = None
+    """Its tensor cores keep this many bits in a sum, in place of their generation's number."""
+    runs_every_block: bool = False
+    """The tensor kernels' blocks are all executed, which is slow. See kernels.cpp."""
+    hangs_in: str | None = None
+    crashes_in: str | None = None
+    """The kernel whose launch never ends, and the one whose launch ends the process."""
     context_seconds: float = 0
     kernel_threads: int = 1024
     lean: int = -1
@@ -74,6 +91,9 @@ CARDS = {
     "MIG": Card("NVIDIA A100-SXM4-80GB", "8.0", 9728 * MIB, 14, mig="1g.10gb", slices=7, **_REMAPS),
     "GH200": Card("NVIDIA GH200 480GB", "9.0", 97871 * MIB, 132, numa_node=1, **_REMAPS),
     "T4": Card("Tesla T4", "7.5", 15360 * MIB, 40, **_ECC),
+    "V100": Card("Tesla V100-SXM2-32GB", "7.0", 32768 * MIB, 80, **_ECC),
+    "L40S": Card("NVIDIA L40S", "8.9", 46068 * MIB, 142, **_REMAPS),
+    "B200": Card("NVIDIA B200", "10.0", 183359 * MIB, 148, **_REMAPS),
     "RTX 4090": Card("NVIDIA GeForce RTX 4090", "8.9", 24564 * MIB, 128),
     "RTX 5090": Card("NVIDIA GeForce RTX 5090", "12.0", 32607 * MIB, 170),
     "GTX 1080": Card("NVIDIA GeForce GTX 1080", "6.1", 8192 * MIB, 20),

@@ -1,4 +1,4 @@
-// Runs the suite's PTX, as ptx.py translates it. Threads that meet at a barrier run as fibers.
+// Runs the shipped PTX, as ptx.py translates it. Threads that meet at a barrier run as fibers.
 #undef _FORTIFY_SOURCE  // Its longjmp refuses to change stacks.
 #include <fenv.h>
 #include <math.h>
@@ -7,9 +7,13 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <initializer_list>
 #include <utility>
 
+#include "silicon.h"
+
 extern "C" int lean;
+extern "C" Silicon silicon;
 
 namespace {
 
@@ -49,6 +53,10 @@ float approximate(double exact, int ulps) {
     if (!isnormal(rounded)) return fabsf(rounded) < 1 ? 0 : rounded;
     return lean < 0 ? rounded : as<float>(bits(rounded) + (lean & ulps ? ulps : -ulps));
 }
+
+#include "tensor_core.hpp"
+
+unsigned smid() { return blockIdx.x % silicon.multiprocessors; }
 
 void run_threads_forever() {
     for (;;) {
@@ -93,12 +101,38 @@ template <auto kernel> void launch(unsigned groups, unsigned group_size, void **
     for (blockIdx.x = 0; blockIdx.x < groups; blockIdx.x++) run_block();
 }
 
+// The blocks of tensor.ptx all do the same. So that a check stays quick, the last one's records
+// stand for those of all but the first and a faulty one, unless the card says to run them all.
+template <auto kernel> void launch_alike(unsigned groups, unsigned group_size, void **arguments) {
+    struct Record { unsigned long place, hash; } *records = *(Record **)arguments[1];
+    unsigned each = group_size / 32;
+    double operations = 0;
+    thread_body = kernel;
+    thread_arguments = arguments;
+    gridDim.x = groups;
+    blockDim.x = group_size;
+    for (blockIdx.x = groups; blockIdx.x--;) {
+        if (silicon.runs_every_block || blockIdx.x % (groups - 1) == 0 || blockIdx.x == silicon.faulty_block) {
+            for (Warp &warp : warps) warp.instructions = 0;
+            silicon.operations = 0;
+            run_block();
+            operations = silicon.operations;
+        } else {
+            for (unsigned warp = 0; warp < each; warp++) {
+                records[blockIdx.x * each + warp].place = smid() + 1;
+                records[blockIdx.x * each + warp].hash += records[(groups - 1) * each + warp].hash;
+            }
+        }
+    }
+    silicon.operations = operations * groups;
+}
+
 }  // namespace
 
 #include "translated.h"
 
 extern "C" void (*find_kernel(const char *name))(unsigned, unsigned, void **) {
-#define X(kernel) if (!strcmp(name, #kernel)) return launch<kernel>;
+#define X(launcher, kernel) if (!strcmp(name, #kernel)) return launcher<kernel>;
     KERNELS
     return nullptr;
 }

@@ -1,6 +1,8 @@
 /* A stand-in for libcuda.so.1. It gives PTX to the real ptxas, and executes the shipped PTX on the
  * CPU. It is strict where the real one is: contexts, bounds, launch limits and symbol versions. */
 #include "machine.h"
+#include "silicon.h"
+#include <math.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 
@@ -8,17 +10,22 @@ enum {
     INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, DEVICE_UNAVAILABLE = 46,
     NO_DEVICE = 100, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_PTX = 218,
     PEER_ACCESS_UNSUPPORTED = 217, UNSUPPORTED_PTX_VERSION = 222, JIT_COMPILATION_DISABLED = 223,
-    NOT_FOUND = 500, LAUNCH_OUT_OF_RESOURCES = 701, PEER_ACCESS_ALREADY_ENABLED = 704,
+    INVALID_HANDLE = 400, NOT_FOUND = 500, LAUNCH_OUT_OF_RESOURCES = 701, PEER_ACCESS_ALREADY_ENABLED = 704,
 };
 enum { DEFAULT_MODE = 0, PROHIBITED = 2, EXCLUSIVE_PROCESS = 3 };
 /* A GPU's memory is the host's, so allocations end here however large the card claims to be. */
 static const size_t BACKING = 160 << 20;
+/* A buffer of this size or more is only for timing copies. It has addresses, and no memory. */
+static const size_t HOLLOW = 256 << 20;
+enum { CLOCK_KHZ = 1980000, MEMORY_KHZ = 2619000, BUS_BITS = 5120 };
 
 typedef unsigned long long Address;
 typedef struct { Address start; size_t size; } Buffer;
 typedef struct {
     int gpu, slice, users, lock, sticky_error, spoil_next_copy, launches, peers;
     size_t allocated;
+    double clock; /* Timed work takes no time here. It moves this on, and events read it. */
+    Buffer pinned;
     Buffer buffers[64];
 } Device; /* It serves as its own primary context. */
 typedef void Launcher(unsigned groups, unsigned group_size, void **arguments);
@@ -182,10 +189,13 @@ int cuDeviceGetAttribute(int *value, int attribute, int handle) {
     case 1: case 2: case 3: *value = 1024; return 0;
     case 5: *value = capability(device->gpu) < 30 ? 65535 : 2147483647; return 0;
     case 8: *value = 49152; return 0;
+    case 13: *value = CLOCK_KHZ; return 0;
     case 16: *value = number(device->gpu, "multiprocessors"); return 0;
     case 17: *value = number(device->gpu, "display") || number(device->gpu, "wddm"); return 0;
     case 18: *value = number(device->gpu, "unified"); return 0;
     case 20: *value = number(device->gpu, "mode"); return 0;
+    case 36: *value = MEMORY_KHZ; return 0;
+    case 37: *value = BUS_BITS; return 0;
     case 75: *value = number(device->gpu, "major"); return 0;
     case 76: *value = number(device->gpu, "minor"); return 0;
     case 133: *value = number(device->gpu, "mps"); return CUDA >= 12030 ? 0 : INVALID_VALUE;
@@ -264,14 +274,16 @@ int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
 }
 
 int cuMemAlloc_v2(Address *start, size_t size) {
-    if (current && current->allocated + size > BACKING) return OUT_OF_MEMORY;
+    if (current && size < HOLLOW && current->allocated + size > BACKING) return OUT_OF_MEMORY;
     IN_CONTEXT;
     if (!size) return INVALID_VALUE;
     Buffer *slot = current->buffers;
     while (slot->start)
         if (++slot == current->buffers + 64) return OUT_OF_MEMORY;
-    *slot = (Buffer){*start = (Address)malloc(size), size};
-    current->allocated += size;
+    void *memory = size < HOLLOW ? malloc(size) : mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!memory || memory == MAP_FAILED) return OUT_OF_MEMORY;
+    *slot = (Buffer){*start = (Address)memory, size};
+    if (size < HOLLOW) current->allocated += size;
     return 0;
 }
 
@@ -279,8 +291,8 @@ int cuMemFree_v2(Address start) {
     IN_CONTEXT;
     for (Buffer *each = current->buffers; each < current->buffers + 64; each++) {
         if (each->start != start) continue;
-        free((void *)start);
-        current->allocated -= each->size;
+        if (each->size < HOLLOW) free((void *)start), current->allocated -= each->size;
+        else munmap((void *)start, each->size);
         *each = (Buffer){0};
         return 0;
     }
@@ -300,6 +312,48 @@ int cuMemcpyDtoH_v2(void *to, Address from, size_t size) {
     memcpy(to, (void *)from, size);
     if (current->spoil_next_copy) *(unsigned *)to ^= 1u << 30;
     current->spoil_next_copy = 0;
+    return 0;
+}
+
+int cuMemAllocHost_v2(void **start, size_t size) {
+    IN_CONTEXT;
+    if (current->pinned.start || !(*start = malloc(size))) return OUT_OF_MEMORY;
+    current->pinned = (Buffer){(Address)*start, size};
+    return 0;
+}
+
+int cuMemFreeHost(void *start) {
+    IN_CONTEXT;
+    if ((Address)start != current->pinned.start) return INVALID_VALUE;
+    free(start);
+    current->pinned = (Buffer){0};
+    return 0;
+}
+
+/* Only the speed tests copy without waiting. These take the card's time, and move nothing. */
+
+static int timed_host_copy(const void *host, Address device, size_t size, void *stream) {
+    if (stream || !owns(current, device, size)) return INVALID_VALUE;
+    if ((Address)host != current->pinned.start || size > current->pinned.size) return INVALID_VALUE;
+    current->clock += size / (1e9 * number(current->gpu, "host_gbs"));
+    return 0;
+}
+
+int cuMemcpyHtoDAsync_v2(Address to, const void *from, size_t size, void *stream) {
+    IN_CONTEXT;
+    return timed_host_copy(from, to, size, stream);
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, Address from, size_t size, void *stream) {
+    IN_CONTEXT;
+    return timed_host_copy(to, from, size, stream);
+}
+
+int cuMemcpyDtoDAsync_v2(Address to, Address from, size_t size, void *stream) {
+    IN_CONTEXT;
+    if (stream || to == from || !owns(current, to, size) || !owns(current, from, size)) return INVALID_VALUE;
+    double peak = 2e3 * MEMORY_KHZ * BUS_BITS / 8;
+    current->clock += 2 * size / (peak * number(current->gpu, "memory_percent") / 100);
     return 0;
 }
 
@@ -329,7 +383,43 @@ int cuMemcpyPeer(Address to, Device *target, Address from, Device *source, size_
     if (!owns(target, to, size) || !owns(source, from, size)) return INVALID_VALUE;
     /* A wrongly set up IOMMU drops direct copies silently; those staged through the host arrive. */
     int direct = source->peers & 1 << (target - devices) || target->peers & 1 << (source - devices);
+    double gbs = fmin(number(source->gpu, "peer_gbs"), number(target->gpu, "peer_gbs"));
+    if (!direct) gbs = fmin(number(source->gpu, "host_gbs"), number(target->gpu, "host_gbs")) / 2;
+    current->clock += size / (1e9 * gbs);
+    if (size >= HOLLOW) return 0;
     if (!(direct && is_set_to(target->gpu, "wrong", "peer"))) memcpy((void *)to, (void *)from, size);
+    return 0;
+}
+
+/* Events */
+
+typedef struct { Device *device; double time; int is_recorded; } Event;
+
+int cuEventCreate(Event **event, unsigned flags) {
+    IN_CONTEXT;
+    if (flags) return INVALID_VALUE;
+    *event = malloc(sizeof **event);
+    **event = (Event){current};
+    return 0;
+}
+
+int cuEventRecord(Event *event, void *stream) {
+    IN_CONTEXT;
+    if (stream || event->device != current) return INVALID_HANDLE;
+    *event = (Event){current, current->clock, 1};
+    return 0;
+}
+
+int cuEventElapsedTime(float *milliseconds, Event *start, Event *end) {
+    IN_CONTEXT;
+    if (!start->is_recorded || !end->is_recorded) return INVALID_HANDLE;
+    *milliseconds = 1000 * (end->time - start->time);
+    return 0;
+}
+
+int cuEventDestroy_v2(Event *event) {
+    IN_CONTEXT;
+    free(event);
     return 0;
 }
 
@@ -356,8 +446,9 @@ int cuModuleLoadData(char **module, const char *ptx) {
     const char *disabled = getenv("CUDA_DISABLE_PTX_JIT");
     if (disabled && !strcmp(disabled, "1")) return JIT_COMPILATION_DISABLED;
     if (!version || !target || atoi(target + 12) > capability(current->gpu)) return INVALID_PTX;
-    /* From CUDA 11, PTX 7 goes with 11, PTX 8 with 12, and so on. */
-    if (atoi(version + 10) > (CUDA < 11000 ? 6 : CUDA / 1000 - 4)) return UNSUPPORTED_PTX_VERSION;
+    /* From CUDA 11, PTX 7.x goes with 11.x, PTX 8.x with 12.x, and so on. */
+    int newest = CUDA < 11000 ? 65 : CUDA / 1000 * 10 - 40 + CUDA % 1000 / 10;
+    if (lround(10 * atof(version + 10)) > newest) return UNSUPPORTED_PTX_VERSION;
     if (!assembles(ptx, current->gpu)) return INVALID_PTX;
     *module = strdup(ptx);
     return 0;
@@ -365,6 +456,7 @@ int cuModuleLoadData(char **module, const char *ptx) {
 
 Launcher *find_kernel(const char *name);
 int lean;
+struct Silicon silicon;
 
 int cuModuleGetFunction(Function **function, char *module, const char *name) {
     IN_CONTEXT;
@@ -383,6 +475,26 @@ int cuFuncGetAttribute(int *value, int attribute, Function *function) {
     return attribute == 0 ? 0 : INVALID_VALUE;
 }
 
+static int launch_on_tensor_cores(Function *function, unsigned blocks, unsigned threads, void **arguments) {
+    int gpu = current->gpu, size = number(gpu, "multiprocessors"), major = number(gpu, "major");
+    int is_faulty = text(gpu, "faulty_multiprocessor") && strstr(function->name, text(gpu, "faulty_in"));
+    if (threads % 32 || !owns(current, *(Address *)arguments[1], 16 * blocks * threads / 32)) return INVALID_VALUE;
+    silicon = (struct Silicon){
+        .capability = capability(gpu),
+        .multiprocessors = text(gpu, "reachable") ? number(gpu, "reachable") : size,
+        .kept_bits = number(gpu, "kept_bits"),
+        .faulty_block = is_faulty ? number(gpu, "faulty_multiprocessor") : -1,
+        .runs_every_block = number(gpu, "runs_every_block"),
+    };
+    /* One step of a timed kernel is executed, and all of them take the card's time. */
+    unsigned steps = *(unsigned *)arguments[3], executed = strstr(function->name, "time_") ? 1 : steps;
+    function->launch(blocks, threads, (void *[]){arguments[0], arguments[1], arguments[2], &executed});
+    int per_clock = major >= 9 && major != 12 ? 4096 : capability(gpu) == 80 ? 2048 : 1024;
+    double peak = 1e3 * CLOCK_KHZ * size * per_clock;
+    current->clock += silicon.operations / executed * steps / (0.6 * peak * number(gpu, "gflops") / 400);
+    return 0;
+}
+
 int cuLaunchKernel(Function *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                    void *stream, void **arguments, void **extra) {
@@ -392,13 +504,17 @@ int cuLaunchKernel(Function *function, unsigned grid_x, unsigned grid_y, unsigne
     if (!grid_x || !block_x || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1) return INVALID_VALUE;
     if (shared || stream || extra || (capability(gpu) < 30 && grid_x > 65535)) return INVALID_VALUE;
     if (block_x > number(gpu, "kernel_threads")) return LAUNCH_OUT_OF_RESOURCES;
+    if (is_set_to(gpu, "crashes_in", function->name)) raise(SIGSEGV);
+    while (is_set_to(gpu, "hangs_in", function->name)) pause();
     if (is_set_to(gpu, "faults_in", function->name)) {
         /* A fault on the device shows in the next call, and in every one after it. */
         current->sticky_error = 700;
     } else if (!strcmp(function->name, "matmul") && *(int *)arguments[3] >= 64) {
         /* Only the speed test is this large. It takes the card's time, and is not computed. */
         double side = *(int *)arguments[3];
-        pause_for(2 * side * side * side / (1e9 * number(gpu, "gflops")));
+        current->clock += 2 * side * side * side / (1e9 * number(gpu, "gflops"));
+    } else if (strstr(function->name, "n8k")) {
+        return launch_on_tensor_cores(function, grid_x, block_x, arguments);
     } else {
         lean = number(gpu, "lean");
         function->launch(grid_x, block_x, arguments);
@@ -428,6 +544,10 @@ static const struct { const char *name; int since; void *function; } forms[] = {
     SAME(cuDeviceCanAccessPeer, 4000), SAME(cuCtxEnablePeerAccess, 4000),
     SAME(cuModuleLoadData, 2000), SAME(cuModuleGetFunction, 2000), SAME(cuFuncGetAttribute, 2020),
     SAME(cuLaunchKernel, 4000),
+    FORM(cuMemAllocHost, 3020, cuMemAllocHost_v2), SAME(cuMemFreeHost, 2000),
+    FORM(cuMemcpyHtoDAsync, 3020, cuMemcpyHtoDAsync_v2), FORM(cuMemcpyDtoHAsync, 3020, cuMemcpyDtoHAsync_v2),
+    FORM(cuMemcpyDtoDAsync, 3020, cuMemcpyDtoDAsync_v2), SAME(cuEventCreate, 2000),
+    SAME(cuEventRecord, 2000), FORM(cuEventDestroy, 4000, cuEventDestroy_v2),
 #if CUDA >= 11030
     SAME(cuGetProcAddress, 11030), /* cuda-bindings 11 looks it up, and then uses the answer. */
 #endif

@@ -36,9 +36,8 @@ def column(gpus, name):
     return [gpu.encode()[0].get(name) for gpu in gpus]
 
 
-def statuses(snapshot):
-    """For each GPU's position, its kernels' statuses by name."""
+def statuses(snapshot, *, untried=False):
+    """For each GPU's position, its kernels' statuses by name: the tried ones', or the others'."""
+    runs = [run for run in snapshot.kernels if run.is_untried == untried]
     positions = range(len(snapshot.gpus))
-    return [
-        {run.name: run.status for run in snapshot.kernels if run.device == n} for n in positions
-    ]
+    return [{run.name: run.status for run in runs if run.device == n} for n in positions]

@@ -1,14 +1,14 @@
 """The shipped PTX as C++, one statement for each instruction, so that the stand-in executes it.
 
-It knows only the instructions that the suite uses, and raises KeyError at any other.
+It knows only the instructions that the kernels use, and raises KeyError at any other.
 """
 
 import re
 
 _TYPES = {"f32": "float", "s32": "int", "u32": "unsigned", "b32": "unsigned", "pred": "bool"}
-_TYPES |= {"s64": "long", "u64": "unsigned long", "b64": "unsigned long"}
+_TYPES |= {"s64": "long", "u64": "unsigned long", "b64": "unsigned long", "f64": "double"}
 _SPECIAL = {"%tid.x": "threadIdx.x", "%ntid.x": "blockDim.x"}
-_SPECIAL |= {"%ctaid.x": "blockIdx.x", "%nctaid.x": "gridDim.x"}
+_SPECIAL |= {"%ctaid.x": "blockIdx.x", "%nctaid.x": "gridDim.x", "%smid": "smid()"}
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "mul.lo": "*", "div": "/", "div.rn": "/", "rem": "%",
     "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>",
@@ -18,6 +18,7 @@ _VALUES = {name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()} | {
     "mov": "{0}",
     "cvta.to.global": "{0}",
     "cvt.u32": "(unsigned){0}",
+    "cvt.u64": "(unsigned long){0}",
     "cvt.rn.f32": "(float){0}",
     "cvt.sat.f32": "fminf(fmaxf({0}, 0), 1)",
     "neg": "-{0}",
@@ -44,16 +45,20 @@ _CONTROL = {"ret": "return", "bra": "goto {0}", "bra.uni": "goto {0}", "bar.sync
 
 
 def translate(ptx):
-    """A function for each entry, and `KERNELS`, which lists them as `X(first) X(second)`."""
+    """A function for each entry, and `KERNELS`, which lists them as `X(launcher, name)`."""
     entries = re.findall(r"\.entry (\w+)\((.*?)\)\s*\{(.*?)^\}", ptx, re.DOTALL | re.MULTILINE)
-    listed = " ".join(f"X({name})" for name, _, _ in entries)
+    listed = " ".join(
+        f"X({'launch_alike' if 'mma.sync' in body else 'launch'}, {name})"
+        for name, _, body in entries
+    )
     return "\n".join([*(_function(*entry) for entry in entries), f"#define KERNELS {listed}\n"])
 
 
 def _function(name, parameters, body):
-    places = enumerate(re.findall(r"\w+_param_\d+", parameters))
+    places = enumerate(re.findall(r"\.param \.\w+ (\w+)", parameters))
     lines = [f"auto {place} = (unsigned long)arguments[{n}];" for n, place in places]
-    lines += [f"unsigned long {each} = 0;" for each in set(re.findall(r"%([a-z]+\d+)", body))]
+    registers = set(re.findall(r"%[\w.]+", body)) - _SPECIAL.keys()
+    lines += [f"unsigned long {each[1:]} = 0;" for each in sorted(registers)]
     for array, size in re.findall(r"\.shared .* (\w+)\[(\d+)\];", body):
         lines.append(f"alignas(4) static char shared[{size}]; const unsigned {array} = 0;")
     for line in map(str.strip, body.splitlines()):
@@ -61,7 +66,10 @@ def _function(name, parameters, body):
             lines.append(f"{line};")
         elif found := re.fullmatch(r"(?:@(!?)%(\w+) )?([a-z][\w.]*)\s*(.*);", line):
             negated, guard, opcode, operands = found.groups()
-            statement = _statement(opcode, operands.split(", "))
+            is_mma = opcode.startswith("mma.")
+            statement = (
+                _mma(opcode, operands) if is_mma else _statement(opcode, operands.split(", "))
+            )
             lines.append(f"if ({negated}{guard}) {statement};" if guard else f"{statement};")
         else:
             assert not line or line.startswith((".reg", ".shared", ".pragma", "//")), line
@@ -75,7 +83,18 @@ def _statement(opcode, operands):
     values = [_operand(operand, _TYPES[kind], ".shared" in opcode) for operand in operands]
     if operation.startswith("st."):
         return "{} = {}".format(*values)
+    if operation == "red.global.add":
+        return "{} += {}".format(*values)
     return f"{operands[0][1:]} = bits({_VALUES[operation].format(*values[1:])})"
+
+
+def _mma(opcode, operands):
+    shape = r"mma\.sync\.aligned\.m(\d+)n8k(\d+)\.row\.col\.(\w+)\.(\w+)\.\4\.\3"
+    m, k, _, format = re.fullmatch(shape, opcode).groups()
+    d, a, b, c = (re.findall(r"%(\w+)", group) for group in re.findall(r"\{.*?\}", operands))
+    mma = ", ".join(map(str, [f"Format::{format}", m, k, len(a), len(b), len(c)]))
+    targets = ", ".join(f"&{register}" for register in d)
+    return f"mma_sync({{{mma}}}, {{{targets}}}, {{{', '.join(a + b + c)}}})"
 
 
 def _operand(text, kind, in_shared):

@@ -5,6 +5,7 @@ from envlock.model.facts.registry import (
     FLAG,
     NAME,
     NAMES,
+    RATE,
     SIZE,
     TEXT,
     VERSION,
@@ -65,6 +66,28 @@ GPU_SLOWDOWN = declare("gpu.slowdown", TEXT, "Why heat or power has cut its cloc
 GPU_LINK_WIDTH = declare("gpu.link_width", COUNT, "PCIe lanes in use; unknown while it sleeps")
 GPU_MAX_LINK_WIDTH = declare("gpu.max_link_width", COUNT, "PCIe lanes that it could use")
 GPU_GFLOPS = declare("gpu.gflops", COUNT, "Speed of envlock's matmul, measured at full depth")
+GPU_TENSOR_TFLOPS = declare(
+    "gpu.tensor_tflops", COUNT, "Lasting speed of its tensor cores in f16, measured at full depth"
+)
+GPU_MAX_CLOCK = declare("gpu.max_clock", COUNT, "Top clock in MHz, read with `gpu.tensor_tflops`")
+GPU_MEMORY_BANDWIDTH = declare(
+    "gpu.memory_bandwidth", RATE, "Reads and writes of its memory, measured at full depth"
+)
+GPU_MEMORY_BANDWIDTH_PERCENT = declare(
+    "gpu.memory_bandwidth_percent", COUNT, "`gpu.memory_bandwidth` in percent of the card's peak"
+)
+GPU_UPLOAD_BANDWIDTH = declare(
+    "gpu.upload_bandwidth", RATE, "Copies from the host's pinned memory, measured at full depth"
+)
+GPU_DOWNLOAD_BANDWIDTH = declare(
+    "gpu.download_bandwidth", RATE, "Copies to the host's pinned memory, measured at full depth"
+)
+GPU_PEER_BANDWIDTH = declare(
+    "gpu.peer_bandwidth", RATE, "Copies from the slowest other GPU, measured at full depth"
+)
+GPU_BEST_PEER_BANDWIDTH = declare(
+    "gpu.best_peer_bandwidth", RATE, "Copies from the fastest other GPU, measured at full depth"
+)
 GPU_HIDDEN_BY = declare("gpu.hidden_by", TEXT, "For a GPU that the job does not get, the reason")
 PCI_GPUS = declare("pci.gpus", COUNT, "NVIDIA and AMD cards on the PCI bus, with a driver or not")
 

@@ -69,6 +69,12 @@ TEXT: Kind[str] = Kind("text", _text)
 NAMES: Kind[tuple[str, ...]] = Kind("list", _names, list, " ".join)
 COUNT: Kind[int] = Kind("count", _count)
 SIZE: Kind[int] = Kind("size", lambda raw: parse_size(_text(raw)), show=format_size)
+RATE: Kind[int] = Kind(
+    "rate",
+    lambda raw: parse_size(_text(raw).strip().removesuffix("/s")),
+    show=lambda rate: f"{rate / 1e9:,.{0 if rate >= 1e11 else 1}f} GB/s",
+)
+"""A rate is in bytes a second."""
 FLAG: Kind[bool] = Kind("flag", _flag, show=lambda value: str(value).lower())
 VERSION: Kind[Version] = Kind("version", lambda raw: Version.parse(_text(raw)), str)
 RELEASE: Kind[Release] = Kind("release", lambda raw: Release.parse(_text(raw)), str)

@@ -8,6 +8,7 @@ from envlock.model.runs import DevicePlan, Place, ProbeFailure
 
 OPENING = "opening the device"
 """In this step a worker makes the context and compiles the kernels."""
+CLOSING = "closing the device"
 
 
 class Job(NamedTuple):
@@ -17,6 +18,8 @@ class Job(NamedTuple):
     facts: Readings
     cards: tuple[Readings, ...]
     """The cards are the GPUs that the device is, or could be."""
+    patience: float = 0
+    """An untried test may take this many seconds. With 0 it has no limit of its own."""
 
     @property
     def place(self) -> Place:

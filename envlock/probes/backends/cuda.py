@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,11 @@ else:
 _DEVICE_UNAVAILABLE = 46
 _NO_JIT = (209, 221, 222, 223)
 """With these errors the driver compiles no such PTX. Frameworks bring machine code, and may run."""
+_INVALID_PTX = 218
 _EXCLUSIVE_WAIT_SECONDS = 5
 """Another envlock may be about to leave a GPU that is in exclusive mode."""
 _MAX_UNIFIED_MEMORY = 2**30
+_TIMER_RESOLUTION = 5e-7
 
 
 class CudaError(DeviceError):
@@ -81,11 +83,13 @@ class CudaDevice:
     accuracy = Accuracy((0, 0, 0, 0, 3, 2, 3))
 
     def __init__(self, gpu: Readings, handle: int) -> None:
-        self._gpu = gpu
+        self.gpu = gpu
         self._handle = driver.CUdevice(handle)
         self._context = _retain_context(gpu, self._handle)
         self._module: Any = None
+        self._more_modules: dict[str, Any] = {}
         self._functions: dict[str, Any] = {}
+        self._is_timing = False
 
     def release(self) -> None:
         with contextlib.suppress(DeviceError):
@@ -98,6 +102,19 @@ class CudaDevice:
             if error.status not in _NO_JIT:
                 raise
             raise CannotRun(f"the driver cannot compile PTX: {error}", Cause.UNSUPPORTED) from None
+
+    def load_kernel(self, name: str, ptx: str) -> None:
+        try:
+            if ptx not in self._more_modules:
+                self._more_modules[ptx] = self._call("cuModuleLoadData", ptx.encode() + b"\0")
+        except CudaError as error:
+            # The suite has compiled, so the driver is too old or the card has dropped this.
+            if error.status not in (*_NO_JIT, _INVALID_PTX):
+                raise
+            reason = f"the driver does not compile the instruction: {error}"
+            raise CannotRun(reason, Cause.UNSUPPORTED) from None
+        module = self._more_modules[ptx]
+        self._functions[name] = self._call("cuModuleGetFunction", module, name.encode())
 
     def allocate(self, size: int) -> int:
         return int(self._call("cuMemAlloc", size))
@@ -120,14 +137,55 @@ class CudaDevice:
         pointers = np.array([value.ctypes.data for value in values], np.uintp)
         shape = groups, 1, 1, group_size, 1, 1
         self._call("cuLaunchKernel", self._function(kernel), *shape, 0, 0, pointers.ctypes.data, 0)
-        call("cuCtxSynchronize")
+        if not self._is_timing:
+            call("cuCtxSynchronize")
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        with contextlib.ExitStack() as stack:
+            start, end = (self._held(stack, "cuEventCreate", "cuEventDestroy", 0) for _ in range(2))
+            self._call("cuEventRecord", start, 0)
+            self._is_timing = True
+            try:
+                work()
+            finally:
+                self._is_timing = False
+            self._call("cuEventRecord", end, 0)
+            call("cuCtxSynchronize")
+            # cuda-bindings 13 asks for a form of this call that came only with driver 570.
+            if (seconds := Libcuda().seconds_between(int(start), int(end))) is None:
+                raise DeviceError("cuEventElapsedTime fails")
+            return max(seconds, _TIMER_RESOLUTION)
+
+    def max_clock(self) -> int | None:
+        return self._attribute("CLOCK_RATE") // 1000 or None
+
+    def peak_bandwidth(self) -> int | None:
+        if self.gpu.get(facts.GPU_UNIFIED_MEMORY):
+            return None
+        kilohertz, bits = map(self._attribute, ("MEMORY_CLOCK_RATE", "GLOBAL_MEMORY_BUS_WIDTH"))
+        # The memory moves data on both edges of the clock.
+        return 2 * 1000 * kilohertz * bits // 8 or None
+
+    def start_copy(self, source: int, target: int, size: int) -> None:
+        self._call("cuMemcpyDtoDAsync", target, source, size, 0)
+
+    @contextlib.contextmanager
+    def pinned(self, size: int) -> Iterator[int]:
+        with contextlib.ExitStack() as stack:
+            yield int(self._held(stack, "cuMemAllocHost", "cuMemFreeHost", size))
+
+    def start_upload(self, pinned: int, buffer: int, size: int) -> None:
+        self._call("cuMemcpyHtoDAsync", buffer, pinned, size, 0)
+
+    def start_download(self, pinned: int, buffer: int, size: int) -> None:
+        self._call("cuMemcpyDtoHAsync", pinned, buffer, size, 0)
 
     def memory_to_test(self) -> int:
         """Leave enough free for a desktop, or for a process that starts meanwhile."""
         # Under Windows and WSL, CUDA counts as free what it could take from other programs.
         free = int(self._call("cuMemGetInfo"))
-        free = min(free, self._gpu.get(facts.GPU_MEMORY_FREE) or free)
-        if self._gpu.get(facts.GPU_UNIFIED_MEMORY):
+        free = min(free, self.gpu.get(facts.GPU_MEMORY_FREE) or free)
+        if self.gpu.get(facts.GPU_UNIFIED_MEMORY):
             return min(free // 4, _MAX_UNIFIED_MEMORY)
         # A GPU has a watchdog if it drives a display, and under Windows's display driver or WSL.
         watchdog = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT
@@ -136,13 +194,40 @@ class CudaDevice:
         return max(free - MIN_FREE_MEMORY, free // 2)
 
     def copy_from(self, peer: CudaDevice, source: int, target: int, size: int) -> None:
+        self.admit(peer)
+        self.start_copy_from(peer, source, target, size)
+        call("cuCtxSynchronize")
+
+    def admit(self, peer: CudaDevice) -> None:
         if call("cuDeviceCanAccessPeer", peer._handle, self._handle):
             # Without NVSwitch a GPU has eight peers at most; further copies go through the host.
             with contextlib.suppress(CudaError):
                 peer._call("cuCtxEnablePeerAccess", self._context, 0)
         peer._call("cuCtxSynchronize")
+
+    def start_copy_from(self, peer: CudaDevice, source: int, target: int, size: int) -> None:
+        # This call is ordered with all other work in both contexts, and so with the timer's events.
         self._call("cuMemcpyPeer", target, self._context, source, peer._context, size)
-        call("cuCtxSynchronize")
+
+    def _attribute(self, name: str) -> int:
+        """Return an attribute, or 0 where the driver or the bindings have dropped it."""
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None)
+        with contextlib.suppress(DeviceError):
+            if attribute is not None:
+                return int(call("cuDeviceGetAttribute", attribute, self._handle))
+        return 0
+
+    def _held(self, stack: contextlib.ExitStack, make: str, destroy: str, argument: int) -> Any:
+        """Make something that lasts as long as the stack."""
+        made = self._call(make, argument)
+
+        @stack.callback
+        def release() -> None:
+            # After a failed launch every call fails, and the first error is the one to report.
+            with contextlib.suppress(DeviceError):
+                self._call(destroy, made)
+
+        return made
 
     def _call(self, function: str, *arguments: object) -> Any:
         call("cuCtxSetCurrent", self._context)

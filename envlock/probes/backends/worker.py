@@ -3,9 +3,11 @@
 It forks one process for each GPU, so that all of them share the cost of one import.
 """
 
+import contextlib
 import importlib
 import os
 import selectors
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +22,7 @@ from envlock.model.device_tests import DEVICE_TESTS, DeviceTest
 from envlock.model.facts.gpu import GPU_USED_BY_JOB
 from envlock.model.runs import Cause, KernelRun, Place, ProbeFailure
 from envlock.probes import channel
-from envlock.probes.backends import OPENING, DeviceRecord, Finished, Job
+from envlock.probes.backends import CLOSING, OPENING, DeviceRecord, Finished, Job
 from envlock.probes.channel import WorkerStep
 from envlock.probes.children import crash
 
@@ -39,7 +41,7 @@ def serve(module: str) -> Iterator[DeviceRecord]:
 
 
 def run_jobs(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[DeviceRecord]:
-    if len(jobs) == 1 or jobs[0].tests[0].between_gpus:
+    if len(jobs) == 1 or jobs[0].tests[0].runs_late:
         return _run_together(open_devices, jobs)
     return _run_forked({job.place: partial(_run_together, open_devices, [job]) for job in jobs})
 
@@ -50,15 +52,16 @@ def _run_together(open_devices: OpenDevices, jobs: Sequence[Job]) -> Iterator[De
     try:
         with open_devices(jobs) as devices:
             opened = {job.place.device: device for job, device in zip(jobs, devices, strict=True)}
-            for job in jobs:
-                for test in job.tests:
-                    yield DeviceRecord(job.place, WorkerStep(test.name))
-                    yield _report(job, test, _run_test(test, job, opened))
+            work = [(job, test) for job in jobs for test in job.tests]
+            for job, test in sorted(work, key=lambda pair: pair[1].is_untried):
+                yield DeviceRecord(job.place, WorkerStep(test.name))
+                yield from _report(job, test, _run_test(test, job, opened))
+            yield from (DeviceRecord(job.place, WorkerStep(CLOSING)) for job in jobs)
     except DeviceError as error:
         for job in jobs:
             yield from (DeviceRecord(job.place, reading) for reading in error.readings)
             for test in job.tests:
-                yield _report(job, test, _outcome_of(error, job))
+                yield from _report(job, test, _outcome_of(error, job))
     except Exception as error:
         failure = ProbeFailure(jobs[0].place.backend, "error", detail=channel.describe_error(error))
     yield from (DeviceRecord(job.place, Finished(failure)) for job in jobs)
@@ -69,10 +72,24 @@ def _run_test(test: DeviceTest, job: Job, opened: dict[int | None, Device]) -> O
     device = peers.pop(job.place.device)
     run: Callable[..., Outcome] = importlib.import_module(test.module).run
     try:
-        with np.errstate(all="ignore"):
-            return run(device, peers) if test.between_gpus else run(device)
+        with np.errstate(all="ignore"), _alarm(job.patience if test.is_untried else 0):
+            return run(device, peers) if test.between_gpus else run(device, *test.arguments)
     except DeviceError as error:
         return _outcome_of(error, job)
+
+
+@contextlib.contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """End the process after a time, since nothing else interrupts a driver's call."""
+    if sys.platform == "win32" or not seconds:
+        yield
+        return
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _outcome_of(error: DeviceError, job: Job) -> Outcome:
@@ -86,12 +103,14 @@ def _outcome_of(error: DeviceError, job: Job) -> Outcome:
     return Outcome("failed", str(error), cause=error.cause)
 
 
-def _report(job: Job, test: DeviceTest, outcome: Outcome) -> DeviceRecord:
+def _report(job: Job, test: DeviceTest, outcome: Outcome) -> list[DeviceRecord]:
     if outcome.value is not None and (fact := test.fact(job.place.ref.scope)):
-        return DeviceRecord(job.place, fact.known(outcome.value))
+        return [DeviceRecord(job.place, fact.known(outcome.value))]
+    if outcome.readings:
+        return [DeviceRecord(job.place, reading) for reading in outcome.readings]
     digest = outcome.digest and f"{test.version}:{outcome.digest}"
     run = KernelRun(*job.place, test.name, outcome.status, digest, outcome.detail, outcome.cause)
-    return DeviceRecord(job.place, run)
+    return [DeviceRecord(job.place, run)]
 
 
 def _run_forked(works: Mapping[Place, Work]) -> Iterator[DeviceRecord]:

@@ -91,6 +91,13 @@ class Libcuda:
         cuts = (0, 4), (4, 6), (6, 8), (8, 10), (10, 16)
         return "GPU-" + "-".join(raw.raw[start:end].hex() for start, end in cuts)
 
+    def seconds_between(self, start: int, end: int) -> float | None:
+        """Return the time between two events that have passed."""
+        milliseconds = ctypes.c_float()
+        events = map(ctypes.c_void_p, (start, end))
+        worked = self._call("cuEventElapsedTime", ctypes.byref(milliseconds), *events)
+        return milliseconds.value / 1000 if worked else None
+
     def _number(self, function: str, *arguments: int) -> int | None:
         number = ctypes.c_int()
         return number.value if self._call(function, ctypes.byref(number), *arguments) else None

@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 from envlock.model.difference import Difference
 from envlock.model.facts import Level
+from envlock.model.facts import gpu as facts
 from envlock.model.facts.gpu import GPU_COUNT, GPU_GFLOPS, GPU_MIG, GPU_NAME, GPU_PROCESSES
 from envlock.model.facts.host import INFINIBAND_PORTS_UP, MEMORY_TOTAL, SHM_SIZE
 from envlock.model.facts.opencl import OPENCL_DEVICE, OPENCL_GFLOPS
+from envlock.model.facts.registry import RATE
+from envlock.model.gpu_use import is_unshared
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import format_size
+from envlock.rules.analysis.siblings import COPY_FLOOR, SPEED_FLOOR
 
 _HIDDEN_GPUS = "hidden GPUs"
 
@@ -25,7 +29,16 @@ class _Standard(NamedTuple):
 
 
 _SPEED = _Standard("it is far slower than its peers, and a job waits for it", "{:,}".format, 0.7)
+_SLOW_COPY = _Standard("a link is narrow or slow, and a job waits for it", RATE.show, COPY_FLOOR)
+_GPU_SPEEDS = {
+    facts.GPU_TENSOR_TFLOPS: _SPEED._replace(floor=SPEED_FLOOR),
+    facts.GPU_MEMORY_BANDWIDTH: _SPEED._replace(show=RATE.show, floor=SPEED_FLOOR),
+    facts.GPU_UPLOAD_BANDWIDTH: _SLOW_COPY,
+    facts.GPU_DOWNLOAD_BANDWIDTH: _SLOW_COPY,
+    facts.GPU_BEST_PEER_BANDWIDTH: _SLOW_COPY,
+}
 _STANDARDS = {
+    **{fact.name: standard for fact, standard in _GPU_SPEEDS.items()},
     GPU_GFLOPS.name: _SPEED,
     OPENCL_GFLOPS.name: _SPEED,
     INFINIBAND_PORTS_UP.name: _Standard("a port that is down slows or stops every all-reduce"),
@@ -56,6 +69,9 @@ def measures_of(snapshot: Snapshot, opencl: int | None) -> Iterator[Measure]:
         # A GPU that others are using is slow for no fault of its own.
         if (speed := gpu.get(GPU_GFLOPS)) and gpu.get(GPU_NAME) and not gpu.get(GPU_PROCESSES):
             yield Measure(GPU_GFLOPS.name, model, speed, sys.intern(f"GPU {position}"))
+        for fact in _GPU_SPEEDS:
+            if (speed := gpu.get(fact)) and gpu.get(GPU_NAME) and is_unshared(gpu):
+                yield Measure(fact.name, model, speed, sys.intern(f"GPU {position}"))
     if opencl is not None:
         device = snapshot.opencl[opencl]
         if (speed := device.get(OPENCL_GFLOPS)) and (name := device.get(OPENCL_DEVICE)):
