@@ -16,7 +16,7 @@ from envlock.model.readings import Readings
 from envlock.model.tensor_cores import Instruction, instructions_of
 from envlock.model.values import count_of, some_of
 
-WARPS = 4
+_WARPS = 4
 """A block has a warp for each of a multiprocessor's four schedulers, and so each tensor core."""
 _TILES = 32
 _BLOCKS_EACH = (4, 32)
@@ -120,12 +120,14 @@ class Grid:
 
     def __init__(self, bench: Bench, kernel: Kernel, blocks: int) -> None:
         self._bench, self._kernel, self._blocks = bench, kernel, blocks
-        self._blank = np.zeros(4 * WARPS * blocks, np.uint32)
+        warps_each = min(_WARPS, bench.device.largest_group(kernel.name) // LANES)
+        self._threads, self.warps = warps_each * LANES, warps_each * blocks
+        self._blank = np.zeros(4 * self.warps, np.uint32)
         self._records = bench.upload(self._blank)
 
     def launch(self, tiles: object, results: object, steps: int) -> None:
         arguments = tiles, self._records, results, np.uint32(steps)
-        self._bench.device.launch(self._kernel.name, self._blocks, WARPS * LANES, arguments)
+        self._bench.device.launch(self._kernel.name, self._blocks, self._threads, arguments)
 
     def collect(self) -> Records:
         """Read the records, and clear them for the next launch."""

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from envlock.kernels.device import Bench, Outcome
 from envlock.kernels.mma import CHAINS, Mma
-from envlock.kernels.tensor import WARPS, Grid, TensorDevice, operands
+from envlock.kernels.tensor import Grid, TensorDevice, operands
 from envlock.kernels.timing import TimedDevice, sustained_rate
 from envlock.model.facts.gpu import GPU_MAX_CLOCK, GPU_MULTIPROCESSORS, GPU_TENSOR_TFLOPS
 from envlock.model.tensor_cores import instructions_of
@@ -39,9 +39,7 @@ def run(device: ClockedDevice) -> Outcome:
         rate = sustained_rate(batch, _SECONDS)
     if faults:
         return Outcome("wrong", f"under load, {faults[0]}")
-    readings = [
-        GPU_TENSOR_TFLOPS.known(round(rate * blocks * WARPS * CHAINS * mma.operations / 1e12))
-    ]
+    readings = [GPU_TENSOR_TFLOPS.known(round(rate * grid.warps * CHAINS * mma.operations / 1e12))]
     if clock := device.max_clock():
         readings.append(GPU_MAX_CLOCK.known(clock))
     return Outcome("ok", readings=tuple(readings))

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from envlock.kernels.device import Device
 
-_BATCH_SECONDS = 0.02
+_BATCH_SECONDS = 0.01
 """A batch this long hides the cost of starting it, and is far below a display's watchdog."""
 _MAX_BATCH = 2**24
 
@@ -24,9 +24,9 @@ def sustained_rate(batch: Callable[[int], float], seconds: float) -> float:
     """
     rounds = 1
     # A first run can be slow for its own reasons, so each size has two.
-    while (taken := min(batch(rounds), batch(rounds))) < _BATCH_SECONDS / 2 and rounds < _MAX_BATCH:
-        rounds *= 16 if taken < _BATCH_SECONDS / 16 else 2
-    count = max(2, round(seconds / max(taken, _BATCH_SECONDS / 2)))
+    while (taken := min(batch(rounds), batch(rounds))) < _BATCH_SECONDS and rounds < _MAX_BATCH:
+        rounds *= 16 if taken < _BATCH_SECONDS / 8 else 2
+    count = max(2, round(seconds / max(taken, _BATCH_SECONDS)))
     times = [batch(rounds) for _ in range(count)]
     return rounds / statistics.median_low(times[count // 2 :])
 

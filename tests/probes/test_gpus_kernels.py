@@ -51,7 +51,7 @@ def test_idle_state_is_read_before_any_context(tmp_path):
 def test_a_kernel_that_allows_small_groups_gives_the_same_digests(tmp_path):
     snapshot = probed(standin.machine(tmp_path, ["T4", card("T4", kernel_threads=96)]))
     assert statuses(snapshot) == [ALL_OK, ALL_OK]
-    assert len({(run.name, run.digest) for run in snapshot.kernels}) == len(KERNEL_NAMES)
+    assert len({(run.name, run.digest) for run in snapshot.kernels}) == len(snapshot.kernels) / 2
 
 
 def test_without_fork_each_gpu_has_a_worker(tmp_path, monkeypatch):
@@ -212,7 +212,10 @@ def test_full_depth_tests_memory_copies_and_speed(tmp_path):
     assert shared == [None, None]
     made = Counter(call.name for call in standin.calls(env))
     assert made["cuMemAlloc_v2"] == made["cuMemFree_v2"]
-    assert made["cuCtxEnablePeerAccess"] == made["cuMemcpyPeer"] == 2
+    assert made["cuEventCreate"] == made["cuEventDestroy_v2"] > 0
+    assert made["cuMemAllocHost_v2"] == made["cuMemFreeHost"] == 2
+    peers = {call.gpu for call in standin.calls(env) if "Peer" in call.name}
+    assert peers == {0, 1}
 
 
 def test_full_depth_finds_bad_memory_and_dropped_copies(tmp_path):
@@ -285,7 +288,10 @@ FULL_DEPTH = """
 import os
 from cuda.bindings import driver
 from tests.standin.probing import probed
-print(driver.__file__, *(run.status for run in probed(dict(os.environ), depth="full").kernels))
+from envlock.model.device_tests import MEASURED
+snapshot = probed(dict(os.environ), depth="full")
+print(driver.__file__, *(run.status for run in snapshot.kernels))
+print(*(fact.name for fact in MEASURED if not snapshot.gpus[0].get(fact)))
 """
 
 
@@ -298,4 +304,4 @@ def test_older_bindings_take_every_call(tmp_path, pytestconfig, release):
     path = {"PYTHONPATH": f"{tmp_path / 'old'}:{pytestconfig.rootpath}"}
     file, *found = printed(FULL_DEPTH, standin.machine(tmp_path, ["T4", "T4"]) | path).split()
     assert file.startswith(str(tmp_path))
-    assert found == ["ok"] * 16
+    assert found == ["ok"] * 20 + ["opencl.gflops"]

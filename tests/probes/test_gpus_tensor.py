@@ -1,6 +1,7 @@
 """Tensor cores and speed, through the real bindings and the stand-in driver."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,16 @@ from tests.support.snapshots import raised
 ALL_OK = dict.fromkeys(TENSOR_TESTS, "ok")
 SUITE_OK = dict.fromkeys(KERNEL_NAMES, "ok")
 GB = 10**9
+
+
+def at_full_depth(tmp_path, gpus, *driver):
+    """The cards get little memory, so that its test is short."""
+    small = [
+        replace(standin.CARDS.get(gpu) if isinstance(gpu, str) else gpu, memory=72 * 2**20)
+        for gpu in gpus
+    ]
+    env = standin.machine(tmp_path, small, *driver)
+    return probed(env, depth="full"), standin.calls(env)
 
 
 def lines(result, subject):
@@ -79,19 +90,18 @@ SOUND = {
 @pytest.mark.parametrize("case", SOUND)
 def test_a_sound_gpu_of_any_kind_passes(tmp_path, case):
     gpu, formats, reached, is_measured = SOUND[case]
-    env = standin.machine(tmp_path, [gpu])
-    snapshot = probed(env, depth="full")
+    snapshot, calls = at_full_depth(tmp_path, [gpu])
     result = judged(snapshot, "gpu.count>=1")
     assert (result.verdict, raised(result)) == ("pass", [])
     runs = [(run.status, run.detail) for run in snapshot.kernels if run.is_untried]
     assert runs == [("ok", f"{reached} multiprocessors")] * formats
-    assert any("Async" in call.name for call in standin.calls(env)) is is_measured
+    assert any("Async" in call.name for call in calls) is is_measured
     assert bool(column(snapshot.gpus, "gpu.upload_bandwidth")[0]) is is_measured
     assert bool(column(snapshot.gpus, "gpu.tensor_tflops")[0]) is bool(formats and is_measured)
 
 
 def test_a_driver_too_old_for_a_format_skips_only_that_and_still_times(tmp_path):
-    snapshot = probed(standin.machine(tmp_path, ["H100", "H100"], "535.183.01"), depth="full")
+    snapshot, _ = at_full_depth(tmp_path, ["H100", "H100"], "535.183.01")
     expected = ALL_OK | {"tensor-e4m3": "skipped", "tensor-e5m2": "skipped"}
     assert statuses(snapshot, untried=True) == [expected] * 2
     assert column(snapshot.gpus, "gpu.peer_bandwidth") == [pytest.approx(360 * GB)] * 2
@@ -120,7 +130,7 @@ MISHAPS = {
 @pytest.mark.parametrize("case", MISHAPS)
 def test_an_untried_test_only_warns_and_costs_no_other_its_result(tmp_path, case):
     changes, finding = MISHAPS[case]
-    snapshot = probed(standin.machine(tmp_path, ["H100", card("H100", **changes)]), depth="full")
+    snapshot, _ = at_full_depth(tmp_path, ["H100", card("H100", **changes)])
     assert statuses(snapshot) == [SUITE_OK | {"memory": "ok", "peer-copy": "ok"}] * 2
     result = judged(snapshot, "gpu.count=2")
     assert (result.verdict, raised(result)) == ("pass", [f"warning[{finding}]"] if finding else [])
@@ -142,7 +152,7 @@ def test_a_crash_while_the_device_is_closed_is_not_laid_to_an_untried_test(tmp_p
 
 def test_a_gpu_at_three_quarters_of_its_siblings_speed_is_named(tmp_path):
     gpus = ["H100", card("H100", gflops=300), card("H100", peer_gbs=90, memory_percent=80)]
-    snapshot = probed(standin.machine(tmp_path, gpus), depth="full")
+    snapshot, _ = at_full_depth(tmp_path, gpus)
     expected = {
         "tensor_tflops": [642, 482, 642],
         "memory_bandwidth": [2849 * GB, 2849 * GB, 2682 * GB],

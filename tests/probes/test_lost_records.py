@@ -62,7 +62,8 @@ def proven(snapshot, backend, position, depth):
     owed = {*KERNEL_NAMES, "memory"} if depth == "full" else set(KERNEL_NAMES)
     if (backend, depth) == ("cuda", "full") and len(snapshot.gpus) > 1:
         owed.add("peer-copy")
-    runs = [run for run in snapshot.kernels if (run.backend, run.device) == (backend, position)]
+    runs = [run for run in snapshot.kernels if run.place == (backend, position)]
+    runs = [run for run in runs if not run.is_untried]
     device = (snapshot.gpus if backend == "cuda" else snapshot.opencl)[position]
     measured = depth != "full" or any(name.endswith(".gflops") for name in device.values)
     return measured and {run.name for run in runs if run.status == "ok"} == owed
