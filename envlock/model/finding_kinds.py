@@ -51,8 +51,8 @@ GPU_UNHEALTHY = _declare(
     "gpu-unhealthy",
     "machine",
     "A GPU is lost, needs a reset, has failed a row remap or has a memory error that is not "
-    "contained (errors), or has a contained memory error, a pending remap, a slowdown or a "
-    "narrowed PCIe link (warnings).",
+    "contained (errors), or has a contained memory error, a pending remap, a slowdown, a "
+    "narrowed PCIe link or an Xid that it has outlived (warnings).",
     "reset the GPU or reboot; if the fault returns, reseat or replace the card",
     "no-gpu kernel-failed kernel-wrong kernel-flaky probe-failed",
 )
@@ -224,8 +224,9 @@ COMPILER_MISSING = _declare(
 INTERCONNECT_BROKEN = _declare(
     "interconnect-broken",
     "setup",
-    "The ranks of a job cannot form a process group.",
-    "check the interface variables, and that the host's name resolves",
+    "The ranks of a job cannot form a process group, or an NVLink or an InfiniBand, RoCE or EFA "
+    "port is down, is slow or has errors. A link's fault is the machine's.",
+    "check the interface variables, and that the host's name resolves; have a bad link repaired",
 )
 NO_GPU = _declare(
     "no-gpu",

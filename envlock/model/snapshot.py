@@ -15,6 +15,7 @@ from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
 from envlock.model.facts import Fact, Scope
 from envlock.model.facts.gpu import BY_CHOICE, GPU_COUNT, GPU_HIDDEN_BY, GPU_INDEX, GPU_NAME
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID, OPENCL_TYPE
+from envlock.model.health import LoggedXid, RdmaPort
 from envlock.model.installs import Install, PackageSource
 from envlock.model.numerics import Fingerprint
 from envlock.model.opencl import OpenCLVendor, cards_of
@@ -77,6 +78,8 @@ class Snapshot:
     binaries: list[Binary] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     data: list[DataStore] = field(default_factory=list)
+    logged_xids: list[LoggedXid] = field(default_factory=list)
+    rdma_ports: list[RdmaPort] = field(default_factory=list)
     error_lines: list[ErrorLine] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     """Remarks tell a reader how the facts were learned."""

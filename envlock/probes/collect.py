@@ -82,6 +82,12 @@ def collect(
             _run("stack", stack.probe, context, snapshot)
             _run("imports", imports.probe, context, snapshot)
             _run("toolchains", toolchains.probe, context, snapshot)
+            if snapshot.rdma_ports:
+                from envlock.probes.host import rdma
+
+                # An adapter whose firmware hangs does not answer for its counters.
+                again = partial(rdma.read_again, context, snapshot)
+                in_parallel([again], context.deadline + _GRACE_SECONDS)
         return snapshot
     finally:
         context.close()

@@ -39,16 +39,18 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
 
 def probe_gpus(context: ProbeContext, snapshot: Snapshot) -> None:
     if context.request.depth == "facts":
-        gpus.probe(context, snapshot)
+        end_watch = gpus.probe(context, snapshot)
+        end_watch()
         return
     # CUDA's worker imports numpy while the GPUs are being listed.
     waiting = {}
-    gpus.probe(
+    end_watch = gpus.probe(
         context, snapshot, lambda: waiting.update({CUDA: runner.start_worker(context, CUDA)})
     )
     for backend in BACKENDS:
         if backend.vendor:
             runner.run_on_gpus(context, snapshot, backend, waiting.get(backend))
+    end_watch()
 
 
 def _fall_back(context: ProbeContext, snapshot: Snapshot) -> None:

@@ -83,6 +83,8 @@ def _finding(
         about=ANYTHING,
         evidence=[f"line {line.line}: {line.text}"],
         fix=signature.fix_with(line.details),
+        fault=signature.fault,
+        formerly=signature.formerly,
     )
     if finding.id == kinds.NO_GPU.id:
         return _without_device(snapshot, finding)

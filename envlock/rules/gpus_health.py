@@ -1,21 +1,30 @@
-"""These rules read a GPU's own health counters."""
+"""These rules read a GPU's own health counters, and its Xids."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from envlock.knowledge import xids
 from envlock.model.backends import CUDA
 from envlock.model.device_tests import KERNEL_NAMES
 from envlock.model.facts import Fact, driver
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.env import env
 from envlock.model.finding_kinds import GPU_UNHEALTHY
-from envlock.model.findings import Finding, StatusLine, error_if
+from envlock.model.findings import Finding, Severity, StatusLine, error_if
 from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, why_broken
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import Unknown, count_of
+from envlock.model.values import Unknown, count_of, some_of
+from envlock.rules.analysis.xids import (
+    Sighting,
+    is_suspicious,
+    sightings,
+    suspicious,
+    unlisted_cards,
+)
 from envlock.rules.topics import GPUS, card_label, gpu_label, gpu_numbers, gpu_topic, meets_driver
 
 _LOST_FIX = "reboot; if it is lost again, check its power and seating"
@@ -28,6 +37,11 @@ _HEALTH_FACTS: dict[Fact[Any], str] = {
     facts.GPU_REMAP_FAILED: "the remapped rows",
     facts.GPU_REMAP_PENDING: "the remapped rows",
     facts.GPU_SLOWDOWN: "the clock limits",
+    facts.GPU_XIDS: "the new Xids",
+    facts.GPU_LOAD_SLOWDOWN: "the clock limits under load",
+    facts.GPU_NEW_ECC_ERRORS: "the ECC errors under load",
+    facts.GPU_NVLINKS_UP: "the NVLinks",
+    facts.GPU_NVLINK_ERRORS: "the NVLink errors",
 }
 
 
@@ -43,18 +57,43 @@ def gpu_unhealthy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         # nvidia-smi lists GPUs that the variable may have kept from the job.
         in_use = gpu.is_probed or snapshot.get(env(CUDA_VISIBLE_DEVICES)) is None
         computes = bool(gpu.get(facts.GPU_ECC_ERRORS)) and _computes(snapshot, position)
-        if faults := _faults(gpu, computes=computes):
+        seen_xids = _own_xids(snapshot, gpu)
+        if faults := _faults(gpu, seen_xids, computes=computes):
             # A mild fault is no reason for a kernel to fail, so it must not absorb one.
-            about = gpu_topic(position) if faults[0].grave else f"gpu-health:{position}"
+            is_cause = faults[0].grave or _explains_a_failure(snapshot, position, seen_xids)
+            about = gpu_topic(position) if is_cause else f"gpu-health:{position}"
             yield _finding(gpu, gpu_label(snapshot, position), faults, in_use, about)
     # The slices of one card share its faults.
     seen = {gpu.get(facts.GPU_INDEX) for gpu in snapshot.gpus}
     for position, gpu in enumerate(snapshot.hidden_gpus):
         index = gpu.get(facts.GPU_INDEX)
-        if (index is None or index not in seen) and (faults := _faults(gpu, computes=False)):
+        faults = _faults(gpu, suspicious(snapshot, gpu), computes=False)
+        if faults and (index is None or index not in seen):
             seen.add(index)
             label = f"{card_label(gpu)}, which the job does not use,"
-            yield _finding(gpu, label, faults, False, f"hidden-gpu:{position}")
+            finding = _finding(gpu, label, faults, False, f"hidden-gpu:{position}")
+            # An Xid may be why the driver has no such card. Otherwise it was another job's trouble.
+            is_left_out = gpu.get(facts.GPU_HIDDEN_BY) == facts.BY_DRIVER
+            matters = is_left_out or _faults(gpu, [], computes=False)
+            yield finding if matters else replace(finding, severity=Severity.NOTE)
+    for position, gpu in enumerate(unlisted_cards(snapshot)):
+        if faults := _faults(gpu, suspicious(snapshot, gpu), computes=False):
+            label = f"{card_label(gpu)}, which the driver does not list,"
+            yield _finding(gpu, label, faults, False, f"unlisted-gpu:{position}")
+
+
+def xids_seen(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
+    logged = snapshot.facts.values.get(driver.DRIVER_LOGGED_XIDS.name)
+    if isinstance(logged, Unknown) and snapshot.gpus:
+        yield StatusLine("Xids", f"the Xids in the kernel's log ({logged.reason})", ran=False)
+    watched = [gpu.get(facts.GPU_XIDS) is not None for gpu in snapshot.gpus]
+    read = {"during the check": all(watched), "in the kernel's log": isinstance(logged, int)}
+    seen = [(xid, gpu) for gpu in snapshot.gpus for xid in sightings(snapshot, gpu)]
+    if snapshot.gpus and any(read.values()) and not any(is_suspicious(*each) for each in seen):
+        places = " or ".join(place for place, is_read in read.items() if is_read)
+        others = some_of(xid.number for xid, _ in seen)
+        text = f"none of a faulty GPU {places}, only {others}" if seen else f"none {places}"
+        yield StatusLine("Xids", text, unless=(GPU_UNHEALTHY,))
 
 
 def broken_before_listing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -101,6 +140,20 @@ def _finding(gpu: Readings, label: str, faults: list[_Fault], in_use: bool, abou
     )
 
 
+def _own_xids(snapshot: Snapshot, gpu: Readings) -> list[Sighting]:
+    """NVLink's Xids are a finding of their own, unless the GPU has not outlived them."""
+    found = suspicious(snapshot, gpu)
+    return [xid for xid in found if xid.action != xids.NVLINK or why_broken(gpu)]
+
+
+def _explains_a_failure(snapshot: Snapshot, position: int, seen: list[Sighting]) -> bool:
+    """A logged Xid outlives the reset that cured it, so the driver's word counts for more."""
+    is_cured = snapshot.gpus[position].get(facts.GPU_RECOVERY_ACTION) == facts.NO_ACTION
+    causes = [xid for xid in seen if xid.action in xids.HARDWARE and not (xid.logged and is_cured)]
+    runs = (run for run in snapshot.kernels if run.place == (CUDA.name, position))
+    return bool(causes) and any(run.is_fault for run in runs)
+
+
 def _computes(snapshot: Snapshot, position: int) -> bool:
     """Tell whether every kernel of envlock's was seen to be correct on it."""
     runs = [run for run in snapshot.runs() if run.place == (CUDA.name, position)]
@@ -137,12 +190,24 @@ def _recovery(action: str, reset: str) -> _Fault:
     return _Fault(action, action in facts.RESETS, text, fix)
 
 
-def _faults(gpu: Readings, *, computes: bool) -> list[_Fault]:
+def _xid(xid: Sighting, gpu: Readings, reset: str) -> _Fault:
+    fixes = {
+        xids.REBOOT: "reboot; if it returns, check the card's power and seating",
+        xids.POWER: "connect the card's power cables",
+        xids.CONTAINED: f"when it is idle, {reset}; if it returns, replace the card",
+    }
+    fix = fixes.get(xid.action, f"{reset}; if it returns, have the card checked")
+    if xid.logged and gpu.get(facts.GPU_RECOVERY_ACTION) == facts.NO_ACTION:
+        fix = "its driver asks for nothing now; if the Xid returns, have the card checked"
+    return _Fault(f"xid-{xid.number}", False, str(xid), fix)
+
+
+def _faults(gpu: Readings, seen: list[Sighting], *, computes: bool) -> list[_Fault]:
     """List them with the gravest first."""
-    return sorted(_find_faults(gpu, computes), key=lambda fault: not fault.grave)
+    return sorted(_find_faults(gpu, seen, computes), key=lambda fault: not fault.grave)
 
 
-def _find_faults(gpu: Readings, computes: bool) -> Iterator[_Fault]:
+def _find_faults(gpu: Readings, seen: list[Sighting], computes: bool) -> Iterator[_Fault]:
     index = gpu.get(facts.GPU_INDEX)
     reset = (
         "reboot" if index is None else f"run `sudo nvidia-smi --gpu-reset -i {index}`, or reboot"
@@ -154,6 +219,10 @@ def _find_faults(gpu: Readings, computes: bool) -> Iterator[_Fault]:
         yield _Fault("remap-failed", True, text, "replace the card")
     if (action := gpu.get(facts.GPU_RECOVERY_ACTION)) and action != facts.NO_ACTION:
         yield _recovery(action, reset)
+    yield from (_xid(xid, gpu, reset) for xid in seen)
+    if errors := gpu.get(facts.GPU_NEW_ECC_ERRORS):
+        text = f"had {count_of(errors, 'uncorrected ECC error')} under load"
+        yield _Fault("new-ecc", False, text, f"{reset}; if the errors return, replace the card")
     if errors := gpu.get(facts.GPU_ECC_ERRORS):
         text = f"has had {count_of(errors, 'uncorrected ECC error')} since its last reset"
         fix = f"{reset}; if the errors return, replace the card"
@@ -169,6 +238,10 @@ def _find_faults(gpu: Readings, computes: bool) -> Iterator[_Fault]:
     if reason := gpu.get(facts.GPU_SLOWDOWN):
         text = f"has cut its clocks, because {reason}"
         yield _Fault("slowdown", False, text, "check its cooling and power")
+    elif reason := gpu.get(facts.GPU_LOAD_SLOWDOWN):
+        heat = gpu.get(facts.GPU_LOAD_TEMPERATURE)
+        text = f"cut its clocks under load{f' at up to {heat} C' if heat else ''}, because {reason}"
+        yield _Fault("slowdown", False, text, "check its cooling and power")
     width, most = gpu.get(facts.GPU_LINK_WIDTH), gpu.get(facts.GPU_MAX_LINK_WIDTH)
     if width and most and width < min(most, _usual_lanes(gpu)):
         fix = "reseat the card, unless its slot is wired for fewer lanes"
@@ -183,4 +256,4 @@ def _usual_lanes(gpu: Readings) -> int:
     return 8 if re.search(r"GeForce|RTX|Quadro|(?i:titan)", name) else 16
 
 
-RULES = (gpu_unhealthy, broken_before_listing, health_not_read)
+RULES = (gpu_unhealthy, xids_seen, broken_before_listing, health_not_read)

@@ -27,6 +27,7 @@ def narrowed(snapshot: Snapshot, needs: Needs) -> Snapshot:
         facts=Readings(values, provenance, facts.complete),
         gpus=[],
         hidden_gpus=[],
+        logged_xids=[],
         opencl=[],
         opencl_vendors=[],
         kernels=[run for run in snapshot.kernels if run.device is None],

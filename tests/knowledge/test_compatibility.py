@@ -17,7 +17,7 @@ ASCENDING = {
     "rocm": "rocm",
     "toolkits": "toolkit",
 }
-TABLES = [*ASCENDING, "jax", "matlab", "pytorch", "releases", "tensorflow", "wheels"]
+TABLES = [*ASCENDING, "jax", "matlab", "pytorch", "releases", "tensorflow", "wheels", "xids"]
 
 
 @pytest.mark.parametrize("table", TABLES)

@@ -158,7 +158,7 @@ def test_the_systems_cache_is_not_anothers_use(tmp_path, case):
 
 HEALTH = {"recovery_action", "ecc_errors", "remap_pending", "remap_failed", "slowdown", "lost"}
 OF_A_HANDLE = HEALTH | {"link_width", "max_link_width", "memory", "memory_free", "processes"}
-OF_A_HANDLE |= {"used_by_job"}
+OF_A_HANDLE |= {"used_by_job", "nvlinks", "nvlinks_up"}
 # By the library's name of each call, the facts of a whole GPU that nothing else can give.
 CALLS = {
     "nvmlInitWithFlags": OF_A_HANDLE | {"index"},
@@ -199,7 +199,8 @@ ALSO_LOST = {
 }
 # The stand-in's CUDA numbers these as its NVML does.
 EVERY_KIND = [card("H100", remap_failed=True), "MIG", "T4"]
-IN_PYNVML = re.findall(r'"(nvml\w+)"', (ROOT / "envlock/probes/gpus/nvml.py").read_text())
+LISTING = "".join(path.read_text() for path in (ROOT / "envlock/probes/gpus").glob("nvml*.py"))
+IN_PYNVML = re.findall(r'"(nvml\w+)"', LISTING)
 
 
 def pynvml_name(call):

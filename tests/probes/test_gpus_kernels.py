@@ -45,7 +45,7 @@ def test_idle_state_is_read_before_any_context(tmp_path):
     probed(env)
     names = [call.name for call in standin.calls(env)]
     after = names[names.index("cuDevicePrimaryCtxRetain") :]
-    assert not any(name.startswith("nvml") for name in after)
+    assert not any("Processes" in name or "MemoryInfo" in name for name in after)
 
 
 def test_a_kernel_that_allows_small_groups_gives_the_same_digests(tmp_path):

@@ -12,19 +12,12 @@ from envlock.probes.machine import Machine
 from tests import standin
 from tests.standin import card
 from tests.standin.probing import column, judged, probed
+from tests.support.files import write
 from tests.support.snapshots import raised
 
 UNSET = dict.fromkeys(["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
 CLEAN = UNSET | {"LD_LIBRARY_PATH": None, "LD_PRELOAD": None}
 GIB = 2**30
-
-
-def write(root, files):
-    for name, text in files.items():
-        path = root / name.lstrip("/")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    return root
 
 
 def on_bus(bus, vendor="0x10de", module=None, kind="0x030200", function=0):

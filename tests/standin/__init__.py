@@ -119,4 +119,5 @@ def _settings(gpu):
     ptxas, arch = build.assembler(settings["capability"])
     derived = {"major": major, "minor": minor, "ptxas": ptxas, "arch": arch}
     faults = settings.pop("faults")
+    settings |= {f"loaded.{key}": value for key, value in settings.pop("under_load").items()}
     return settings | derived | {"mode": _MODES[settings["mode"]]} | faults

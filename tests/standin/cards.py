@@ -43,6 +43,17 @@ class Card:
     pstate: int = 8
     throttle: int = 1
     """NVML's bits; 1 is idle."""
+    temperature: int = 34
+    corrected_errors: int = 12
+    nvlinks: int = 0
+    nvlinks_down: int | None = None
+    nvlinks_asleep: int | None = None
+    nvlink_replays: int | None = None
+    """Each link has had this many."""
+    xids: str | None = None
+    """The Xids that a kernel's launch raises, as in `48 154`."""
+    under_load: dict = field(default_factory=dict)
+    """NVML gives these fields instead once a kernel has run; `throttle` only beside a context."""
     link_width: int = 16
     virtual: int = 0
     """NVML's mode: 1 when passed through to a virtual machine, 2 for a vGPU."""

@@ -1,9 +1,11 @@
 /* A stand-in for libnvidia-ml.so.1. It lists GPUs in PCI order, whatever CUDA_VISIBLE_DEVICES says. */
 #include "machine.h"
 
+#include <sys/stat.h>
+
 enum {
     UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6,
-    INSUFFICIENT_SIZE = 7, RESET_REQUIRED = 16,
+    INSUFFICIENT_SIZE = 7, TIMEOUT = 10, RESET_REQUIRED = 16,
 };
 
 typedef struct { int gpu, slice; } Handle;
@@ -21,8 +23,48 @@ typedef struct {
     union { unsigned value; unsigned long long widest; };
 } Field;
 
+typedef struct { Handle *device; unsigned long long type, data; unsigned gpu_instance, compute_instance; } Event;
+typedef struct { struct { long since; const char *xids; } gpus[MOST_GPUS]; } EventSet;
+
 static Handle handles[MOST_GPUS][MOST_SLICES + 1];
 static int initialised;
+static long started;
+
+static FILE *open_log(void) {
+    char path[LONGEST_PATH];
+    snprintf(path, sizeof path, "%s/calls", folder);
+    return fopen(path, "r");
+}
+
+static long end_of_log(void) {
+    struct stat status;
+    FILE *log = open_log();
+    fstat(fileno(log), &status);
+    fclose(log);
+    return status.st_size;
+}
+
+/* Says whether any process has launched a kernel on a GPU, since that place in the log of calls. */
+static int has_launched(int gpu, long since) {
+    char line[256], wanted[64];
+    int found = 0;
+    FILE *log = open_log();
+    snprintf(wanted, sizeof wanted, " %d cuLaunchKernel", gpu);
+    fseek(log, since, SEEK_SET);
+    while (!found && fgets(line, sizeof line, log)) found = strstr(line, wanted) != NULL;
+    fclose(log);
+    return found;
+}
+
+/* A setting that load may have changed. Only the clocks recover afterwards. */
+static long long current(int gpu, const char *name) {
+    char loaded[64];
+    unsigned pids[256];
+    snprintf(loaded, sizeof loaded, "loaded.%s", name);
+    int applies = text(gpu, loaded) && has_launched(gpu, started);
+    if (applies && !strcmp(name, "throttle")) applies = holders(gpu, pids);
+    return number(gpu, applies ? loaded : name);
+}
 
 #define ON(handle) \
     if (!initialised) return UNINITIALIZED; \
@@ -34,7 +76,7 @@ static int initialised;
 /* A card that lacks the setting does not support the query. */
 #define GIVE(out, setting) \
     if (!text(gpu, setting)) return NOT_SUPPORTED; \
-    *out = number(gpu, setting); \
+    *out = current(gpu, setting); \
     return 0
 
 static Handle *handle_of(int gpu, int slice) {
@@ -45,6 +87,7 @@ static Handle *handle_of(int gpu, int slice) {
 int nvmlInitWithFlags(unsigned flags) {
     ENTER(HOST);
     initialised = 1;
+    started = end_of_log();
     return flags > 3 ? INVALID_ARGUMENT : 0;
 }
 
@@ -164,7 +207,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Handle *handle, unsigned index, Handle *
 int nvmlDeviceGetTotalEccErrors(Handle *handle, int type, int counter, unsigned long long *count) {
     ON_SOUND(handle);
     /* Corrected errors, and those from before the last reset, are harmless: every card has some. */
-    if (type != 1 || counter != 0) { *count = 12; return 0; }
+    if (type != 1 || counter != 0) { *count = current(gpu, "corrected_errors"); return 0; }
     GIVE(count, "ecc_errors");
 }
 
@@ -207,13 +250,75 @@ int nvmlDeviceGetCurrentClocksEventReasons(Handle *handle, unsigned long long *r
 int nvmlDeviceGetNumaNodeId(Handle *handle, unsigned *node) { ON_WHOLE(handle); GIVE(node, "numa_node"); }
 #endif
 
-static int read_field(int gpu, unsigned id, unsigned *value) {
+int nvmlDeviceGetTemperature(Handle *handle, int sensor, unsigned *degrees) {
+    ON_SOUND(handle);
+    GIVE(degrees, "temperature");
+}
+
+int nvmlEventSetCreate(EventSet **set) {
+    ENTER(HOST);
+    *set = calloc(1, sizeof **set);
+    return 0;
+}
+
+int nvmlDeviceRegisterEvents(Handle *handle, unsigned long long types, EventSet *set) {
+    ON_WHOLE(handle);
+    if (number(gpu, "wddm")) return NOT_SUPPORTED;
+    set->gpus[gpu].since = end_of_log();
+    set->gpus[gpu].xids = types & 8 ? text(gpu, "xids") : NULL;
+    return 0;
+}
+
+#if CUDA >= 11000
+/* As in the real one, nothing is recorded from before a GPU was registered. */
+int nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned milliseconds) {
+    ENTER(HOST);
+    for (int gpu = 0; gpu < MOST_GPUS; gpu++) {
+        const char **left = &set->gpus[gpu].xids;
+        if (!*left || !**left || !has_launched(gpu, set->gpus[gpu].since)) continue;
+        *event = (Event){handle_of(gpu, WHOLE), 8, strtoull(*left, (char **)left, 10), 0xffffffff, 0xffffffff};
+        return 0;
+    }
+    pause_for(milliseconds / 1e3);
+    return TIMEOUT;
+}
+#endif
+
+/* The links that are down come first, then those that sleep: 0, 2, and 1 for the active. */
+static int link_state(int gpu, unsigned link) {
+    long long down = current(gpu, "nvlinks_down");
+    return link < down ? 0 : link < down + number(gpu, "nvlinks_asleep") ? 2 : 1;
+}
+
+int nvmlDeviceGetNvLinkState(Handle *handle, unsigned link, int *is_active) {
+    if (link >= 18) return INVALID_ARGUMENT;
+    ON_SOUND(handle);
+    if (link >= number(gpu, "nvlinks")) return NOT_SUPPORTED;
+    *is_active = link_state(gpu, link) == 1;
+    return 0;
+}
+
+int nvmlDeviceGetNvLinkErrorCounter(Handle *handle, unsigned link, int counter, unsigned long long *count) {
+    ON_SOUND(handle);
+    if (link >= number(gpu, "nvlinks") || number(gpu, "major") >= 10) return NOT_SUPPORTED;
+    *count = counter == 0 ? current(gpu, "nvlink_replays") : 0;
+    return 0;
+}
+
+static int read_link_field(int gpu, unsigned id, unsigned link, unsigned *value) {
+    if (link >= number(gpu, "nvlinks") || (id != 165 && number(gpu, "major") < 10)) return NOT_SUPPORTED;
+    *value = id == 165 ? link_state(gpu, link) : id == 215 ? current(gpu, "nvlink_replays") : 0;
+    return 0;
+}
+
+static int read_field(int gpu, unsigned id, unsigned scope, unsigned *value) {
     char name[32];
     snprintf(name, sizeof name, "field%u", id);
     int error = enter(gpu, name), needs_reset = number(gpu, "needs_reset");
     if (error) return error;
+    if (id == 165 || id == 208 || id == 215) return read_link_field(gpu, id, scope, value);
     if (id == 230 && CUDA >= 12080) {
-        *value = number(gpu, "recovery_action") ? number(gpu, "recovery_action") : needs_reset;
+        *value = current(gpu, "recovery_action") ? current(gpu, "recovery_action") : needs_reset;
         return number(gpu, "major") < 8 ? NOT_SUPPORTED : 0;
     }
     if (id != 144 && id != 145) return INVALID_ARGUMENT;
@@ -228,7 +333,7 @@ int nvmlDeviceGetFieldValues(Handle *handle, int count, Field *fields) {
     for (Field *field = fields; field < fields + count; field++) {
         field->type = 1;
         field->widest = -1;
-        field->status = read_field(gpu, field->id, &field->value);
+        field->status = read_field(gpu, field->id, field->scope, &field->value);
     }
     return 0;
 }

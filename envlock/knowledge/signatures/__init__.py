@@ -11,6 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from envlock.knowledge.xids import numbers_for
+from envlock.model.findings import Fault
+
 Weight = Literal[
     "fatal",  # An error, unless it was logged as a warning or the run went on.
     "if-fatal",  # The same, but a line that stopped nothing makes no finding.
@@ -39,7 +42,10 @@ class Wording(NamedTuple):
     """A wording is one message, as one program prints it."""
 
     pattern: str
-    """Line breaks count as spaces, named groups are the details, and `|` belongs in a group."""
+    """Line breaks count as spaces, named groups are the details, and `|` belongs in a group.
+
+    `<xid:reset>` stands for the start of any Xid's line whose action in `xids.csv` is `reset`.
+    """
     example: str
     program: str
     source: str
@@ -78,6 +84,10 @@ class Signature(NamedTuple):
     """A line matches only if its details pass this test from `pastes/errors.py`."""
     needs_gpu: bool = False
     """Only a run on a GPU meets this fault, though other causes of its finding need none."""
+    fault: Fault | None = None
+    """The fault is this, and not the usual one of its finding."""
+    formerly: str = ""
+    """A release gave such lines this finding instead."""
 
     @property
     def example(self) -> str:
@@ -106,10 +116,17 @@ def signatures() -> dict[str, Signature]:
         for heading, tables in tomllib.loads(text).items():
             for id, table in tables.items():
                 table["weight" if heading in ("harmless", "unclear") else "finding"] = heading
-                table["wordings"] = tuple(Wording(**wording) for wording in table["wordings"])
+                table["wordings"] = tuple(map(_wording, table["wordings"]))
                 table["codes"] = tuple(table.get("codes", ()))
                 by_id[id] = Signature(id, **table)
     return by_id
+
+
+def _wording(table: dict[str, str]) -> Wording:
+    def xid_line(action: re.Match[str]) -> str:
+        return rf"Xid \([\w:. -]{{1,40}}\): (?P<xid>{'|'.join(numbers_for(action[1]))}),"
+
+    return Wording(**table | {"pattern": re.sub(r"<xid:(\w+)>", xid_line, table["pattern"])})
 
 
 def _filled(template: str, details: Mapping[str, str]) -> str:

@@ -17,6 +17,7 @@ DRIVER_LIBRARY_PATH = declare("driver.library_path", TEXT, "File of that libcuda
 DRIVER_CUDA_STATUS = declare("driver.cuda_status", COUNT, "What cuInit returned; 0 is success")
 DRIVER_NVML_STATUS = declare("driver.nvml_status", COUNT, "What nvmlInit returned; 0 is success")
 DRIVER_ERROR = declare("driver.error", TEXT, "Why libcuda does not load or does not start")
+DRIVER_LOGGED_XIDS = declare("driver.logged_xids", COUNT, "Xids of any kind in the kernel's log")
 
 # CUresult, from cuda.h.
 CUDA_OUT_OF_MEMORY = 2

@@ -73,6 +73,13 @@ LIMIT_FILE_SIZE = declare(
 )
 INFINIBAND_PORTS = declare("infiniband.ports", COUNT, "InfiniBand ports that the job can open")
 INFINIBAND_PORTS_UP = declare("infiniband.ports_up", COUNT, "Those that are active")
+INFINIBAND_GBPS = declare("infiniband.gbps", COUNT, "The sum of their rates, in Gb/s")
+ROCE_PORTS = declare("roce.ports", COUNT, "RoCE ports that the job can open")
+ROCE_PORTS_UP = declare("roce.ports_up", COUNT, "Those that are active")
+ROCE_GBPS = declare("roce.gbps", COUNT, "The sum of their rates, in Gb/s")
+EFA_PORTS = declare("efa.ports", COUNT, "EFA ports that the job can open")
+EFA_PORTS_UP = declare("efa.ports_up", COUNT, "Those that are active")
+EFA_GBPS = declare("efa.gbps", COUNT, "The sum of their rates, in Gb/s")
 JOB_SCHEDULER = declare(
     "job.scheduler",
     NAME,

@@ -14,27 +14,36 @@ _MAX_INTEGRATED_MEMORY = 4 * 2**30
 
 def probe(
     context: ProbeContext, snapshot: Snapshot, on_nvidia: Callable[[], object] = lambda: None
-) -> None:
-    """List the GPUs. `on_nvidia` is called before NVIDIA's are listed, if there may be any."""
+) -> Callable[[], None]:
+    """List the GPUs and start to watch them. Return the function that ends the watch.
+
+    `on_nvidia` is called before NVIDIA's are listed, if there may be any.
+    """
     snapshot.facts.update(driver.kernel_module(context.machine))
     if context.machine.system == "macos":
         snapshot.facts.update(driver.no_libraries())
         snapshot.gpus += _apple_gpus(context)
         _apply_choice(context, snapshot)
-        return
+        return lambda: None
     cards = pci.cards(context.machine)
     on_bus = Unknown("no PCI bus is listed") if cards is None else len(cards)
     snapshot.facts[facts.PCI_GPUS] = on_bus
     nvidia_cards, amd_cards = (pci.made_by(vendor, cards or []) for vendor in ("nvidia", "amd"))
+    nvml = None
     if nvidia_cards or driver.may_have_driver(context.machine):
         from envlock.probes.gpus import nvidia
 
         on_nvidia()
-        nvidia.list_gpus(context, snapshot, nvidia_cards)
+        nvml = nvidia.list_gpus(context, snapshot, nvidia_cards)
     else:
         snapshot.facts.update(driver.no_libraries())
     _add_amd(snapshot, *amd.gpus(context.machine, amd_cards))
     _apply_choice(context, snapshot)
+    if nvml is None:
+        return lambda: None
+    from envlock.probes.gpus.watch import Watch
+
+    return Watch(context, snapshot, nvml).end
 
 
 def _add_amd(snapshot: Snapshot, visible: list[Readings], hidden: list[Readings]) -> None:

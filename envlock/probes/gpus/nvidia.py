@@ -9,9 +9,11 @@ from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes.context import ProbeContext, Worker
+from envlock.probes.gpus import kernel_log
 from envlock.probes.gpus.driver import identity
 from envlock.probes.gpus.pci import limit_to_slot
 from envlock.probes.gpus.visible import select
+from envlock.probes.gpus.watch import LISTED
 
 _OF_A_SLICE = (
     facts.GPU_UUID,
@@ -23,11 +25,15 @@ _OF_A_SLICE = (
 )
 
 
-def list_gpus(context: ProbeContext, snapshot: Snapshot, cards: list[Readings]) -> None:
+def list_gpus(context: ProbeContext, snapshot: Snapshot, cards: list[Readings]) -> Worker | None:
+    """List the GPUs, and return the NVML worker if it can go on to watch them."""
     # Half of the time, so that kernels still run when NVML hangs.
     limit = context.seconds_left / 2
-    nvml = context.worker("nvml", f"{__package__}.nvml:list_gpus", limit=limit)
+    nvml = context.worker("nvml", f"{__package__}.watcher:list_and_watch", limit=limit)
     cuda = context.worker("cuda", f"{__package__}.libcuda:list_gpus")
+    # Only a kernel that has had one of NVIDIA's cards can have logged an Xid.
+    if snapshot.get(driver.DRIVER_VERSION) is not None or cards:
+        kernel_log.read(context, snapshot)
     units = sorted(_read(nvml, snapshot), key=lambda unit: unit.get(facts.GPU_INDEX) or 0)
     for unit in units:
         limit_to_slot(context.machine, unit)
@@ -50,10 +56,16 @@ def list_gpus(context: ProbeContext, snapshot: Snapshot, cards: list[Readings]) 
     else:
         snapshot.hidden_gpus += _only_on_pci(cards, gpus + hidden, snapshot)
     snapshot.failures += [worker.failure for worker in (nvml, cuda) if worker.failure]
+    if units and not nvml.failure:
+        return nvml
+    nvml.child.end()
+    return None
 
 
 def _read(worker: Worker, snapshot: Snapshot) -> Iterator[Readings]:
     for record in worker:
+        if record == LISTED:
+            return
         if isinstance(record, Readings):
             yield record
         else:

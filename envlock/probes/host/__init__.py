@@ -3,7 +3,7 @@
 from envlock.model.readings import MORE_VARIABLES, VARIABLES
 from envlock.model.snapshot import Snapshot
 from envlock.probes.context import ProbeContext
-from envlock.probes.host import job, resources, system
+from envlock.probes.host import job, rdma, resources, system
 
 _READERS = (system.identity, system.read, resources.read, job.read)
 
@@ -13,3 +13,4 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
         snapshot.facts.update(read(context.machine))
     snapshot.facts.update(job.variables(context.machine, context.request.facts))
     snapshot.facts.complete |= {VARIABLES, MORE_VARIABLES}
+    rdma.probe(context, snapshot)

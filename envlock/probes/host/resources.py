@@ -1,4 +1,4 @@
-"""These facts say how much of the CPUs, memory, limits and InfiniBand the job would get."""
+"""These facts say how much of the CPUs, memory and limits the job would get."""
 
 import contextlib
 import os
@@ -39,7 +39,6 @@ def read(machine: Machine) -> Iterator[Reading]:
     yield _least(facts.MEMORY_TOTAL, [memory, *cgroups.memory_limits()] if memory else [])
     yield from _shared_memory(machine, memory)
     yield from _limits(status)
-    yield from _infiniband(machine)
 
 
 def _table(machine: Machine, path: str) -> dict[str, str]:
@@ -103,21 +102,6 @@ def _limits(status: dict[str, str]) -> Iterator[Reading]:
         limits += [resource.getrlimit(kind)[0] for kind in kinds]
         for fact, limit in zip(wanted, limits, strict=True):
             yield fact.absent() if limit == resource.RLIM_INFINITY else fact.known(limit)
-
-
-def _infiniband(machine: Machine) -> Iterator[Reading]:
-    if machine.system != "linux":
-        reason = "it is read on Linux only"
-        yield facts.INFINIBAND_PORTS.unknown(reason)
-        yield facts.INFINIBAND_PORTS_UP.unknown(reason)
-        return
-    # A container sees the host's ports in /sys even when it was given none of the devices.
-    usable = os.path.lexists(machine.path("/dev/infiniband"))
-    listed = machine.glob("/sys/class/infiniband", "*/ports/*") if usable else []
-    ports = [port for port in listed if machine.text_or_none(port / "link_layer") == "InfiniBand"]
-    states = [machine.text_or_none(port / "state") for port in ports]
-    yield facts.INFINIBAND_PORTS.known(len(ports))
-    yield facts.INFINIBAND_PORTS_UP.known(states.count("4: ACTIVE"))
 
 
 def _native_cpu_name() -> str:
