@@ -4,11 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from envlock.model.device_tests import KERNEL_NAMES, TENSOR_TESTS
-from tests.support.command import check, environment
+from tests.support import downloads
+from tests.support.command import check, environment, envlock
 from tests.support.needs import ROOT, need_shared
 
 EVERY_GPU = {"CUDA_VISIBLE_DEVICES": None, "CUDA_DEVICE_ORDER": None}
@@ -144,3 +146,15 @@ def test_speeds_are_plausible_and_raise_no_warning(cards):
             assert 60 <= gpu["gpu.memory_bandwidth_percent"] <= 100
         for way in ["upload", "download"] + (["peer"] if len(cards) > 1 else []):
             assert 1e9 < gpu[f"gpu.{way}_bandwidth"] < gpu["gpu.memory_bandwidth"]
+
+
+@pytest.mark.downloads
+def test_pytorchs_fingerprint_repeats_and_shows_tf32(cards):
+    options = ["--depth", "full", "--python", downloads.torch_cuda()]
+    assert envlock("lock", *options, env=EVERY_GPU).code == 0
+    on_gpus = [each for each in snapshot(*options)["numerics"] if each.get("device") is not None]
+    assert len(on_gpus) == len(cards) and all(each["operations"] for each in on_gpus)
+    Path("sitecustomize.py").write_text("import torch; torch.set_float32_matmul_precision('high')")
+    ran = check(*options, env=EVERY_GPU | {"PYTHONPATH": Path.cwd()})
+    has_tf32 = float(nvidia_smi("--query-gpu=compute_cap")[0][0]) >= 8
+    assert ("torch on GPU 0 computes other bits" in ran.out) == has_tf32
