@@ -2,9 +2,10 @@
 
 import difflib
 import re
+from dataclasses import replace
 
 from envlock.commands import Reply
-from envlock.knowledge import errors
+from envlock.knowledge import errors, xids
 from envlock.knowledge.signatures import signatures
 from envlock.model.errors import InputError
 from envlock.model.finding_kinds import KINDS
@@ -31,6 +32,8 @@ def _explain(query: str) -> str:
     id = re.sub(r"^(?:error|warning|note)\[|\]:?$", "", query).lower().replace("_", "-")
     if id in KINDS:
         return explanation.of_kind(KINDS[id])
+    if xid := re.fullmatch(r"(?ai)xid[ :=]*(\d{1,6})", query):
+        return explanation.of_lines(_xid_lines(str(int(xid[1]))))
     found = _by_number(query) or errors.named(query)
     if not found and (lines := _known_lines(query)):
         return explanation.of_lines(lines)
@@ -50,6 +53,12 @@ def _known_lines(text: str) -> list[ErrorLine]:
     from envlock import pastes
 
     return [line for line in pastes.read(text).error_lines if line.signature in signatures()]
+
+
+def _xid_lines(number: str) -> list[ErrorLine]:
+    """Read a bare Xid as the driver would have logged it."""
+    title = f"Xid {number}: {xids.entry_of(number).meaning}"
+    return [replace(line, text=title) for line in _known_lines(f"NVRM: Xid (GPU): {number},")]
 
 
 def _by_number(query: str) -> list[errors.ApiError]:

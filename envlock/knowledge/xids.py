@@ -24,6 +24,8 @@ def entry_of(number: str) -> Entry:
     return Entry(UNLISTED, "an error that envlock does not know")
 
 
-def numbers_for(action: str) -> list[str]:
-    rows = (row for row in read_table("xids") if row["action"] == action)
-    return [number for row in rows for number in row["xids"].split()]
+def pattern_for(action: str) -> str:
+    """Return a pattern that matches the numbers which have this action."""
+    rows = (row for row in read_table("xids") if action in (row["action"], UNLISTED))
+    numbers = "|".join(number for row in rows for number in row["xids"].split())
+    return rf"(?!(?:{numbers})\b)\d{{1,6}}" if action == UNLISTED else numbers

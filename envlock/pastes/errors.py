@@ -183,7 +183,8 @@ def _is_source_code(text: Text, hit: Hit) -> bool:
 
 def _is_soft(text: Text, signature: Signature, hit: Hit) -> bool:
     """Tell whether the program only logged the message, as a warning or beside a fallback."""
-    if signature.weight == "certain":
+    # An Xid is an error even where its line has no such word.
+    if signature.weight == "certain" or "xid" in hit.match.groupdict():
         return False
     start, end = text.line_span(hit.start)
     lead = text.log_prefix(hit.start) + _before(text, hit)

@@ -32,9 +32,8 @@ def error_lines(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | StatusLi
         if severity := _severity(snapshot, needs, signature, line):
             findings.append(_finding(snapshot, signature, line, severity))
         elif signature.weight == "unclear" and line.stopped:
-            yield StatusLine(
-                "cause", f"line {line.line} names none: {signature.summary}", ran=False
-            )
+            summary = signature.summary_with(line.details)
+            yield StatusLine("cause", f"line {line.line} names none: {summary}", ran=False)
     # Lines of one kind fold into the first, which should be the gravest.
     yield from sorted(findings, key=lambda finding: finding.severity.order)
 

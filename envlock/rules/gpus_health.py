@@ -25,7 +25,15 @@ from envlock.rules.analysis.xids import (
     suspicious,
     unlisted_cards,
 )
-from envlock.rules.topics import GPUS, card_label, gpu_label, gpu_numbers, gpu_topic, meets_driver
+from envlock.rules.topics import (
+    CONFIRM_FIX,
+    GPUS,
+    card_label,
+    gpu_label,
+    gpu_numbers,
+    gpu_topic,
+    meets_driver,
+)
 
 _LOST_FIX = "reboot; if it is lost again, check its power and seating"
 _FIRST_WITH_CONTAINMENT = 8
@@ -195,6 +203,8 @@ def _recovery(action: str, reset: str) -> _Fault:
 def _xid(xid: Sighting, gpu: Readings, reset: str) -> _Fault:
     fixes = {
         xids.REBOOT: "reboot; if it returns, check the card's power and seating",
+        # These count only where envlock's own kernels raised them, and may be their fault.
+        **dict.fromkeys((xids.APPLICATION, xids.UNLISTED), CONFIRM_FIX),
         xids.POWER: "connect the card's power cables",
         xids.CONTAINED: f"when it is idle, {reset}; if it returns, replace the card",
     }

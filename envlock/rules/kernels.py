@@ -17,6 +17,7 @@ from envlock.model.trials import IMPORT_STEP
 from envlock.model.values import all_of, some_of
 from envlock.rules import topics
 from envlock.rules.analysis.packages import failed_trials
+from envlock.rules.analysis.siblings import disputes
 from envlock.rules.topics import LICENSE_FIX
 
 _KINDS = {
@@ -34,7 +35,6 @@ _FIXES = {
     Cause.INTERRUPTED: "run it again; if a signal ended it, give the job more memory or time",
     Cause.UNAVAILABLE: "supply what is missing; `--depth facts` judges the rest without it",
 }
-_UNTRIED_FIX = "reset the GPU and check again; if it stays, confirm it with `dcgmi diag -r 3`"
 
 
 def faults(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -121,8 +121,9 @@ def _no_result(snapshot: Snapshot, place: Place, runs: Sequence[KernelRun]) -> F
 
 def correct_runs(snapshot: Snapshot, _: Needs) -> Iterator[StatusLine]:
     places: dict[tuple[str, str], list[Place]] = {}
+    doubted = {run.place for dispute in disputes(snapshot) for run in dispute.doubted}
     for place, runs in _by_place(snapshot).items():
-        if not any(run.is_fault for run in runs):
+        if place not in doubted and not any(run.is_fault for run in runs):
             for text in _tallies(place, runs):
                 places.setdefault((place.backend, text), []).append(place)
     for (_backend, text), alike in places.items():
@@ -240,10 +241,12 @@ def _fix(snapshot: Snapshot, place: Place, bad: Sequence[KernelRun]) -> str:
         if other.device is not None
         if all(run.status == "ok" or (run.is_untried and not run.is_fault) for run in runs)
     ]
+    is_untried = all(run.is_untried for run in bad)
     if not sound:
-        return _UNTRIED_FIX if all(run.is_untried for run in bad) else ""
+        return topics.CONFIRM_FIX if is_untried else ""
     if ref.scope is Scope.GPU:
-        return f"reset or replace the GPU; until then, `{topics.selecting(snapshot, sound)}`"
+        fix = topics.CONFIRM_FIX if is_untried else "reset or replace the GPU"
+        return f"{fix}; until then, `{topics.selecting(snapshot, sound)}`"
     other = topics.opencl_label(snapshot.opencl[sound[0]])
     return f"update that device's driver, or use {other}, where every kernel is correct"
 

@@ -23,6 +23,7 @@ Fault = tuple[str, str, str]
 """A fault has a name, its words and a fix."""
 
 _NEEDS_A_BRIDGE = r"PCI[Ee]|NVL|RTX|Quadro|TITAN|\bA[34]0\b|\bA800\b.*Active"
+_CUBE_MESH_CAPABILITY, _CUBE_MESH_SIZE = 7, 8
 _NVLINK_FIX = "reset the GPUs or reboot; if it stays, have the board or the bridge checked"
 _CABLE_FIX = "have its cable, transceiver and switch port checked"
 # These are NVSentinel's limits: a count, and the seconds in which it is allowed.
@@ -45,6 +46,21 @@ def nvlink_broken(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             # One of NVLink's Xids can stop work on the GPU itself.
             matters = faults[0][0].startswith("xid") or _has_peers(snapshot)
             yield _finding(gpu_label(snapshot, position), faults, f"nvlink:{position}", matters)
+
+
+def nvlinks_all_down(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """No twin shows what is missing. A virtual machine may be sold without the links."""
+    wired = [gpu for gpu in snapshot.gpus if _is_on_a_board(gpu) and not why_broken(gpu)]
+    if wired[1:] and not any(each.get(facts.GPU_NVLINKS_UP) for each in snapshot.readings):
+        yield INTERCONNECT_BROKEN.finding(
+            Severity.NOTE,
+            f"{count_of(len(wired), 'GPU')} have NVLinks, and none is up",
+            about="nvlink",
+            evidence=["what they send each other goes over PCIe"],
+            fix="if the machine should have them, see `systemctl status nvidia-fabricmanager`",
+            fault="machine",
+            variant="all-down",
+        )
 
 
 def port_broken(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -107,6 +123,12 @@ def _nvlink_faults(snapshot: Snapshot, gpu: Readings) -> Iterator[Fault]:
         yield "errors", f"{text} on its NVLinks under load", _NVLINK_FIX
 
 
+def _is_on_a_board(gpu: Readings) -> bool:
+    """Tell whether it has NVLinks that need no bridge, and that MIG mode has not turned off."""
+    is_bridged = re.search(_NEEDS_A_BRIDGE, gpu.get(facts.GPU_NAME) or "")
+    return bool(gpu.get(facts.GPU_NVLINKS)) and not is_bridged and gpu.get(facts.GPU_MIG) is None
+
+
 def _usual_links(snapshot: Snapshot, gpu: Readings) -> int:
     """Go by its twins, since sound boards leave links unused. MIG mode turns them off."""
     name = gpu.get(facts.GPU_NAME)
@@ -114,7 +136,12 @@ def _usual_links(snapshot: Snapshot, gpu: Readings) -> int:
         return 0
     if not gpu.get(facts.GPU_NVLINKS_UP) and re.search(_NEEDS_A_BRIDGE, name):
         return 0
-    twins = (each for each in snapshot.readings if each.get(facts.GPU_NAME) == name)
+    twins = [each for each in snapshot.readings if each.get(facts.GPU_NAME) == name]
+    # Clouds rent out half of a V100 board, whose GPUs then have 4, 4, 5 and 5 links to each other.
+    capability = gpu.get(facts.GPU_COMPUTE_CAPABILITY)
+    is_mesh = capability is not None and capability.major == _CUBE_MESH_CAPABILITY
+    if is_mesh and len(twins) < _CUBE_MESH_SIZE and gpu.get(facts.GPU_NVLINKS_UP):
+        return 0
     return max(twin.get(facts.GPU_NVLINKS_UP) or 0 for twin in twins)
 
 
@@ -149,4 +176,4 @@ def _why_it_should_be_up(port: RdmaPort, alike: list[RdmaPort]) -> str | None:
     return None
 
 
-RULES = (nvlink_broken, port_broken, links_seen)
+RULES = (nvlink_broken, nvlinks_all_down, port_broken, links_seen)

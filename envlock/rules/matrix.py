@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from envlock.model.constraints import Requirement
 from envlock.model.device_tests import MEASURED
 from envlock.model.facts import Scope
+from envlock.model.facts.driver import DRIVER_LOGGED_XIDS
 from envlock.model.facts.gpu import GPU_COUNT, GPU_HIDDEN_BY
 from envlock.model.facts.registry import COUNT, RATE, SIZE
 from envlock.model.finding_kinds import KNOWN_BROKEN, REQUIREMENT_UNMET, UNTESTED
@@ -31,7 +32,12 @@ _FIXES = {
     "memory": "use a machine, or ask the scheduler for a job, with {}",
     "shm": "enlarge /dev/shm to meet {}; a container takes `--shm-size`",
     "limit": "raise it with `ulimit` to meet {}",
+    **dict.fromkeys(
+        ("infiniband", "roce", "efa"), "use a machine with {}; a container needs /dev/infiniband"
+    ),
+    DRIVER_LOGGED_XIDS.name: "use a machine with {}; a reboot starts a new log",
 }
+"""A fix is for one fact, or else for a subject's."""
 _PRODUCTS = {"toolkit.version": "cuda", "matlab.release": "matlab", "rocm.version": "rocm"}
 
 
@@ -192,7 +198,8 @@ def _fix(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> str:
             return f"ask for {wanted} in `--with` or the script's own metadata"
         command, rest = installer.install(snapshot, wanted), installer.left_behind(snapshot, wanted)
         return f"run `{command}`{rest}" if rest else command
-    return _FIXES.get(subject, "install a build with {}").format(requirement)
+    fix = _FIXES.get(fact.name) or _FIXES.get(subject, "install a build with {}")
+    return fix.format(requirement)
 
 
 def _fits(requirement: Requirement, version: str) -> bool:

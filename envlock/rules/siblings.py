@@ -1,7 +1,6 @@
 """GPUs of one model must compute the same bits, even where all are within the bounds."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 from envlock.model.backends import backend_named
 from envlock.model.facts import Scope
@@ -12,7 +11,7 @@ from envlock.model.runs import KernelRun, Place
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import some_of
 from envlock.rules import topics
-from envlock.rules.analysis.siblings import model_of
+from envlock.rules.analysis.siblings import disputes
 
 _WHY = "each result is within its bound, and one model should give the same bits"
 
@@ -20,33 +19,16 @@ _WHY = "each result is within its bound, and one model should give the same bits
 def unlike_bits(snapshot: Snapshot, _: Needs) -> Iterator[Finding]:
     outvoted: dict[Place, list[tuple[KernelRun, list[KernelRun]]]] = {}
     tied: dict[tuple[Place, ...], list[list[KernelRun]]] = {}
-    for runs in _comparable(snapshot):
-        (usual, votes), *others = Counter(run.digest for run in runs).most_common()
-        if others and others[0][1] == votes:
-            tied.setdefault(tuple(run.place for run in runs), []).append(runs)
+    for majority, doubted in disputes(snapshot):
+        if not majority:
+            tied.setdefault(tuple(run.place for run in doubted), []).append(doubted)
             continue
-        majority = [run for run in runs if run.digest == usual]
-        for run in runs:
-            if run.digest != usual:
-                outvoted.setdefault(run.place, []).append((run, majority))
+        for run in doubted:
+            outvoted.setdefault(run.place, []).append((run, majority))
     for place, pairs in outvoted.items():
         yield _outvoted(snapshot, place, pairs, {*outvoted})
     for places, groups in tied.items():
         yield _tied(snapshot, places, groups)
-
-
-def _comparable(snapshot: Snapshot) -> list[list[KernelRun]]:
-    """Group the correct runs of one version of one kernel, on devices of one model."""
-    groups: dict[Hashable, list[KernelRun]] = {}
-    for run in snapshot.kernels:
-        if (
-            run.status == "ok"
-            and run.digest
-            and (model := model_of(snapshot.device(run.place.ref)))
-        ):
-            version = run.digest.partition(":")[0]
-            groups.setdefault((run.backend, run.name, version, model), []).append(run)
-    return [runs for runs in groups.values() if len({run.digest for run in runs}) > 1]
 
 
 def _outvoted(

@@ -55,13 +55,7 @@ _OPERATIONS_PER_CLOCK |= dict.fromkeys([(7, 5), (8, 6), (8, 9), (12, 0)], 512)
 
 
 def slow_gpus(snapshot: Snapshot, _: Needs) -> Iterator[Finding]:
-    alone = {position: gpu for position, gpu in enumerate(snapshot.gpus) if is_unshared(gpu)}
-    for position, gpu in alone.items():
-        found = list(_behind_siblings(position, alone))
-        told = {each.figure for each in found}
-        found += [each for each in _below_peak(gpu) if each.figure not in told]
-        if not found:
-            continue
+    for position, found in _shortfalls(snapshot).items():
         worst = found[0]
         yield GPU_UNHEALTHY.finding(
             Severity.WARNING,
@@ -78,7 +72,10 @@ def slow_gpus(snapshot: Snapshot, _: Needs) -> Iterator[Finding]:
 def measured_speeds(snapshot: Snapshot, _: Needs) -> Iterator[StatusLine]:
     models: dict[Hashable, list[int]] = {}
     unmeasured: dict[str, list[int]] = {}
+    slow = _shortfalls(snapshot)
     for position, gpu in enumerate(snapshot.gpus):
+        if position in slow:
+            continue
         if any(gpu.get(figure.fact) for figure in _SHOWN):
             models.setdefault(model_of(gpu), []).append(position)
         elif isinstance(value := gpu.values.get(_MEMORY.fact.name), Unknown):
@@ -90,6 +87,17 @@ def measured_speeds(snapshot: Snapshot, _: Needs) -> Iterator[StatusLine]:
         yield StatusLine("speed", f"{gpu_numbers(positions)}{least}: {', '.join(parts)}")
     for reason, positions in unmeasured.items():
         yield StatusLine("speed", f"{gpu_numbers(positions)}: {reason}", ran=False)
+
+
+def _shortfalls(snapshot: Snapshot) -> dict[int, list[_Shortfall]]:
+    alone = {position: gpu for position, gpu in enumerate(snapshot.gpus) if is_unshared(gpu)}
+    slow = {}
+    for position, gpu in alone.items():
+        found = list(_behind_siblings(position, alone))
+        told = {each.figure for each in found}
+        if found := found + [each for each in _below_peak(gpu) if each.figure not in told]:
+            slow[position] = found
+    return slow
 
 
 def _lowest(figure: _Figure, gpus: list[Readings]) -> str:

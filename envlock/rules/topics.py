@@ -18,6 +18,8 @@ from envlock.model.values import all_of
 GPUS = "gpu"
 OPENCL = "opencl"
 HOST = "host"
+CONFIRM_FIX = "check again; if it stays, confirm it with `dcgmi diag -r 3`"
+"""This is the fix where envlock's own test may be what is wrong."""
 LICENSE_FIX = "give the vGPU a license; `nvidia-smi -q` and nvidia-gridd's log say why it has none"
 
 

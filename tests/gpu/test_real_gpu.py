@@ -61,9 +61,8 @@ def test_facts_agree_with_nvidia_smi(cards):
 
 def test_every_gpu_gives_the_same_right_numbers_twice(cards):
     first, second = (cuda_runs(snapshot()) for _ in range(2))
-    assert [run["status"] for run in first if run["name"] in KERNEL_NAMES] == ["ok"] * 6 * len(
-        cards
-    )
+    suite = [run["status"] for run in first if run["name"] in KERNEL_NAMES]
+    assert suite == ["ok"] * 6 * len(cards)
     assert first == second
 
 
@@ -100,6 +99,46 @@ def test_every_multiprocessors_tensor_cores_agree_within_the_bound(cards):
         count = seen["gpus"][run["device"]]["gpu.multiprocessors"]
         if not (run["name"] in ("tensor-e4m3", "tensor-e5m2") and run["cause"] == "unsupported"):
             assert (run["status"], run["detail"]) == ("ok", f"{count} of {count} multiprocessors")
+
+
+def test_one_wrong_bit_on_one_multiprocessor_is_named(cards):
+    seen = snapshot()
+    if not any((run["device"], run["name"]) == (0, "tensor-f16") for run in cuda_runs(seen)):
+        pytest.skip("needs tensor cores")
+    command = [sys.executable, "-m", "tests.kernels.flipped"]
+    env = environment(EVERY_GPU | {"PYTHONPATH": ROOT})
+    others = seen["gpus"][0]["gpu.multiprocessors"] - 1
+    expected = f"wrong: multiprocessor 1 disagrees with the other {others}\n"
+    assert subprocess.check_output(command, env=env, text=True) == expected
+
+
+def passes_with_no_warning_of_a_gpu(env):
+    ran = check("--depth", "full", "--require", "gpu.count>=1", env=env)
+    assert ran.code == 0
+    assert not [found for found in ran.raised if "kernel-" in found or "gpu-unhealthy" in found]
+    seen = ran.json["snapshot"]
+    assert {run["status"] for run in cuda_runs(seen) if run["name"] == "tensor-f16"} <= {"ok"}
+    return seen
+
+
+def test_a_gpu_that_is_shared_through_mps_passes(cards, tmp_path):
+    if not (control := shutil.which("nvidia-cuda-mps-control")):
+        pytest.skip("needs nvidia-cuda-mps-control")
+    # With a folder of its own, this daemon serves only this test.
+    env = EVERY_GPU | {f"CUDA_MPS_{name}_DIRECTORY": tmp_path for name in ("PIPE", "LOG")}
+    subprocess.run([control, "-d"], env=environment(env), check=True)
+    try:
+        passes_with_no_warning_of_a_gpu(env | {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": "50"})
+    finally:
+        subprocess.run([control], input=b"quit\n", env=environment(env), check=True)
+
+
+def test_a_mig_slice_passes_and_is_not_timed():
+    if ["Enabled"] not in map(list, nvidia_smi("--query-gpu=mig.mode.current")):
+        pytest.skip("needs a GPU in MIG mode")
+    slices = [gpu for gpu in passes_with_no_warning_of_a_gpu({})["gpus"] if gpu.get("gpu.mig")]
+    assert slices
+    assert not any("gpu.tensor_tflops" in gpu for gpu in slices)
 
 
 # The card whose records each architecture should repeat.

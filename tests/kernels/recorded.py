@@ -3,6 +3,7 @@
 It prints, for each file, how many of the results have the recorded bits.
 """
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -67,10 +68,16 @@ def matches(device, file):
     return int(np.sum(results[tile, product, row, column].view(np.uint32) == d.view(np.uint32)))
 
 
-def main(files):
+@contextlib.contextmanager
+def first_gpu():
     gpu = next(each for each in libcuda.list_gpus() if isinstance(each, Readings))
     gpu[GPU_SELECTOR] = "0"
     with cuda.open_devices([Job(None, gpu, (gpu,))]) as (device,):
+        yield device
+
+
+def main(files):
+    with first_gpu() as device:
         print(json.dumps({file.name: matches(device, file) for file in files}))
 
 

@@ -13,7 +13,7 @@ from envlock.kernels import tensor
 from envlock.kernels.mma import Mma, joined
 from envlock.model.tensor_cores import INSTRUCTIONS, instructions_of
 from tests import standin
-from tests.kernels import recorded
+from tests.kernels import flipped, recorded
 from tests.standin.build import tensor_kernels
 from tests.support.command import environment
 from tests.support.downloads import wheel
@@ -63,6 +63,13 @@ def test_old_and_new_ptxas_assemble_it(package, newest_ptx, tmp_path):
     (tmp_path / "ptxas").chmod(0o755)
     for arch in architectures(tmp_path / "ptxas"):
         assemble(tmp_path / "ptxas", arch, newest_ptx=newest_ptx)
+
+
+def test_the_flip_that_is_meant_for_a_real_gpu_assembles():
+    kernel = flipped.FlippingMma(INSTRUCTIONS[0]).checked_kernel()
+    assert flipped.FLIP in kernel.ptx
+    Path("flipped.ptx").write_text(kernel.ptx)
+    subprocess.run([need_program("ptxas"), "-arch=sm_90", "flipped.ptx"], check=True)
 
 
 @pytest.mark.parametrize("card", ["V100", "A100", "L40S", "H100", "B200"])

@@ -43,7 +43,7 @@ def test_one_wrong_bit_on_one_of_132_multiprocessors_is_named(tmp_path):
     assert (finding.id, finding.severity, result.verdict) == ("kernel-wrong", "warning", "pass")
     assert finding.summary.startswith("GPU 1 (")
     assert finding.evidence[0] == "tensor-tf32: multiprocessor 77 disagrees with the other 131"
-    assert finding.fix.endswith("`export CUDA_VISIBLE_DEVICES=0`")
+    assert finding.fix.endswith("`dcgmi diag -r 3`; until then, `export CUDA_VISIBLE_DEVICES=0`")
     assert unfit_gpus(result) == {}
     assert "e5m2 (132 of 132 multiprocessors) on GPU 0" in lines(result, "kernels")[1]
 

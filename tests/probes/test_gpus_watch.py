@@ -19,6 +19,10 @@ def not_read(result):
     return [line.text for line in result.checked if line.subject == "GPUs" and not line.ran]
 
 
+def v100s(*up):
+    return [card("V100", nvlinks=6, nvlinks_down=6 - links) for links in up]
+
+
 BRIDGED = {"name": "NVIDIA H100 PCIe", "nvlinks_down": 6}
 # The cards, the links that each has up, and the findings.
 BOARDS = {
@@ -33,6 +37,11 @@ BOARDS = {
         [12, 12, 0],
         [],
     ),
+    "cards with no bridges": ([linked(**BRIDGED | {"nvlinks_down": 18})] * 2, [0, 0], []),
+    "one GPU of a board": ([linked(nvlinks_down=18)], [0], []),
+    "half of a V100 board": (v100s(4, 4, 5, 5), [4, 4, 5, 5], []),
+    "and one of those with no link": (v100s(4, 0, 5, 5), None, LINK),
+    "a whole V100 board": (v100s(6, 4, 6, 6, 6, 6, 6, 6), None, LINK),
     "other models": ([linked(), card("A100", nvlinks=12), "T4"], [18, 12, 0], []),
     "MIG mode": ([card("A100", nvlinks=12), card("MIG", nvlinks=12, nvlinks_down=12)], None, []),
 }
@@ -46,6 +55,12 @@ def test_nvlinks_are_compared_with_a_twins(tmp_path, case):
     result = judged(snapshot)
     assert (raised(result), result.verdict) == (findings, "pass")
     assert all(f.fault == "machine" and f.summary.startswith("GPU 1 ") for f in result.findings)
+
+
+def test_a_board_whose_links_are_all_down_gets_a_note(tmp_path):
+    env = standin.machine(tmp_path, [linked(nvlinks_down=18)] * 2)
+    (finding,) = judged(probed(env, depth="facts")).findings
+    assert (finding.severity, finding.summary) == ("note", "2 GPUs have NVLinks, and none is up")
 
 
 def test_a_job_with_one_gpu_gets_a_note_unless_it_requires_the_links(tmp_path):

@@ -20,7 +20,7 @@ from tests import standin
 from tests.pastes import reading
 from tests.standin import card
 from tests.standin.probing import column, judged, probed
-from tests.support.command import check
+from tests.support.command import check, envlock
 from tests.support.files import write
 from tests.support.needs import need, need_program
 from tests.support.snapshots import H100, judge_saved, needing, raised, snapshot_of
@@ -103,6 +103,41 @@ def test_a_class_in_a_paste(case):
     numbers, _, _, finding = CLASSES[case]
     for number in numbers:
         assert " ".join(reading.faults(f"[ 812.113] {line(number)}\n")) == finding
+
+
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [(31, "a fault in the program"), (45, "only follows"), (4, "not in"), (480, "not in")],
+)
+def test_a_pasted_xid_that_makes_no_finding_is_still_named(number, words):
+    (text,) = (e.text for e in reading.judged(line(number)).checked if e.subject == "cause")
+    assert f"Xid {number}" in text and words in text
+
+
+@pytest.mark.parametrize(
+    ("query", "title", "words"),
+    [
+        ("Xid 79", "Xid 79: fallen off the bus", "fix: reboot"),
+        ("xid:043", "Xid 43: a program stopped by its own fault", "no action"),
+        ("XID 999", "Xid 999: an error that envlock does not know", "catalogue"),
+    ],
+)
+def test_a_bare_xid_is_explained(query, title, words):
+    first, *rest = envlock("explain", *query.split()).out.splitlines()
+    assert first == title and words in " ".join(" ".join(rest).split())
+
+
+def test_an_xid_that_envlocks_kernel_may_have_caused_asks_for_no_reset():
+    (finding,) = judged(snapshot_of(gpus=[H100 | {"gpu.xids": ["13"]}])).findings
+    assert finding.fix.startswith("check again")
+
+
+@pytest.mark.parametrize(
+    ("fact", "words"), [("driver.logged_xids", "a reboot"), ("efa.ports_up", "/dev/infiniband")]
+)
+def test_an_unmet_requirement_of_health_is_not_fixed_by_installing(fact, words):
+    (finding,) = judged(snapshot_of({fact: 3}), f"{fact}=0").findings
+    assert finding.fix.startswith("use a machine with") and words in finding.fix
 
 
 def test_each_xid_has_one_row():

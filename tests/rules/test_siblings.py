@@ -4,7 +4,7 @@ import pytest
 
 from envlock.model.errors import InputError
 from envlock.model.runs import KernelRun
-from envlock.rules import siblings, speed
+from envlock.rules import kernels, siblings, speed
 from envlock.rules.judge import judge
 from tests.support.snapshots import GTX_1080, H100, needing, raised, snapshot_of
 
@@ -33,6 +33,15 @@ def test_bits(case, backend):
     found = list(siblings.unlike_bits(snapshot_of(gpus=gpus, kernels=runs), needing()))
     assert raised(found) == ["warning[kernel-wrong]"] * len(expected)
     assert all(each.summary.startswith(start) for each, start in zip(found, expected, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("digests", "lines"), [("1:a 1:b 1:a", ["1 of 1 correct on GPUs 0, 2"]), ("1:a 1:b", [])]
+)
+def test_a_gpu_whose_bits_are_doubted_is_not_called_correct(digests, lines):
+    runs = [KernelRun("cuda", n, "matmul", "ok", each) for n, each in enumerate(digests.split())]
+    snapshot = snapshot_of(gpus=[H100] * len(runs), kernels=runs)
+    assert [line.text for line in kernels.correct_runs(snapshot, needing())] == lines
 
 
 def test_cards_that_only_opencl_reaches_are_compared_too():
@@ -91,6 +100,12 @@ def test_speed(case):
     assert raised(found) == ["warning[gpu-unhealthy]"] * len(expected)
     for finding, (position, text) in zip(found, expected.items(), strict=True):
         assert finding.summary.startswith(f"GPU {position} (") and text in finding.summary
+
+
+def test_a_slow_gpu_is_not_among_those_whose_speed_is_ok():
+    snapshot = snapshot_of(gpus=[tensor(640), tensor(480), tensor(630)])
+    (line,) = speed.measured_speeds(snapshot, needing())
+    assert line.text == "GPUs 0, 2 at least: tensor cores 630 TFLOP/s"
 
 
 @pytest.mark.parametrize(

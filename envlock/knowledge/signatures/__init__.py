@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from envlock.knowledge.xids import numbers_for
+from envlock.knowledge.xids import pattern_for
 from envlock.model.findings import Fault
 
 Weight = Literal[
@@ -124,7 +124,7 @@ def signatures() -> dict[str, Signature]:
 
 def _wording(table: dict[str, str]) -> Wording:
     def xid_line(action: re.Match[str]) -> str:
-        return rf"Xid \([\w:. -]{{1,40}}\): (?P<xid>{'|'.join(numbers_for(action[1]))}),"
+        return rf"Xid \([\w:. -]{{1,40}}\): (?P<xid>{pattern_for(action[1])}),"
 
     return Wording(**table | {"pattern": re.sub(r"<xid:(\w+)>", xid_line, table["pattern"])})
 
