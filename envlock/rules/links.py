@@ -134,13 +134,14 @@ def _usual_links(snapshot: Snapshot, gpu: Readings) -> int:
     name = gpu.get(facts.GPU_NAME)
     if name is None or gpu.get(facts.GPU_MIG) is not None:
         return 0
-    if not gpu.get(facts.GPU_NVLINKS_UP) and re.search(_NEEDS_A_BRIDGE, name):
+    up = gpu.get(facts.GPU_NVLINKS_UP)
+    if not up and re.search(_NEEDS_A_BRIDGE, name):
         return 0
     twins = [each for each in snapshot.readings if each.get(facts.GPU_NAME) == name]
     # Clouds rent out half of a V100 board, whose GPUs then have 4, 4, 5 and 5 links to each other.
     capability = gpu.get(facts.GPU_COMPUTE_CAPABILITY)
     is_mesh = capability is not None and capability.major == _CUBE_MESH_CAPABILITY
-    if is_mesh and len(twins) < _CUBE_MESH_SIZE and gpu.get(facts.GPU_NVLINKS_UP):
+    if is_mesh and len(twins) < _CUBE_MESH_SIZE and up:
         return 0
     return max(twin.get(facts.GPU_NVLINKS_UP) or 0 for twin in twins)
 

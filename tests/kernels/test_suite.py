@@ -9,6 +9,7 @@ from envlock.kernels import arithmetic
 from envlock.kernels.arithmetic import OPERATIONS
 from envlock.kernels.device import DeviceError, OutOfMemory
 from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
+from envlock.probes.backends import CLOSING
 from envlock.probes.backends.cuda import CudaDevice
 from envlock.probes.backends.host import HostDevice
 from envlock.probes.backends.opencl import EMBEDDED_PROFILE, FULL_PROFILE
@@ -50,7 +51,8 @@ def exact_output(accuracy):
 
 
 def test_each_kernel_is_announced_and_correct(sound_device):
-    _, *found, _ = records(sound_device)
+    _, *found, closing, _ = records(sound_device)
+    assert closing == WorkerStep(CLOSING)
     assert found[::2] == [WorkerStep(name) for name in KERNEL_NAMES]
     assert [(run.name, run.device, run.status) for run in found[1::2]] == [
         (name, 3, "ok") for name in KERNEL_NAMES

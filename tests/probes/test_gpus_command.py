@@ -21,6 +21,7 @@ SOUND = {
     "a MIG slice": ["MIG"],
     "unified memory": ["GB10"],
 }
+TENSOR_RUNS = {"eight mixed GPUs": 30, "a MIG slice": 5, "unified memory": 7}
 FAULTY = {
     "driver-mismatch": {"faults": {"cuInit": 803, "nvmlInitWithFlags": 18}},
     "no-gpu": {"gpus": []},
@@ -42,7 +43,7 @@ def test_sound_machines_pass(tmp_path, case):
     ran = check("--require", f"gpu.count={len(gpus)}", *IGNORING, env=env)
     assert (ran.code, ran.raised) == (0, [])
     runs = [run for run in ran.json["snapshot"]["kernels"] if run["backend"] == "cuda"]
-    assert [run["status"] for run in runs] == ["ok"] * 6 * len(gpus)
+    assert [run["status"] for run in runs] == ["ok"] * (6 * len(gpus) + TENSOR_RUNS[case])
     assert "c0de" not in ran.out
 
 
@@ -139,8 +140,11 @@ for name, *arguments in [
 
 
 @pytest.mark.downloads
-@pytest.mark.parametrize(("gpu", "driver"), [("Tesla K20m", "470.256.02"), ("H100", "580.65.06")])
-def test_the_bindings_that_the_fix_names_run_the_kernels(tmp_path, gpu, driver):
+@pytest.mark.parametrize(
+    ("gpu", "driver", "runs"),
+    [("Tesla K20m", "470.256.02", 6), ("A100", "470.256.02", 11), ("H100", "580.65.06", 13)],
+)
+def test_the_bindings_that_the_fix_names_run_the_kernels(tmp_path, gpu, driver, runs):
     python = downloads.environment("old-bindings", "cuda-bindings==12.9.4", "numpy", "nvidia-ml-py")
     script = f"""
 import sys; sys.path.append({str(ROOT)!r})
@@ -152,4 +156,4 @@ print(*(run.status for run in snapshot.kernels), snapshot.failures)
 """
     env = environment(standin.machine(tmp_path, [gpu], driver))
     done = subprocess.run([python, "-c", script], env=env, capture_output=True, text=True)
-    assert done.stdout == "ok " * 6 + "[]\n", done.stderr
+    assert done.stdout == "ok " * runs + "[]\n", done.stderr
