@@ -116,4 +116,4 @@ def test_a_gpu_that_nothing_reaches_is_said_to_be_untested():
 
 def test_the_host_computes_where_every_device_is_skipped(check_with, tmp_path):
     busy = standin.machine(tmp_path, [standin.card("T4", mode="prohibited")])
-    assert runs(check_with(platforms() | busy))[6:] == all_correct("host")
+    assert runs(check_with(platforms() | busy))[-6:] == all_correct("host")

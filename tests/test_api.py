@@ -60,7 +60,7 @@ def test_a_wrong_type_raises_input_error(option):
 def test_it_is_safe_as_a_scripts_first_line(tmp_path):
     (tmp_path / "train.py").write_text(FIRST_LINE)
     said = run(sys.executable, "train.py", env=environment(standin.machine(tmp_path)))
-    assert said.splitlines() == ["once 6", "[]", "[]"]
+    assert said.splitlines() == ["once 13", "[]", "[]"]
 
 
 def test_it_runs_in_a_notebook_kernel():

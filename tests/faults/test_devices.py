@@ -97,7 +97,7 @@ def test_a_check_that_had_no_time_to_compute_says_so():
     ("second", "code", "words"),
     [
         (card("H100", wrong="matmul"), 1, "different bits"),
-        (NO_CONTEXT, 0, "only one side has a result: 6 kernel runs"),
+        (NO_CONTEXT, 0, "only one side has a result: 13 kernel runs"),
     ],
     ids=["wrong", "untested"],
 )
@@ -127,7 +127,8 @@ def test_a_documented_skip_passes_and_keeps_its_label(tmp_path, case, depth):
 
 def test_a_saved_result_that_lost_a_run_is_undetermined_unless_it_has_no_plan(tmp_path):
     document = check(*GPU, env=machine(tmp_path, "H100")).json
-    del document["snapshot"]["kernels"][-1]
+    runs = document["snapshot"]["kernels"]
+    runs.remove(next(run for run in runs if run["name"] == "train"))
     assert check(*GPU, "--from", "-", stdin=json.dumps(document)).code == 3
     del document["snapshot"]["plan"]
     assert check(*GPU, "--from", "-", stdin=json.dumps(document)).code == 0

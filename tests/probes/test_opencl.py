@@ -293,13 +293,14 @@ def test_a_card_is_left_to_the_rank_that_uses_it():
 
 
 @pytest.mark.parametrize(
-    ("faults", "backend"), [({}, "cuda"), ({"cuModuleLoadData": 221}, "opencl")]
+    ("faults", "expected"), [({}, ["cuda"] * 8), ({"cuModuleLoadData": 221}, ["opencl"] * 6)]
 )
-def test_a_card_runs_the_suite_once_through_whichever_back_end_can(tmp_path, faults, backend):
+def test_a_card_runs_the_suite_once_through_whichever_back_end_can(tmp_path, faults, expected):
+    """CUDA adds the two formats of its tensor cores."""
     card = standin.card("T4", name=CARD["gpu.name"], faults=faults)
     ran = check(env=standin.machine(tmp_path, [card]) | platforms("oclgrind"))
     correct = [run["backend"] for run in ran.json["snapshot"]["kernels"] if run["status"] == "ok"]
-    assert (ran.code, correct) == (0, [backend] * 6)
+    assert (ran.code, correct) == (0, expected)
 
 
 @pytest.mark.parametrize("name", ["vendors.icd", "vendors.so.d"])
