@@ -103,7 +103,8 @@ def test_nodes_are_held_to_the_lock(site):
 def test_full_depth_finds_a_gpu_far_slower_than_its_twin(site):
     ran = fleet(site, "fast,slow", "--depth", "full")
     assert (ran.code, groups_of(ran)) == (0, {"slow": "degraded", "fast": "pass"})
-    assert [item["name"] for item in ran.json["nodes"]["slow"]["differences"]] == ["gpu.gflops"]
+    slower = [item["name"] for item in ran.json["nodes"]["slow"]["differences"]]
+    assert slower == ["gpu.gflops", "gpu.tensor_tflops"]
 
 
 def test_a_terminal_shows_progress(site):
