@@ -32,8 +32,9 @@ def error_lines(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | StatusLi
         if severity := _severity(snapshot, needs, signature, line):
             findings.append(_finding(snapshot, signature, line, severity))
         elif signature.weight == "unclear" and line.stopped:
-            summary = signature.summary_with(line.details)
-            yield StatusLine("cause", f"line {line.line} names none: {summary}", ran=False)
+            verb = "leaves the cause open" if snapshot.ending else "names none"
+            text = f"{snapshot.place_of(line)} {verb}: {signature.summary_with(line.details)}"
+            yield StatusLine("cause", text, ran=False)
     # Lines of one kind fold into the first, which should be the gravest.
     yield from sorted(findings, key=lambda finding: finding.severity.order)
 
@@ -80,7 +81,7 @@ def _finding(
         severity,
         signature.summary_with(line.details),
         about=ANYTHING,
-        evidence=[f"line {line.line}: {line.text}"],
+        evidence=[f"{snapshot.place_of(line)}: {line.text}"],
         fix=signature.fix_with(line.details),
         fault=signature.fault,
         formerly=signature.formerly,
