@@ -9,7 +9,9 @@ from envlock.knowledge import errors, xids
 from envlock.knowledge.signatures import signatures
 from envlock.model.errors import InputError
 from envlock.model.finding_kinds import KINDS
-from envlock.model.snapshot import ErrorLine
+from envlock.model.findings import Finding
+from envlock.model.needs import Needs
+from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.project.files import STDIN, read_text
 from envlock.project.saved import MEGABYTES
 from envlock.render import explanation
@@ -34,13 +36,21 @@ def _explain(query: str) -> str:
         return explanation.of_kind(KINDS[id])
     if xid := re.fullmatch(r"(?ai)xid[ :=]*(\d{1,6})", query):
         return explanation.of_lines(_xid_lines(str(int(xid[1]))))
+    if signal := re.fullmatch(r"(?ai)(SIG[A-Z]{3,4})|signal (\d\d?)", query):
+        query = f"terminated with signal {(signal[1] or signal[2]).upper()}"
     found = _by_number(query) or errors.named(query)
-    if not found and (lines := _known_lines(query)):
-        return explanation.of_lines(lines)
+    failed = None
+    if not found:
+        snapshot = _read(query)
+        if _known(snapshot):
+            return _of_text(snapshot)
+        failed = snapshot if snapshot.failure else None
     if found := found or errors.mentioned(query):
         texts = [f"{error.symbol}: {error.message}" for error in found]
         first_lines = [next(iter(_known_lines(text)), None) for text in texts]
         return explanation.of_errors(list(zip(found, first_lines, strict=True)))
+    if failed:
+        return _of_text(failed)
     names = {name.lower(): name for name in (*KINDS, *errors.symbols())}
     fix = "give more of the message, or run `envlock explain` for the ids"
     if close := difflib.get_close_matches(query[:100].lower(), names, n=1):
@@ -48,11 +58,34 @@ def _explain(query: str) -> str:
     raise InputError(f"no finding or known error matches `{query[:80]}`", fix=fix)
 
 
+def _of_text(snapshot: Snapshot) -> str:
+    """Explain each known line, with what `check` would add from the rest of the text."""
+    from envlock.rules import error_lines, failed_runs
+    from envlock.rules.judge import for_the_system
+
+    lines, needs = _known(snapshot), Needs()
+    more = [result for rule in failed_runs.RULES for result in rule(snapshot, needs)]
+    # A line that has a signature comes with its own advice.
+    more = [each for each in more if not lines or isinstance(each, Finding)]
+    findings = (error_lines.finding_of(snapshot, line) for line in lines)
+    fitted = [finding and for_the_system(snapshot, finding) for finding in findings]
+    others = [for_the_system(snapshot, each) for each in more]
+    return explanation.of_text(list(zip(lines, fitted, strict=True)), others)
+
+
+def _known(snapshot: Snapshot) -> list[ErrorLine]:
+    return [line for line in snapshot.error_lines if line.signature in signatures()]
+
+
 def _known_lines(text: str) -> list[ErrorLine]:
+    return _known(_read(text))
+
+
+def _read(text: str) -> Snapshot:
     # The paste readers are slow to import, and a finding's id needs none of them.
     from envlock import pastes
 
-    return [line for line in pastes.read(text).error_lines if line.signature in signatures()]
+    return pastes.read(text)
 
 
 def _xid_lines(number: str) -> list[ErrorLine]:

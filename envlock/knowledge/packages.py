@@ -5,7 +5,7 @@ import sys
 from typing import NamedTuple
 
 from envlock.knowledge.tables import read_table, version_in
-from envlock.model.facts.python import package_name
+from envlock.model.facts.python import in_stack, package_name
 from envlock.model.values import Version
 
 ENFORCED = {
@@ -61,6 +61,7 @@ _PROVIDERS = {
     "PIL": "pillow",
     "pkg_resources": "setuptools",
     "pynvml": "nvidia-ml-py",
+    "pytorch": "torch",
     "pywt": "pywavelets",
     "serial": "pyserial",
     "skimage": "scikit-image",
@@ -72,6 +73,16 @@ _PROVIDERS = {
     "zmq": "pyzmq",
 }
 """These modules come from a package of another name."""
+_WELL_KNOWN = frozenset(
+    """albumentations auto-gptq autoawq av cython datasets diffusers einops fairscale fastapi
+    flashinfer fsspec gradio gym gymnasium h5py httpx huggingface-hub jinja2 librosa llvmlite
+    markupsafe matplotlib megatron mmdet mmengine mmseg omegaconf onnx openai optimum packaging
+    paddle paddlepaddle pandas peft pyarrow pydantic pydantic-core python ray safetensors
+    sentence-transformers sentencepiece sglang spacy sympy tensorboard tensorflow-probability
+    tf-keras tiktoken timm tokenizers torchcodec torchdata torchmetrics torchtext trl
+    typing-extensions ultralytics unsloth urllib3 wandb werkzeug""".split()  # noqa: SIM905
+)
+"""With the ML stack and the providers, these are packages wherever a message names them."""
 _SHARED = ("google", "google.cloud", "azure", "azure.storage", "nvidia")
 """Each part of these namespaces comes from a package that is named after it."""
 NOT_ON_PYPI = {
@@ -119,6 +130,15 @@ def provider_of(module: str) -> str:
     return package_name(
         _PROVIDERS.get(module, module if top in _SHARED else _PROVIDERS.get(top, top))
     )
+
+
+def is_well_known(package: str) -> bool:
+    return package in _WELL_KNOWN or in_stack(package) or package in _PROVIDERS.values()
+
+
+def is_dropped(name: str) -> bool:
+    """Say whether a release of its package has removed a module or a name."""
+    return any(row["name"] == name for row in read_table("dropped"))
 
 
 def whole_name(missing: str, imported: str) -> str:

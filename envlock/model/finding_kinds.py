@@ -166,6 +166,13 @@ TOOLKIT_MISMATCH = _declare(
     "install or rebuild them for the same versions",
     "library-missing",
 )
+FEATURE_UNSUPPORTED = _declare(
+    "feature-unsupported",
+    "setup",
+    "The GPU lacks a number format, shared memory or another feature that the run uses.",
+    "turn that feature off, or use a newer GPU",
+    "kernel-failed",
+)
 CPU_UNSUPPORTED = _declare(
     "cpu-unsupported",
     "setup",
@@ -227,6 +234,13 @@ COMPILER_MISSING = _declare(
     "What compiles during the run lacks a compiler, a header or a cache that it can write.",
     "install what is missing, or point the cache at a folder that can be written",
     "kernel-failed",
+)
+LOCALE_UNFIT = _declare(
+    "locale-unfit",
+    "setup",
+    "The system's locale is not installed, or its encoding or formats are not those that the "
+    "program expects.",
+    "run with a UTF-8 locale, or with `export PYTHONUTF8=1`",
 )
 INTERCONNECT_BROKEN = _declare(
     "interconnect-broken",

@@ -8,6 +8,27 @@ Blame = Literal["machine", "setup", "neither", "unknown", "none"]
 DELETED = "deleted"
 SHELL_OFFSET = 128
 """A shell exits with this much more than the number of the signal that ended its command."""
+_SIGNALS = {
+    "SIGINT": "which Ctrl-C sends",
+    "SIGQUIT": "which Ctrl-\\ sends",
+    "SIGTERM": "a request to stop, as from `kill` or a scheduler",
+    "SIGHUP": "which comes when the terminal closes",
+    "SIGKILL": "which comes from a limit on memory or time, or from `kill -9`",
+    "SIGUSR1": "which a scheduler can send before its time limit",
+    "SIGUSR2": "which a scheduler can send before its time limit",
+    "SIGSEGV": "a bad memory access in compiled code",
+    "SIGBUS": "which comes when a mapped file is cut short, or /dev/shm is full",
+    "SIGILL": "an instruction that the CPU refuses",
+    "SIGFPE": "an integer division by zero in compiled code",
+    "SIGABRT": "with which compiled code gives up after a failed check",
+    "SIGPIPE": "which comes when the reader of its output has gone",
+    "SIGXCPU": "which comes from the limit on processor time",
+    "SIGXFSZ": "which comes from the limit on a file's size",
+}
+
+
+def decoded(signal: str) -> str:
+    return f"{signal}, {_SIGNALS[signal]}" if signal in _SIGNALS else signal
 
 
 class Answer(NamedTuple):

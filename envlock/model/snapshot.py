@@ -50,6 +50,24 @@ class ErrorLine:
     on."""
     details: dict[str, str] = field(default_factory=dict)
     """The signature's pattern picked these out, such as a library's name."""
+    raised: bool = False
+    """The line is in the message of the exception that ended the run."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """This line is the first real error of a failed run, whether or not its cause is known."""
+
+    line: int
+    text: str
+    exception: str = ""
+    signal: str = ""
+    raised_by: str = ""
+    """The innermost frame is in this installed package."""
+    own_file: str = ""
+    """It is in this file, which no package holds."""
+    stage: str = ""
+    """The stage is `import` or `build`, where the text shows one."""
 
 
 @dataclass
@@ -85,6 +103,8 @@ class Snapshot:
     exchanges: list[Exchange] = field(default_factory=list)
     """`fleet --network` adds the node's all-reduces with other nodes."""
     error_lines: list[ErrorLine] = field(default_factory=list)
+    failure: Failure | None = None
+    """The text that the snapshot was read from shows that a run failed."""
     run: RunRecord | None = None
     """The snapshot was recorded for this run."""
     remarks: list[str] = field(default_factory=list)
@@ -251,6 +271,7 @@ class Snapshot:
         self.facts.merge(other.facts)
         self.not_run.update(other.not_run)
         self.run = self.run or other.run
+        self.failure = self.failure or other.failure
         for name, mine in vars(self).items():
             if isinstance(mine, list) and name not in ("gpus", "opencl"):
                 mine.extend(getattr(other, name))

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from envlock.model.readings import Provenance
 from envlock.model.snapshot import Snapshot
-from envlock.pastes import contrast, errors, gpus, prose
+from envlock.pastes import contrast, crash, gpus, prose, tracebacks
 from envlock.pastes.masking import mask_from_text
 from envlock.pastes.paste import Paste, resolve
 from envlock.pastes.text import Hit
-from envlock.pastes.tools import READERS, packages
+from envlock.pastes.tools import READERS, packages, system
 
 _MAX_SOURCE_LENGTH = 160
 
@@ -23,12 +23,14 @@ def read(text: str) -> Snapshot:
         return Provenance(paste.text.line_number(hit.start), quoted[:_MAX_SOURCE_LENGTH])
 
     # Each stage marks the text that it reads, and the looser patterns of the next pass over it.
-    error_lines = errors.read(paste, mask)
+    parsed = tracebacks.parse(paste.text)
+    error_lines, failure = crash.read_paste(paste, parsed, mask)
     remarks = list(contrast.skip_working_setups(paste.text))
     for reader in READERS:
         reader(paste)
     packages.read(paste)
     prose.read(paste)
+    system.read_hints(paste)
     packages.read_build_tag(paste)
 
     devices = gpus.merge(paste, cite, remarks)
@@ -43,5 +45,6 @@ def read(text: str) -> Snapshot:
         opencl=opencl,
         binaries=[replace(binary, origin="tool") for binary in paste.binaries],
         error_lines=error_lines,
+        failure=failure,
         remarks=[mask(remark) for remark in dict.fromkeys(remarks)],
     )

@@ -1,71 +1,43 @@
-"""The end of a failed command's errors is read like a paste, by one who knows that it failed."""
+"""A failed run has one first real error, and many echoes. Pastes and records find it alike."""
 
-import builtins
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from envlock.knowledge.signatures import signatures
 from envlock.model.privacy import Mask
 from envlock.model.result import QUOTED_VERDICT
-from envlock.model.snapshot import ErrorLine
-from envlock.pastes import errors
+from envlock.model.snapshot import ErrorLine, Failure
+from envlock.pastes import errors, exceptions, fatal
 from envlock.pastes.masking import mask_from_text
 from envlock.pastes.paste import Paste
 from envlock.pastes.text import Text
+from envlock.pastes.tracebacks import Raised, Tracebacks, parse
 
 _KEPT_LINES = 40
 _CLOSING_LINES = 100
 _MAX_LINE_LENGTH = 2000
+_MAX_QUOTE_LENGTH = 240
+_MAX_READINGS = 6
 _CODES = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 _BAR = re.compile(r"\[[\d:]{5,12}(?:<[\d:?]{1,12})?, ")
 """This is tqdm's clock, as in `[00:12<01:30, `."""
 _CLOSING_DRAWINGS = 6
 _TRACKER = re.compile(r"\bwandb: |\bCOMET INFO: ")
-_OPENING = "Traceback (most recent call last)"
-_CAUSED = "The above exception was the direct cause"
-_CHAINED = ("During handling of the above exception", _CAUSED)
-_IN_THREAD = "Exception in thread "
-_EXCEPTION = re.compile(r"(?:\w+\.)*(\w*(?:Error|Exception|Interrupt))(?::|$)")
-_ANY_CLASS = re.compile(r"(?:(?:\w+|<locals>)\.)*([A-Z][a-z]\w*)(?:: |$)")
-_RANK = re.compile(r"\[rank\d+\]:")
-"""PyTorch puts this before each line of an exception that nothing has caught."""
 _ATTEMPT_END = re.compile(r"failed \(exitcode: -?\d+\) local_rank")
-_LAUNCHERS_OWN = ("ChildFailedError", "CalledProcessError", "SignalException")
-_BUGS = frozenset(
-    """AssertionError AttributeError IndexError KeyError KeyboardInterrupt NameError TypeError
-    UnboundLocalError ValueError ZeroDivisionError FloatingPointError OverflowError RecursionError
-    StopIteration""".split()  # noqa: SIM905
+_ECHO = re.compile(
+    r"""(?x) (?:ChildFailed|CalledProcess|EngineDead|ActorDied|RayActor)Error:      # a launcher's
+    | (?:Signal|ProcessExited|ProcessRaised)Exception:
+    | Engine\ (?:core\ initialization|process)\ failed | WorkerProc\ initialization\ failed  # vLLM
+    | See\ root\ cause\ above | Error\ (?:building\ extension|compiling\ objects)"""
 )
-"""Code raises these through its own mistakes, so a fault that it logged before is not the cause."""
-_TENSOR_BUG = re.compile(
-    r"""(?x) shapes\ cannot\ be\ multiplied | size\ mismatch | must\ match\ the\ size\ of
-    | is\ invalid\ for\ input\ of\ size | Sizes\ of\ tensors\ must | expects\ each\ tensor
-    | tensors\ to\ be\ on\ the\ same\ device | must\ have\ the\ same\ dtype | expected\ scalar\ type
-    | in\ loading\ state_dict | does\ not\ require\ grad | modified\ by\ an\ inplace"""
-)
-"""PyTorch raises a RuntimeError for these mistakes."""
-_NO_MODULE = re.compile(r"(?:^ModuleNotFoundError|python[\w.]*): No module named '?([\w.]+)")
+_LOST_PEER = re.compile(r"Connection (?:closed|reset) by (?:remote )?peer|remote process exited")
 _OUT_OF_ORDER = re.compile(r"runpy|\[rank\d+\]|ChildFailedError|HYDRA_FULL_ERROR|srun: error")
 """With `-m` or Hydra, buffered output comes after the traceback, as does that of other ranks."""
 _LOST_CHILD = re.compile(r"terminated abruptly|exited unexpectedly|(?:exit|return) ?code[ :=]+-9\b")
-_FRAME = re.compile(r'File "([^"<]+)", line (\d+)')
-_IMPORTLIB = re.compile(r"[/\\]importlib[/\\]__init__\.py$")
-_SIGNAL_WORDS = {
-    "Killed": "SIGKILL",
-    "Segmentation fault": "SIGSEGV",
-    "Bus error": "SIGBUS",
-    "Illegal instruction": "SIGILL",
-    "Aborted": "SIGABRT",
-}
-_WORDS = "|".join(map(re.escape, _SIGNAL_WORDS))
-_CHILD_SIGNAL = re.compile(
-    rf"""(?x) Signal\ \d+\ \((SIG[A-Z]+)\)\ received                     # torchrun
-    | (?:terminated\ with\ signal\ |died\ with\ <Signals\.)(SIG[A-Z]+)   # spawn, subprocess
-    | (?:killed\ by\ signal|tasks?\ [\d,-]+):\ ({_WORDS})                # DataLoader, srun
-    | line\ \d+:\ \d+\ ({_WORDS})                                        # bash
-    | ^({_WORDS})(?:\ \(core\ dumped\))?$                                # dash"""
-)
+_MODULES = ("module-absent", "module-doubted")
+"""A record judges these beside the script's imports, which it has read."""
 
 
 class Crash(NamedTuple):
@@ -79,58 +51,85 @@ class Crash(NamedTuple):
     lost_child: bool
 
 
-class _Raised(NamedTuple):
-    """A chain of tracebacks runs from its first line to that of its last exception."""
-
-    first: int
-    last: int
-    name: str
-    text: str
-
-    @property
-    def is_bug(self) -> bool:
-        return self.name in _BUGS or _TENSOR_BUG.search(self.text) is not None
-
-    @property
-    def is_scripts_own(self) -> bool:
-        """Python names the module of every class but its own and the script's."""
-        return self.text.startswith(self.name) and not hasattr(builtins, self.name)
+def read_paste(
+    paste: Paste, parsed: Tracebacks, mask: Mask
+) -> tuple[list[ErrorLine], Failure | None]:
+    """Return a paste's error lines and, if it shows that a run failed, the line that does."""
+    text, outcome = paste.text, errors.Outcome(paste.text)
+    found = errors.read(paste, parsed, outcome, mask)
+    harmless = {line.line for line in found if _weight(line) == "harmless"}
+    uncaught = [
+        raised
+        for raised in _chain_ends(parsed.raised)
+        if not (raised.is_caught or errors.is_denied(text, raised.start, raised.end))
+        and (raised.is_ranks or outcome.may_end(raised.start))
+        and text.line_number(raised.start) not in harmless
+    ]
+    ends = []
+    for run in _runs(text, [raised for raised in uncaught if not raised.is_bare]):
+        ends.append(end := _fatal(text, run))
+        found = _after(text, end, found, is_whole=False)
+    found = _with_readings(text, uncaught, ends, found, mask)
+    failure = _failure(text, parsed, outcome, ends, found, mask)
+    # Some programs log their faults as warnings, and log the same when a peer has a bug.
+    has_failed = failure is not None and not any(map(_is_own_fault, ends))
+    found = [
+        replace(line, stopped=line.stopped and has_failed) if _weight(line) == "logged" else line
+        for line in found
+    ]
+    return sorted(found, key=lambda line: line.line), failure
 
 
 def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
     """Only a command that `exited` by itself can have died of a traceback."""
-    text = without_secrets(_CODES.sub("", output.decode(errors="replace")))
+    raw = without_secrets(_CODES.sub("", output.decode(errors="replace")))
     # A progress bar draws one line again and again.
-    drawn = [(_last_drawing(line), line) for line in text.split("\n")]
+    drawn = [(_last_drawing(line), line) for line in raw.split("\n")]
     lines = [_shortened(line) for line, _ in drawn if line]
-    whole = Text("\n".join(lines) + "\n")
-    mask = mask_from_text(whole)
-    clean = [(whole.line_number(m.start()), m[0]) for m in re.finditer(".+", whole.body)]
-    raised = _fatal(clean, lines) if exited else None
-    went_on = raised and _went_on([raw for line, raw in drawn if line][raised.last :])
-    if raised and went_on and not any(map(_OUT_OF_ORDER.search, lines[raised.first - 1 :])):
-        raised = None
-    read = [
-        "" if raised and number > raised.last and errors.shows_progress(line) else line
+    text = Text("\n".join(lines) + "\n")
+    mask = mask_from_text(text)
+    end = _last_words(text, lines, [raw for line, raw in drawn if line]) if exited else None
+    last = text.line_number(end.start) if end else len(lines)
+    kept = [
+        "" if number > last and errors.shows_progress(line) else line
         for number, line in enumerate(lines, 1)
     ]
-    found = errors.read(Paste("\n".join(read) + "\n"), mask)
+    paste = Paste("\n".join(kept) + "\n")
+    found = errors.read(paste, parse(paste.text), errors.Outcome(paste.text), mask)
     found = [line for line in found if line.signature != QUOTED_VERDICT]
-    is_bug = raised is not None and raised.is_bug
-    if raised and (is_bug or raised.is_scripts_own):
-        found = [
-            replace(each, stopped=each.stopped and each.line >= raised.first) for each in found
-        ]
-    chain = [(n, line) for n, line in clean if raised and raised.first <= n <= raised.last]
-    named = {line.line for line in found}
-    # Python has no traceback for a module that `-m` does not find.
-    chain = chain or [(n, line) for n, line in clean[-1:] if "Error" not in line]
-    counts = exited and (not is_bug or any(line.startswith(_CAUSED) for _, line in chain))
-    fatal = [line for n, line in chain if counts and n not in named]
-    closing = [] if is_bug else [line for _, line in clean[-_CLOSING_LINES:]]
+    missing = ("", "", "")
+    if end:
+        found = _with_readings(text, [end], [end], _after(text, end, found, is_whole=True), mask)
+        missing = _missing_module(text, end, found)
+    found = [
+        replace(line, stopped=False)
+        if _weight(line) == "logged" and end and _is_own_fault(end)
+        else line
+        for line in found
+        if line.signature not in _MODULES
+    ]
+    closing = [] if end and end.is_bug else lines[-_CLOSING_LINES:]
+    signals = fatal.signals(Text("\n".join(closing) + "\n"))
     lost_child = any(map(_LOST_CHILD.search, closing))
-    last = tuple(map(mask, lines[-_KEPT_LINES:]))
-    return Crash(found, last, *_missing_module(fatal), _child_signal(closing), lost_child)
+    shown = tuple(map(mask, lines[-_KEPT_LINES:]))
+    return Crash(found, shown, *missing, signals[-1][1] if signals else "", lost_child)
+
+
+def _last_words(text: Text, lines: list[str], drawn: list[str]) -> Raised | None:
+    """Return the exception that ended a command, unless its output shows that it went on."""
+    raised = [
+        each
+        for each in _chain_ends(parse(text).raised)
+        # Python has no traceback for a module that `-m` does not find.
+        if (each.has_traceback or (each.is_for_dash_m and text.line_number(each.end) == len(lines)))
+        and not (each.is_caught or _is_echo(each))
+    ]
+    if not raised:
+        return None
+    end = _fatal(text, raised)
+    first = text.line_number(end.chain[0].opened)
+    went_on = _went_on(drawn[text.line_number(end.start) :])
+    return None if went_on and not any(map(_OUT_OF_ORDER.search, lines[first - 1 :])) else end
 
 
 def _last_drawing(line: str) -> str:
@@ -150,60 +149,196 @@ def _shortened(line: str) -> str:
     return line if len(line) <= _MAX_LINE_LENGTH else f"{line[:half]} ... {line[-half:]}"
 
 
-def _fatal(clean: list[tuple[int, str]], lines: list[str]) -> _Raised | None:
+def _chain_ends(raised: list[Raised]) -> list[Raised]:
+    """Keep the last of each chain, less a launcher's own report at its end."""
+    chained = {id(each.earlier) for each in raised}
+    ends = [each for each in raised if id(each) not in chained]
+    return [next((r for r in end.chain[::-1] if not _is_echo(r)), end) for end in ends]
+
+
+def _runs(text: Text, raised: list[Raised]) -> Iterator[list[Raised]]:
+    """Part the exceptions of a report that shows several attempts."""
+    run: list[Raised] = []
+    for each in raised:
+        if run and text.is_break(run[-1].end, max(run[-1].end, each.chain[0].opened)):
+            yield run
+            run = []
+        run.append(each)
+    if run:
+        yield run
+
+
+def _is_echo(raised: Raised) -> bool:
+    return _ECHO.search(raised.text) is not None
+
+
+def _fatal(text: Text, raised: list[Raised]) -> Raised:
     """Find the last exception, or of a launcher's ranks the first: the others only lost a peer."""
-    fatal = None
-    for raised in reversed([*_all_raised(clean)]):
-        if fatal and any(map(_ATTEMPT_END.search, lines[raised.last : fatal.first])):
+    real = [each for each in raised if not _is_echo(each)] or raised
+    real = [each for each in real if each.has_traceback] or real
+    attempt = [real[-1]]
+    for each in reversed(real[:-1]):
+        if _ATTEMPT_END.search(text.body, each.end, attempt[0].opened):
             break
-        is_ranks = _RANK.search(lines[raised.last - 1])
-        if is_ranks or fatal is None:
-            fatal = raised
-        if fatal is raised and not is_ranks:
+        if each.is_ranks == real[-1].is_ranks:
+            attempt.insert(0, each)
+    own = [each for each in attempt if not _LOST_PEER.search(each.message)] or attempt
+    return own[0] if real[-1].is_ranks else own[-1]
+
+
+def _is_own_fault(raised: Raised) -> bool:
+    return raised.is_bug or "out of memory" in raised.message
+
+
+def _after(text: Text, end: Raised, found: list[ErrorLine], *, is_whole: bool) -> list[ErrorLine]:
+    """Mark the lines that raised `end`, and those that a script outlived to die of its own bug.
+
+    In a paste, which `is_whole` is not, what a tool has shown of the machine stays an error.
+    """
+    first = text.line_number(end.chain[0].opened)
+    own = {n for raised in end.chain for n in _numbers(text, raised)}
+
+    def is_outlived(line: ErrorLine) -> bool:
+        if line.line >= first or not (end.is_bug or (end.is_scripts_own and end.has_traceback)):
+            return False
+        if is_whole:
+            return True
+        is_same_run = not text.is_break(text.start_of(line.line), end.chain[0].opened)
+        return is_same_run and end.has_traceback and _weight(line) not in ("certain", "fallback")
+
+    return [
+        replace(
+            line,
+            stopped=line.stopped and not is_outlived(line),
+            raised=line.raised or line.line in own,
+        )
+        for line in found
+    ]
+
+
+def _with_readings(
+    text: Text, uncaught: list[Raised], ends: list[Raised], found: list[ErrorLine], mask: Mask
+) -> list[ErrorLine]:
+    """Add the kind of each exception that no wording has matched."""
+    claimed = {line.line for line in found }
+    added: dict[tuple[str, ...], ErrorLine] = {}
+    for end in [*ends, *uncaught]:
+        if explained := _first_explained(text, end, claimed):
+            raised, reading = explained
+            details = {name: mask(value) for name, value in reading.details.items()}
+            stopped = any(end is each for each in ends)
+            number, quoted = text.line_number(raised.start), mask(_quote(raised))
+            line = ErrorLine(reading.signature, number, quoted, stopped, details, stopped)
+            subject = (value for name, value in details.items() if name != "asker")
+            added.setdefault((line.signature, *subject), line)
+    return [*found, *[*added.values()][:_MAX_READINGS]]
+
+
+def _first_explained(
+    text: Text, end: Raised, claimed: set[int]
+) -> tuple[Raised, exceptions.Reading] | None:
+    """Go up a chain to its first exception of a known kind. Later ones only put it in words."""
+    best, later = None, None
+    for raised in reversed(end.chain):
+        is_handled = later is not None and not later.is_caused
+        if later and is_handled and (later.is_bug or raised.is_bug):
             break
-    return fatal
+        if claimed.intersection(_numbers(text, raised)):
+            return None if later is None or not is_handled or not _is_module(best) else best
+        # `except ImportError: import other` has given up on the first.
+        if not (is_handled and _is_module(best)) and (reading := exceptions.classify(raised)):
+            best = raised, reading
+        later = raised
+    return best
 
 
-def _all_raised(lines: list[tuple[int, str]]) -> Iterator[_Raised]:
-    """Yield each chain of exceptions, unless it is a launcher's report of its child's end."""
-    raised, first, opened, is_open, is_chained, above = None, 0, 0, False, False, ""
-    for number, line in lines:
-        if line.startswith(_CHAINED):
-            is_chained = True
-        elif _OPENING in line:
-            first = first if is_chained else number
-            is_open = not (errors.is_caught(above) or _IN_THREAD in above)
-            opened, is_chained = number, False
-        elif is_open:
-            # A class can have any name, but so can source code and other processes' output.
-            may_be_any = not (_FRAME.match(above) or (raised and raised.last > opened))
-            exception = _EXCEPTION.match(line)
-            is_open = exception is None
-            exception = exception or (_ANY_CLASS.match(line) if may_be_any else None)
-            if exception and exception[1] not in _LAUNCHERS_OWN:
-                if raised and raised.first != first:
-                    yield raised
-                raised = _Raised(first, number, exception[1], line)
-        above = line
-    if raised:
-        yield raised
+def _is_module(explained: tuple[Raised, exceptions.Reading] | None) -> bool:
+    return explained is not None and explained[1].signature in _MODULES
 
 
-def _missing_module(lines: list[str]) -> tuple[str, str, str]:
+def _failure(
+    text: Text,
+    parsed: Tracebacks,
+    outcome: errors.Outcome,
+    ends: Sequence[Raised],
+    found: list[ErrorLine],
+    mask: Mask,
+) -> Failure | None:
+    """Return the line that best shows that the run failed, if any does."""
+    harmless = {line.line for line in found if _weight(line) == "harmless"}
+
+    def counts(start: int, end: int) -> bool:
+        is_quoted = text.line_span(start)[0] in parsed.quoted_code
+        is_excused = is_quoted or text.line_number(start) in harmless
+        return outcome.may_end(start) and not (is_excused or errors.is_denied(text, start, end))
+
+    def line_at(position: int, **details: str) -> Failure:
+        quoted = mask(_cut(text.line(position), position - text.line_span(position)[0]))
+        return Failure(text.line_number(position), quoted, **details)
+
+    real = [end for end in ends if not _is_echo(end)]
+    signals = [(hit, name) for hit, name in fatal.signals(text) if counts(hit.start, hit.end)]
+    # A launcher kills the ranks that are left, and a worker's death is raised in its parent.
+    if real and not (signals and re.search(f"{_LOST_CHILD.pattern}|signal", real[0].message)):
+        root = real[0]
+        while root.earlier and root.is_caused and root.earlier.message:
+            root = root.earlier
+        quoted = mask(_quote(root))
+        return Failure(text.line_number(root.start), quoted, root.name, **_place(root, mask))
+    compiled = [hit for hit in fatal.compiler_errors(text) if counts(hit.start, hit.end)]
+    if signals:
+        return line_at(signals[0][0].start, signal=signals[0][1])
+    if compiled:
+        return line_at(compiled[0].start, stage="build")
+    stopped = [line for line in found if line.stopped and _weight(line) == "unclear"]
+    if stopped:
+        return Failure(stopped[0].line, stopped[0].text)
+    places = [hit.start for hit in fatal.fatal_lines(text) if counts(hit.start, hit.end)]
+    places += [end.start for end in ends] + [p for p in parsed.cut_off if outcome.may_end(p)]
+    # A message that has a line to itself was quoted as the error.
+    alone = (r for r in parsed.raised if r.is_bare and r.start == r.opened and not r.is_caught)
+    places += [raised.start for raised in alone if counts(raised.start, raised.end)]
+    return line_at(min(places)) if places else None
+
+
+def _place(raised: Raised, mask: Mask) -> dict[str, str]:
+    """Say whose code raised an exception, and whether the imports were over by then."""
+    frames = [frame for frame in raised.frames if not frame.is_pythons]
+    if not frames:
+        return {}
+    inner = frames[-1]
+    where = {"raised_by": inner.package} if inner.package else {"own_file": mask(inner.file_name)}
+    is_importing = any(frame.package and frame.function == "<module>" for frame in frames[1:])
+    return where | ({"stage": "import"} if is_importing else {})
+
+
+def _missing_module(text: Text, end: Raised, found: list[ErrorLine]) -> tuple[str, str, str]:
     """Give the module, and the innermost and outermost frames of its traceback."""
-    missing, frames = ("", "", ""), [""]
-    for line in lines:
-        if _OPENING in line:
-            frames = []
-        elif (place := _FRAME.match(line)) and not _IMPORTLIB.search(place[1]):
-            frames.append(f"{place[1]}:{place[2]}")
-        elif found := _NO_MODULE.search(line):
-            missing = (found[1], frames[-1], frames[0]) if frames else (found[1], "", "")
-    return missing
+    for line in (line for line in found if line.signature in _MODULES):
+        raised = next(each for each in end.chain if text.line_number(each.start) == line.line)
+        frames = [f for f in raised.frames if f.path[:1] != "<" and "importlib" not in f.path]
+        places = [f"{frame.path}:{frame.line}" for frame in frames] or [""]
+        return line.details["module"], places[-1], places[0]
+    return "", "", ""
 
 
-def _child_signal(lines: list[str]) -> str:
-    found = (match for line in lines for match in _CHILD_SIGNAL.finditer(line))
-    names = [_SIGNAL_WORDS.get(word, word) for match in found for word in match.groups() if word]
-    # A launcher ends the other ranks with SIGTERM.
-    return next((name for name in reversed(names) if name != "SIGTERM"), "")
+def _numbers(text: Text, raised: Raised) -> range:
+    return range(text.line_number(raised.start), text.line_number(raised.end) + 1)
+
+
+def _weight(line: ErrorLine) -> str:
+    signature = signatures().get(line.signature)
+    return signature.weight if signature else ""
+
+
+def _quote(raised: Raised) -> str:
+    return _cut(raised.message if raised.is_bare else raised.text.removesuffix(": "))
+
+
+def _cut(line: str, keep: int = 0) -> str:
+    """Shorten a line between words, and keep the part around one place in it."""
+    if keep > _MAX_QUOTE_LENGTH // 2:
+        line = "... " + line[keep - _MAX_QUOTE_LENGTH // 4 :].partition(" ")[2]
+    if len(line) > _MAX_QUOTE_LENGTH:
+        line = line[:_MAX_QUOTE_LENGTH].rsplit(" ", 1)[0] + " ..."
+    return line

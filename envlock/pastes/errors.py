@@ -4,14 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from envlock.knowledge.owners import owner_of
 from envlock.knowledge.signatures import Signature, signatures
 from envlock.model.finding_kinds import KINDS
 from envlock.model.privacy import Mask
 from envlock.model.result import QUOTED_VERDICT
 from envlock.model.snapshot import ErrorLine
 from envlock.model.values import Version, parse_size
+from envlock.pastes.exceptions import built_package
 from envlock.pastes.paste import FIRST_PERSON, ON_A_CARD, Paste
 from envlock.pastes.text import Hit, Text
+from envlock.pastes.tracebacks import Raised, Tracebacks, installed_module, is_caught
 
 Details = dict[str, str]
 
@@ -24,6 +27,7 @@ _MAX_QUOTE_LENGTH = 200
 _NUMBERED = r"""(?x)
     (?: (?i:cuda\ ?(?:runtime\ |driver\ )?(?:error|failure))  # cuda runtime error (35)
       | cu(?:Init|daGetDeviceCount)\S*\ (?:returned|failed)   # cuInit() failed with code 803
+      | cuInit\ err | (?:cudart|nvcuda)\ init\ failure       # cudart init failure: 35
       | ==\ cudaSuccess                                       # error == cudaSuccess (35 vs. 0)
     )(?:\ with)?(?:\ error)?(?:\ code)?[ :=(\#]{1,4}(\d{2,3})\b(?![.:]\d)
 """
@@ -44,13 +48,26 @@ _HANDLED = r"""(?xi)
     | \bignor(?:ed|ing)\b | \bskipping\b | \bretrying\b   # skipping the plug-in
     | (?:will\ be|are)\ (?:disabled|unavailable)          # fused kernels will be disabled
 """
-_CAUGHT = r"Exception ignored|(?:DEBUG|INFO|WARNING)\b.*(?i:failed|could not|unable)"
+_DENIED_BEFORE = r"""(?xi)
+    \b(?:I|we|you|it)\ (?:no\ longer|never|used\ to|previously|\w+(?:n't|\ not))    # I no longer
+        \ (?:get|got|see|saw|have|had|hit|receive|throw|raise|print|show|give|fail|crash)
+    | \b(?:I|we|this|that|which|it)(?:'ve|\ have|\ has)?\ (?:already\ )?             # this fixed
+        (?:fixe[ds]|solve[ds]|resolve[ds]|got\ rid\ of|got\ past)\b
+    | \b(?:if|when|in\ case)\ you\ (?:get|see|hit|encounter|run\ into)               # if you see
+    | ^(?:previously|earlier),?\ I\ | \bthis\ is\ not\ (?:the|a\ duplicate)\b
+"""
+_DENIED_AFTER = r"""(?xi)
+    \b(?:is|are|has|was)\ (?:now\ |been\ )?(?:gone|fixed|solved|resolved)\b(?!\ (?:at|to|size))
+    | \bwent\ away | \bdisappeared | \bno\ longer\ (?:appears|occurs|happens|shows)
+"""
+_CLAUSE_END = r"(?i)\b(?:but|now(?! gone| fixed)|instead|why|what|until|then|and)\b|[;,]|[.!?] "
 _SOURCE_CODE = r"""(?x)
     (?: [=!]=\ ?(?:\w+(?:\.|::))*   # status == cudaErrorNoDevice
       | \bcase\  | \#define\        # case CUDA_ERROR_NO_DEVICE:
       | \bexcept\ [\w.]*            # except pynvml.NVMLError_GpuIsLost:
       | \bif\ .{0,60}["']           # if "CUDA out of memory" in message:
       | \bgrep\ .{0,20}             # dmesg | grep "fallen off the bus"
+      | ^(?:\d+\ )?raise\ [\w.]+\(.*  # raise RuntimeError("No GPU found")
     )$
 """
 _PROGRESS_CUES = "loss|accuracy|result = pass|tokens per second|training complete|epochs completed"
@@ -69,12 +86,25 @@ _ACTIVITY = r"\b100%\||^Epoch \d+/\d+$|^Mapped name \w+ to device"
 """Activity proves less than progress: one rank may print it after another has raised."""
 
 
-def read(paste: Paste, mask: Mask) -> list[ErrorLine]:
+class Outcome:
+    """The text shows up to where the run went on."""
+
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        self._progress = _last(text, _PROGRESS_CUES, _PROGRESS)
+        self._ran_fine = _last(text, "but |though|however", _REPORTED_TO_RUN)
+        self.went_on_until = max(self._progress, self._ran_fine)
+
+    def may_end(self, position: int) -> bool:
+        """Say whether a line can have ended a run. Progress in another block is another run's."""
+        if position <= self._ran_fine:
+            return False
+        return position > self._progress or self._text.is_break(position, self._progress)
+
+
+def read(paste: Paste, parsed: Tracebacks, outcome: Outcome, mask: Mask) -> list[ErrorLine]:
     """Return the paste's error lines in order, and keep their words from the other readers."""
-    text = paste.text
-    went_on_until = max(
-        _last(text, _PROGRESS_CUES, _PROGRESS), _last(text, "but |though|however", _REPORTED_TO_RUN)
-    )
+    text, went_on_until = paste.text, outcome.went_on_until
     active_until = _last(text, "100%|epoch |mapped name", _ACTIVITY)
     claimed: set[int] = set()
     found: dict[str, list[ErrorLine]] = {}
@@ -86,13 +116,20 @@ def read(paste: Paste, mask: Mask) -> list[ErrorLine]:
             details = _details(text, signature, hit) if n < _MAX_HITS else {}
             if start in claimed or details is None or _is_source_code(text, hit):
                 continue
+            if start in parsed.quoted_code or (
+                n < _MAX_HITS and is_denied(text, hit.start, hit.end)
+            ):
+                continue
             claimed |= {start, text.line_span(hit.end - 1)[0]}
             if n < _MAX_HITS:
                 paste.take(hit.start, _message_end(text, hit, end))
                 is_outlived = hit[0] in survived or hit.start < active_until
                 is_thrown = re.search(_THROWN, _before(text, hit) + hit[0])
                 went_on = hit.start <= went_on_until or (is_outlived and not is_thrown)
-                stopped = not (went_on or _is_soft(text, signature, hit))
+                raised = next((r for r in parsed.raised if r.start <= hit.end <= r.end), None)
+                stopped = not (went_on or _is_soft(text, signature, hit, raised))
+                if signature.names_package and (package := _built(text, hit, raised)):
+                    details.setdefault("package", package)
                 details = {name: mask(value) for name, value in details.items()}
                 number, quoted = text.line_number(hit.start), mask(_quote(text, hit))
                 line = ErrorLine(signature.id, number, quoted, stopped, details)
@@ -108,9 +145,22 @@ def shows_progress(line: str) -> bool:
     return re.search(_PROGRESS, line) is not None
 
 
-def is_caught(heading: str) -> bool:
-    """Say whether the line above a traceback shows that the program only logged it."""
-    return re.search(_CAUGHT, heading[:300]) is not None
+def is_denied(text: Text, start: int, end: int) -> bool:
+    """Say whether the reporter's words around an error say that they do not get it."""
+    first, last = text.line_span(start)
+    before = re.split(_CLAUSE_END, text.body[max(first, start - 300) : start])[-1]
+    after = text.body[start : min(last, end + 200)]
+    is_gone = re.search(_DENIED_AFTER, re.split(r"\bbut\b|[.!?] ", after)[0])
+    return bool(is_gone or re.search(_DENIED_BEFORE, before))
+
+
+def _built(text: Text, hit: Hit, raised: Raised | None) -> str:
+    """Name the package whose compiled file a loader's error is about."""
+    line = text.line(hit.start)
+    named = installed_module(line.partition("required by")[2] or line)
+    inner = built_package(raised) if raised else ""
+    # An extension that lies beside its package has a name of its own.
+    return inner if inner and not re.search(rf"[/\\]{named or '$^'}[/\\]", line) else named
 
 
 def _own_verdicts(text: Text) -> list[Hit]:
@@ -190,11 +240,13 @@ def _is_source_code(text: Text, hit: Hit) -> bool:
     return re.search(_SOURCE_CODE, _before(text, hit)[-80:]) is not None
 
 
-def _is_soft(text: Text, signature: Signature, hit: Hit) -> bool:
+def _is_soft(text: Text, signature: Signature, hit: Hit, raised: Raised | None) -> bool:
     """Tell whether the program only logged the message, as a warning or beside a fallback."""
     # An Xid is an error even where its line has no such word.
-    if signature.weight == "certain" or "xid" in hit.match.groupdict():
+    if signature.weight in ("certain", "logged") or "xid" in hit.match.groupdict():
         return False
+    if raised and raised.has_traceback:
+        return raised.is_caught
     start, end = text.line_span(hit.start)
     lead = text.log_prefix(hit.start) + _before(text, hit)
     if re.search(_LOGGED_SOFTLY, lead) or re.search(_HANDLED, text.body[start:end]):
@@ -207,7 +259,7 @@ def _is_soft(text: Text, signature: Signature, hit: Hit) -> bool:
     )
     if traceback > 0:
         opening = text.line_span(traceback)[0] - 1
-        if opening > 0 and re.search(_CAUGHT, text.log_prefix(opening) + text.line(opening)[:300]):
+        if opening > 0 and is_caught(text.log_prefix(opening) + text.line(opening)):
             return True
     near = text.body[max(0, hit.start - _MAX_QUOTE_LENGTH) : hit.end + _MAX_QUOTE_LENGTH]
     return not (re.search(_LOGGED_AS_ERROR, lead) or re.search(_FAILURE, lead + near))
@@ -248,7 +300,15 @@ def _is_outside_the_range(details: Details) -> bool:
     return cc < least or cc.major > most.major
 
 
+def _is_a_private_copy(details: Details) -> bool:
+    """An application's own copy hides the system's. That of the system, or of conda, is just old."""
+    library = details["library"]
+    return "/" in library and not re.search(r"^(?:/usr)?/lib|conda|mamba|miniforge|/envs/", library)
+
+
 _CONDITIONS: dict[str, Callable[[Details], bool]] = {
     "others_hold_the_memory": _others_hold_the_memory,
+    "is_a_private_copy": _is_a_private_copy,
+    "has_an_owner": lambda details: owner_of(details["part"]) is not None,
     "is_outside_the_range": _is_outside_the_range,
 }

@@ -147,6 +147,9 @@ _CARD_CUES = (
 
 
 def read(paste: Paste) -> None:
+    # A requirement's marker and the entries of a lock are about any machine.
+    paste.exclude_from_prose("python_version|python_full", r"\bpython_(?:full_)?version ?[<>=!~].*")
+    paste.exclude_from_prose(' = "', r'^(?:description|markers?|(?:requires-)?python(?:-versions)?) = ".*')
     for fact, cues, name, version in _VERSIONS:
         for hit in _mentions(paste, cues, rf"{_START}{name}{_IS}({version}){_END}"):
             paste.host.add(fact, hit[1], hit, Rank.PROSE)
@@ -201,6 +204,10 @@ def _cuda(paste: Paste) -> None:
         | ((?=1\d){_TOOLKIT})(?:$|[ ]\(|[ ]?[/,]) )         # 10.1"""
     facts = (TOOLKIT_VERSION, CUDNN_VERSION, TOOLKIT_VERSION)
     paste.state("cuda/cudnn", both, *facts, rank=Rank.PROSE)
+    most = (
+        rf"(?i)\bdriver (?:only )?supports (?:only |up to |at most )?CUDA (?:up to )?({_TOOLKIT})\b"
+    )
+    paste.state("driver ", most, DRIVER_CUDA, rank=Rank.PROSE)
     driver = paste.host.value(DRIVER_CUDA)
     pattern = rf"{_START}(cuda[ -]?tool ?kit|nvcc|cuda){_IS}({_TOOLKIT}){_END}"
     for hit in _mentions(paste, "cuda|nvcc", pattern):

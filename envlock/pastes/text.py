@@ -4,7 +4,7 @@ import html
 import io
 import re
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -44,8 +44,16 @@ _PREFIX = re.compile(
     | [a-z][\w.-]{{0,60}}[-_]\d+\ \|                                     # trainer-1 |
     | (?:[\w.]{{1,40}}\ (?:-\ )?)?(?:INFO|DEBUG)\b
       (?::[\w.]{{1,60}}:|:|\ \d\d-\d\d\ {_TIME})?                        # mmdet - INFO, INFO:root:
+    | (?:ERROR|WARNING)\ \d\d-\d\d\ {_TIME}(?:\ \S{{1,80}}:\d+\])?  # ERROR 04-12 10:00:00 a:9]
     | NVRM: )\ ?){{0,12}}"""
 )
+_BREAK = re.compile(
+    r"""(?mx) ^[> ]{0,8}(?: ```                                   # a fence
+    | (?:\([\w.-]{1,60}\)\ )?(?:[\w.-]{1,64}@\S{1,200}\ ?)?[$\#]\ \w  # me@pc:~$ python
+    | (?:\([\w.-]{1,60}\)\ )?(?:PS\ )?[A-Z]:\\[^>\n]{0,200}> )        # PS C:\work>
+    | ^(?![ \t])[^\n"]{0,200}?\b(?:I(?='|\ [a-z]+\ )|[Mm]y\ )         # then I tried"""
+)
+_MAX_BREAK_SEARCH = 20_000
 
 
 @dataclass(frozen=True)
@@ -130,11 +138,42 @@ class Text:
     def line_number(self, position: int) -> int:
         return self._numbers[self._index(position)]
 
+    def start_of(self, number: int) -> int:
+        """Return where the line of this number starts, or the next that holds anything."""
+        return self._starts[min(bisect_left(self._numbers, number), len(self._starts) - 1)]
+
     def log_prefix(self, position: int) -> str:
         """Return the prefix that was stripped from the line at `position`."""
-        piece = _PIECE.match(self._raw, self._raw_starts[self._index(position)])
-        line = _plain(piece[0] if piece else "")
+        line = _plain(self.raw_line(position))
         return line[: _prefix_length(line)]
+
+    def raw_line(self, position: int) -> str:
+        piece = _PIECE.match(self._raw, self._raw_starts[self._index(position)])
+        return piece[0] if piece else ""
+
+    def starts_of(self, cues: str) -> list[int]:
+        """Return where each line that holds one of `cues` starts."""
+        return [self._starts[index] for index in self._lines_with(cues)]
+
+    def stretches(
+        self, positions: list[int], before: int, after: int
+    ) -> Iterator[Iterator[tuple[int, int]]]:
+        """Yield the spans of the lines around positions that are in order, a stretch at a time."""
+        merged: list[range] = []
+        for index in map(self._index, positions):
+            first = max(0, index - before)
+            if merged and first <= merged[-1].stop:
+                first = merged.pop().start
+            merged.append(range(first, min(index + after + 1, len(self._starts))))
+        for indexes in merged:
+            yield (self._span(index) for index in indexes if index not in self._left_out)
+
+    def is_break(self, position: int, later: int) -> bool:
+        """Say whether a fence, a prompt or the reporter's own words part two lines of output."""
+        first, last = (self._raw_starts[self._index(place)] for place in (position, later))
+        start = first + len(self.raw_line(position))
+        end = min(last + len(self.raw_line(later)), start + _MAX_BREAK_SEARCH)
+        return _BREAK.search(self._raw, start, end) is not None
 
     def _index(self, position: int) -> int:
         return bisect_right(self._starts, position) - 1

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from envlock.knowledge.errors import APIS, ApiError
 from envlock.knowledge.signatures import signatures
 from envlock.model.finding_kinds import KINDS
-from envlock.model.findings import FindingKind
+from envlock.model.findings import Finding, FindingKind, Undetermined
 from envlock.model.snapshot import ErrorLine
-from envlock.render.text import columns, plain
+from envlock.render.terminal import unknown_lines
+from envlock.render.text import columns, plain, plain_lines
 
 _WIDTH = 100
 _MAX_EXAMPLES = 6
@@ -20,6 +21,7 @@ _WEIGHTS = {
     "harmless": "Healthy runs print this too, and there is nothing to do.",
     "unclear": "By itself it names no fault of the machine.",
     "fallback": "The program goes on without the GPU, so it matters only if you need one.",
+    "if-failed": "Many working environments have such a conflict.",
     "suspect": "It is a suspicion, and the run may work.",
 }
 
@@ -58,6 +60,27 @@ def of_lines(lines: Sequence[ErrorLine]) -> str:
     return _joined([[plain(line.text), *_meaning(line)] for line in lines])
 
 
+def of_text(
+    lines: Sequence[tuple[ErrorLine, Finding | None]], others: Sequence[Finding | Undetermined]
+) -> str:
+    """Explain a text's lines, each with its finding, and then what its failure suggests."""
+    blocks = [[plain(line.text), *_meaning(line, finding)] for line, finding in lines]
+    for other in others:
+        if isinstance(other, Finding):
+            blocks.append([*map(plain, other.evidence), *_of_finding(other, _WEIGHTS["suspect"])])
+        else:
+            blocks.append(list(unknown_lines(other)))
+    return _joined(blocks)
+
+
+def _of_finding(finding: Finding, weight: str) -> Iterator[str]:
+    yield from _paragraph(f"It means that {plain(finding.summary)}. {weight}")
+    yield from (f"  {plain(line)}" for line in finding.evidence[1:])
+    yield from _paragraph(f"{finding.id}: {KINDS[finding.id].meaning}")
+    first, *rest = plain_lines(finding.fix)
+    yield from (f"  fix: {first}", *(f"       {line}" for line in rest))
+
+
 def _head(error: ApiError) -> str:
     message = f": {error.message}" if error.message else ""
     return f"{error.symbol} ({APIS[error.api]}, error {error.code}){message}"
@@ -72,8 +95,11 @@ def _no_cause(error: ApiError) -> list[str]:
     ]
 
 
-def _meaning(line: ErrorLine) -> Iterator[str]:
+def _meaning(line: ErrorLine, finding: Finding | None = None) -> Iterator[str]:
     signature = signatures()[line.signature]
+    if finding:
+        yield from _of_finding(finding, _WEIGHTS.get(signature.weight, ""))
+        return
     kind = KINDS.get(signature.finding)
     summary = plain(signature.summary_with(line.details))
     yield from _paragraph(f"It means that {summary}. {_WEIGHTS.get(signature.weight, '')}")

@@ -5,8 +5,10 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
 from envlock import rules
+from envlock.model.facts.host import OS_SHELL, OS_SYSTEM
 from envlock.model.finding_kinds import KINDS
 from envlock.model.findings import (
     ANYTHING,
@@ -24,6 +26,7 @@ from envlock.rules.analysis.builds import unused_topics
 from envlock.rules.nearest import choice, with_nearest
 
 Rule = Callable[[Snapshot, Needs], Iterable[Judgement]]
+_Fixable = TypeVar("_Fixable", bound=Finding | Undetermined)
 
 _FIRST = (
     *("text", "folder", "system", "GPUs", "driver", "OpenCL"),
@@ -40,6 +43,7 @@ def judge(snapshot: Snapshot, needs: Needs, more: Iterable[Judgement] = ()) -> R
     asked, needs = needs, with_nearest(snapshot, needs)
     more = [*more, *choice(asked, needs)]
     results = [*more, *(result for rule in all_rules() for result in rule(snapshot, needs))]
+    results = [r if isinstance(r, StatusLine) else for_the_system(snapshot, r) for r in results]
     unused = unused_topics(snapshot, needs)
     raised = [_noting(result, unused) for result in results if isinstance(result, Finding)]
     gaps = tuple(dict.fromkeys(result for result in results if isinstance(result, Undetermined)))
@@ -67,6 +71,15 @@ def all_rules() -> list[Rule]:
     names = sorted(module.name for module in pkgutil.iter_modules(rules.__path__))
     modules = [importlib.import_module(f"{rules.__name__}.{name}") for name in names]
     return [rule for module in modules for rule in getattr(module, "RULES", ())]
+
+
+def for_the_system(snapshot: Snapshot, result: _Fixable) -> _Fixable:
+    """Respell a fix for the system and the shell of the machine that was judged."""
+    if (system := snapshot.get(OS_SYSTEM)) not in ("windows", "macos"):
+        return result
+    from envlock.rules.analysis.shells import respelt
+
+    return replace(result, fix=respelt(result.fix, system, snapshot.get(OS_SHELL)))
 
 
 def _noting(finding: Finding, unused: set[str]) -> Finding:

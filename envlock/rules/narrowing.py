@@ -16,6 +16,8 @@ def narrowed(snapshot: Snapshot, needs: Needs) -> Snapshot:
     lines = [line for line in snapshot.error_lines if _subject_of(line) not in needs.skip]
     if len(lines) < len(snapshot.error_lines):
         not_run["error_lines"] = " ".join(not_run[subject] for subject in sorted(needs.skip))
+    if any(line.stopped and line not in lines for line in snapshot.error_lines):
+        snapshot = replace(snapshot, failure=None)
     snapshot = replace(snapshot, not_run=not_run, data=data, error_lines=lines, live=False)
     if "gpu" not in needs.skip:
         return snapshot.with_only_gpus(needs.device.cuda) if needs.device.cuda else snapshot

@@ -77,7 +77,7 @@ def unmet_requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         matters = is_enforced or unmet.use == "used" or unmet in causes
         groups.setdefault(unmet.package if matters else None, []).append(unmet)
     for package, group in groups.items():
-        yield _with_trials(_unmet(snapshot, package, group), snapshot, group)
+        yield _with_trials(unmet_finding(snapshot, package, group), snapshot, group)
 
 
 def missing_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -196,7 +196,9 @@ def _overlap_matters(fault: PackageFault) -> bool:
     return has_gpu_build or len({package.version for package in pair}) > 1
 
 
-def _unmet(snapshot: Snapshot, package: Installed | None, group: list[UnmetRequirement]) -> Finding:
+def unmet_finding(
+    snapshot: Snapshot, package: Installed | None, group: list[UnmetRequirement]
+) -> Finding:
     lines = [
         f"{unmet.package} needs {_requirement(unmet)}, and "
         + (f"{unmet.needs.version} is installed" if unmet.needs.version else "it is not installed")

@@ -60,9 +60,10 @@ def evidence(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine | Undeterm
         yield StatusLine("gpu", "--skip gpu", ran=False)
     if skipped := snapshot.not_run.get("error_lines"):
         yield StatusLine("text", f"some of its error lines ({skipped})", ran=False)
-    if is_text and (known or builds or any(causes)):
+    if is_text and (known or builds or any(causes) or snapshot.failure):
         counts = ((known, "fact"), (len(causes), "error line"), (len(builds), "build"))
         shown = all_of([count_of(count, noun) for count, noun in counts if count])
+        shown = shown or "that a run failed"
         unstated = _unstated(snapshot)
         silent = f"; it does not state {', '.join(unstated)}" if unstated else ""
         yield StatusLine(subject, f"shows only {shown}{silent}")

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from envlock.knowledge import toolchains as known
 from envlock.knowledge.toolchains import Toolchain
 from envlock.model.facts.frameworks import JAX, TORCH
-from envlock.model.facts.host import OS_NAME
-from envlock.model.facts.python import PYTHON_VERSION, package
+from envlock.model.facts.python import package
 from envlock.model.finding_kinds import COMPILER_MISSING
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, severity_for
 from envlock.model.needs import Needs
@@ -27,13 +26,7 @@ _FIRST_WITH_COMPILE = Version.parse("2.0")
 _FIRST_WITH_PYTHON_BINDINGS = Version.parse("2.3")
 """Before this, torch.compile's code for the CPU did not include Python.h."""
 _CACHE_FAULTS = {"noexec": "is mounted `noexec`", "full": "is on a full file system"}
-_DNF_SYSTEMS = ("Red Hat", "Rocky", "AlmaLinux", "CentOS", "Fedora", "Amazon", "Oracle")
-_SYSTEM_PACKAGES = {
-    "C compiler": ("gcc libc6-dev", "gcc"),
-    "C++ compiler": ("g++", "gcc-c++"),
-    "Python.h": ("python{release}-dev", "python{release}-devel"),
-}
-"""Each part has its packages for apt, and then for dnf."""
+_FROM_THE_SYSTEM = ("C compiler", "C++ compiler", "Python.h")
 
 
 class _Case(NamedTuple):
@@ -225,7 +218,7 @@ def _fix(snapshot: Snapshot, toolchain: Toolchain, lack: Lack) -> str:
         name = lack.chosen_by or next(iter(lack.variables), "its variable")
         code = ", on a file system without `noexec`" if lack.obstacle == "noexec" else ""
         return f"set {name} to a folder that the job can write{code}"
-    if lack.part in _SYSTEM_PACKAGES:
+    if lack.part in _FROM_THE_SYSTEM:
         if lack.chosen_by:
             return f"set {lack.chosen_by} to a {lack.part}, or run `unset {lack.chosen_by}`"
         return _system_fix(snapshot, lack)
@@ -243,17 +236,14 @@ def _fix(snapshot: Snapshot, toolchain: Toolchain, lack: Lack) -> str:
 
 
 def _system_fix(snapshot: Snapshot, lack: Lack) -> str:
-    system, python = snapshot.get(OS_NAME) or "", snapshot.get(PYTHON_VERSION)
-    apt, dnf = _SYSTEM_PACKAGES[lack.part]
+    from envlock.knowledge.owners import owner_of
+    from envlock.rules.analysis.system_fixes import install_command
+
     if lack.part == "Python.h" and not lack.place.startswith("/usr/include/"):
         return "install that Python again with its headers, or make the environment from another"
-    if system.startswith(_DNF_SYSTEMS):
-        command = f"sudo dnf install {dnf}"
-    elif system.startswith(("Ubuntu", "Debian")):
-        command = f"sudo apt install {apt}"
-    else:
-        command = f"install the system's package for {lack.part}"
-    return command.format(release=python.first(2) if python else 3)
+    owner = owner_of(lack.part)
+    command = install_command(snapshot, owner) if owner else ""
+    return command or f"install the system's package for {lack.part}"
 
 
 RULES = (missing_parts, optimizers_cache, compile_trials, not_tried_without_script)

@@ -15,9 +15,11 @@ ASCENDING = {
     "cudnn": "cudnn_from",
     "drivers": "branch",
     "rocm": "rocm",
+    "shared_memory": "cc",
     "toolkits": "toolkit",
 }
 TABLES = [*ASCENDING, "jax", "matlab", "pytorch", "releases", "tensorflow", "wheels", "xids"]
+TABLES += ["features", "owners"]
 
 
 @pytest.mark.parametrize("table", TABLES)

@@ -15,9 +15,8 @@ from tests.support.command import check, envlock
 FAILURE = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
 
 
-@pytest.mark.parametrize("text", ["It does not work.", "CUDA error: out of memory"])
-def test_a_text_with_nothing_recognised_is_undetermined(text):
-    ran = envlock("check", "--from", "-", stdin=text)
+def test_a_text_with_nothing_recognised_is_undetermined():
+    ran = envlock("check", "--from", "-", stdin="It does not work.")
     assert ran.code == 3
     install, report, _, verdict = ran.out.splitlines()[-4:]
     assert install.strip().startswith("pip install")

@@ -9,6 +9,7 @@ from envlock.knowledge import errors
 from envlock.knowledge.signatures import PRECEDENCE, Weight, Wording, signatures
 from envlock.model.finding_kinds import KINDS
 from envlock.model.snapshot import Snapshot
+from envlock.rules.analysis.line_fixes import FIXES
 from tests.pastes.reading import faults, judged
 from tests.pastes.samples import collect_env, detectron2, smi, smi_query
 from tests.support.command import envlock
@@ -78,7 +79,18 @@ def test_a_signature_names_a_finding_and_only_details_that_it_can_have(id):
     assert signature.weight in get_args(Weight)
     patterns = [signature.earlier, *(wording.pattern for wording in signature.wordings)]
     groups = {name for pattern in patterns for name in re.compile(pattern).groupindex}
-    assert set(re.findall(r"\{(\w+)", signature.summary + signature.fix)) <= groups
+    groups |= {"package"} if signature.names_package else set()
+    lines = [line for text in signature.examples for line in pastes.read(text).error_lines]
+    groups |= {name for line in lines for name in line.details}
+    # A blank with words of its own needs no detail.
+    assert set(re.findall(r"\{(\w+)\}", signature.summary + signature.fix)) <= groups
+    assert signature.fix_by in ("", *FIXES)
+
+
+@pytest.mark.parametrize("id", [id for id, each in signatures().items() if not each.wordings])
+def test_a_kind_of_exception_has_examples_that_find_it(id):
+    examples = signatures()[id].examples
+    assert examples and [matched(example) for example in examples] == [[id]] * len(examples)
 
 
 def test_every_file_has_a_precedence_and_no_id_repeats():

@@ -16,6 +16,16 @@ CASES = {
     ("E cuda_dnn.cc] Unable to register cuDNN factory",): ["Healthy runs print this too"],
     ("CUDNN_STATUS_NOT_INITIALIZED",): ["names no fault"],
     ("CUDA error: invalid resource handle",): ["cudaErrorInvalidResourceHandle"],
+    ("ImportError: numpy>=1.22 is required, but found numpy==1.19.5",): ["'numpy>=1.22'"],
+    ("No module named 'triton.ops'",): ["package-conflict", "'triton<3.2'"],
+    ("a.so: undefined symbol: _ZN3c105ErrorD1Ev",): ["abi-mismatch", "another PyTorch"],
+    ("ValueError: This GPU does not support bf16",): ["compute capability 8.0 or later"],
+    ("Illegal instruction (core dumped)",): ["SIGILL", "cpu-unsupported", "`lscpu`"],
+    ("exitcode: -9",): ["SIGKILL", "host-memory-low", "dmesg"],
+    ("signal", "7"): ["SIGBUS", "/dev/shm"],
+    ("SIGKILL",): ["host-memory-low"],
+    ("KeyError: 'lr'",): ["does not prove why", "envlock report"],
+    ("OSError: [WinError 126] No cudnn64_8.dll",): ["PATH"],
     (): list(KINDS),
 }
 

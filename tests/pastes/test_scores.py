@@ -16,6 +16,20 @@ MINIMUM = {
 }
 
 
+def test_sampled_reports_get_their_cause_and_no_failed_run_passes():
+    tomllib = pytest.importorskip("tomllib", reason="the scoring script needs Python 3.11")
+    score = runpy.run_path(str(need_shared("score_cases.py")))["score"]
+    score.__globals__["judge"] = lambda _, text: judged(text).to_dict()
+    shares = score(need_shared("cases-2"), None)
+    assert shares["cause first"] >= 0.75
+    assert shares["healthy, not rejected"] == shares["read facts right"] == 1
+    for path in need_shared("cases-2").glob("*/case.toml"):
+        case = tomllib.loads(path.read_text())
+        # Some excerpts end before the error of a run that the setup did not fail.
+        if case["finding"] != "none" or "before the error" not in case["cause"]:
+            assert not judged(path.with_name("paste.txt").read_text()).ok, path.parent.name
+
+
 def test_scores():
     pytest.importorskip("tomllib", reason="the scoring script needs Python 3.11")
     score = runpy.run_path(str(need_shared("score_cases.py")))["score"]

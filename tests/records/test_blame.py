@@ -281,6 +281,26 @@ CRASHES = {
         {},
         "setup",
     ),
+    "a library's own demand": (
+        traceback("ImportError: This tokenizer requires sentencepiece. Please install it."),
+        {},
+        "setup",
+    ),
+    "a version that is refused": (
+        traceback("ImportError: peft>=0.9 is required, but found peft==0.5.0"),
+        {},
+        "setup",
+    ),
+    "an error's words in a source line": (
+        traceback("NameError: name 'g' is not defined").replace("g()", f"g({ECC!r})"),
+        {},
+        "neither",
+    ),
+    "a rank's bug, and NCCL's complaint": (
+        traceback("KeyError: 1", "[rank1]: ") + "NCCL WARN Call to ibv_poll_cq failed\n" + LAUNCHER,
+        {},
+        "neither",
+    ),
     "no second look": (traceback("KeyError: 1"), {"probed_again": False}, "unknown"),
 }
 

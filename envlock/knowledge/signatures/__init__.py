@@ -17,14 +17,19 @@ from envlock.model.findings import Fault
 Weight = Literal[
     "fatal",  # An error, unless it was logged as a warning or the run went on.
     "if-fatal",  # The same, but a line that stopped nothing makes no finding.
+    "if-failed",  # A warning if the text shows a failed run, and else no finding.
     "certain",  # An error however it was logged.
+    "logged",  # An error however it was logged, if the run then failed of no bug of its own.
     "fallback",  # The program goes on without the GPU: an error only where one is needed.
     "suspect",  # A warning.
     "unclear",
     "harmless",
 ]
 
-PRECEDENCE = "harmless", "driver", "devices", "builds", "libraries", "opencl", "storage", "unclear"
+PRECEDENCE = (
+    *("harmless", "driver", "devices", "features", "builds", "loader", "libraries", "opencl"),
+    *("compilers", "storage", "host", "network", "packages", "unclear"),
+)
 """A line belongs to the first signature that matches it: by these files, then from the top."""
 
 _PLACEHOLDER = r"\{(\w+)(?:\|([^}]*))?\}"
@@ -69,11 +74,23 @@ class Signature(NamedTuple):
     """A signature is the wordings that show one thing. Reports store its id."""
 
     id: str
-    wordings: tuple[Wording, ...]
     summary: str
+    wordings: tuple[Wording, ...] = ()
+    examples: tuple[str, ...] = ()
+    """A kind of exception has these in place of wordings, and `pastes/exceptions.py` finds it."""
     finding: str = ""
     weight: Weight = "fatal"
     fix: str = ""
+    fix_by: str = ""
+    """This function of `rules/analysis/line_fixes.py` gives a better fix, where it can."""
+    decided_by: str = ""
+    """The output of this command would show the cause."""
+    is_echo: bool = False
+    """The message only passes on another, so it makes no finding beside a line that names one."""
+    names_package: bool = False
+    """The line's paths or its frames give the detail `package`, whose compiled file failed."""
+    names_feature: bool = False
+    """The line may name a feature of `features.csv`, or the compute capability that it needs."""
     codes: tuple[int, ...] = ()
     """The codes are CUDA error numbers that mean the same in every numbering that has them."""
     earlier: str = ""
@@ -91,14 +108,16 @@ class Signature(NamedTuple):
 
     @property
     def example(self) -> str:
-        return self.wordings[0].example
+        return self.wordings[0].example if self.wordings else self.examples[0]
 
     def summary_with(self, details: Mapping[str, str]) -> str:
         return _filled(self.summary, details)
 
     def fix_with(self, details: Mapping[str, str]) -> str:
         """Return the fix, or nothing if it needs a detail that the line did not give."""
-        is_complete = all(name in details for name, _ in re.findall(_PLACEHOLDER, self.fix))
+        is_complete = all(
+            name in details for name, words in re.findall(_PLACEHOLDER, self.fix) if not words
+        )
         return _filled(self.fix, details) if is_complete else ""
 
 
@@ -116,7 +135,8 @@ def signatures() -> dict[str, Signature]:
         for heading, tables in tomllib.loads(text).items():
             for id, table in tables.items():
                 table["weight" if heading in ("harmless", "unclear") else "finding"] = heading
-                table["wordings"] = tuple(map(_wording, table["wordings"]))
+                table["wordings"] = tuple(map(_wording, table.get("wordings", ())))
+                table["examples"] = tuple(table.get("examples", ()))
                 table["codes"] = tuple(table.get("codes", ()))
                 by_id[id] = Signature(id, **table)
     return by_id

@@ -26,6 +26,12 @@ OS_VERSION = declare("os.version", VERSION, "Its version, such as 24.04", lock=L
 OS_KERNEL = declare("os.kernel", VERSION, "Kernel release", lock=Level.EXACT)
 OS_WSL = declare("os.wsl", COUNT, "WSL generation, 1 or 2; absent outside WSL", lock=Level.EXACT)
 OS_CONTAINER = declare("os.container", NAME, "Container runtime; absent outside a container")
+OS_SHELL = declare(
+    "os.shell",
+    NAME,
+    "The shell of Windows whose prompt a pasted text shows; no probe gives it",
+    choices=("cmd", "powershell"),
+)
 GLIBC_VERSION = declare("glibc.version", VERSION, "Version of GNU libc", lock=Level.EXACT)
 CPU_ARCH = declare(
     "cpu.arch",

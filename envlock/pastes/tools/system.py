@@ -1,11 +1,13 @@
 """The system reader takes uname, os-release, lspci, df, the driver's files, and variables."""
 
 import re
+from typing import Any
 
-from envlock.model.facts import host
+from envlock.model.facts import Fact, host
 from envlock.model.facts.driver import DRIVER_LIBRARY, DRIVER_VERSION
 from envlock.model.facts.env import RECORDED, env
 from envlock.model.facts.gpu import GPU_VENDOR
+from envlock.model.facts.python import PYTHON_INSTALLER, PYTHON_VERSION
 from envlock.pastes.gpus import gpu
 from envlock.pastes.paste import DOTTED, DRIVER, GpuList, Paste, Rank
 from envlock.pastes.text import Hit
@@ -25,6 +27,7 @@ SYSTEM_VERSION = r"""(?x:
 PLATFORMS = {"linux": "linux", "win32": "windows", "darwin": "macos"}
 _ARCH = "x86_64|aarch64|ppc64le|armv7l|i686|arm64"
 _KERNEL = r"\d\.\d{1,2}\.\d{1,3}[\w.+~-]{0,60}?"
+_ENVIRONMENT = r"^(?:\([\w.-]{1,60}\) )?"
 _VARIABLES = "|".join(sorted(RECORDED))
 
 
@@ -43,6 +46,28 @@ def read(paste: Paste) -> None:
     paste.gpu_lists.append(GpuList(devices))
     for hit in paste.find("/dev/shm", r"^(?:shm|tmpfs) ([\d.]+[MGT]) \S+ \S+ \d+% /dev/shm$"):
         paste.host.add(host.SHM_SIZE, f"{hit[1]}iB", hit)
+
+
+def read_hints(paste: Paste) -> None:
+    """Take from prompts and paths what a fix needs to know, where nothing else states it."""
+
+    def hint(fact: Fact[Any], cues: str, pattern: str, value: str = "") -> None:
+        hits = paste.text.find(cues, pattern)
+        values = {value or hit[1] for hit in hits}
+        if len(values) == 1 and fact not in paste.host:
+            paste.host.add(fact, values.pop(), hits[0], Rank.HINT)
+
+    hint(host.OS_SHELL, ":\\", rf"{_ENVIRONMENT}PS [A-Z]:\\[^>\n]{{0,200}}>", "powershell")
+    hint(host.OS_SHELL, ":\\", rf"{_ENVIRONMENT}[A-Z]:\\[^>\n]{{0,200}}>", "cmd")
+    on_windows = r"(?<![\w\\])[A-Za-z]:\\{1,2}\w|\[WinError \d|DLL load failed"
+    hint(host.OS_SYSTEM, ":\\|[winerror|dll load failed", on_windows, "windows")
+    hint(host.OS_SYSTEM, ".dylib|-darwin.so", r"\w\.dylib\b|-darwin\.so\b", "macos")
+    hint(PYTHON_VERSION, "-packages/", r"/lib(?:64)?/python([23]\.\d{1,2})/(?:site|dist)-packages/")
+    hint(PYTHON_INSTALLER, "uv ", r"(?:^|[$#%>] ?)uv (?:pip|run|sync|add) ", "uv")
+    in_container = (
+        r"(?i)\b(?:in|inside|within) (?:an? |the |my )?docker\b|(?:^|\$ )(?:sudo )?docker run "
+    )
+    hint(host.OS_CONTAINER, "docker", in_container, "docker")
 
 
 def add_system(paste: Paste, hit: Hit, description: str, rank: Rank = Rank.TOOL) -> None:

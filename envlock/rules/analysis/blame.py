@@ -4,7 +4,7 @@ from envlock.knowledge.signatures import signatures
 from envlock.model import finding_kinds as kinds
 from envlock.model.findings import ANYTHING, Fault, Finding, Severity
 from envlock.model.result import Result
-from envlock.model.run import SHELL_OFFSET, Answer, Ending, RunRecord
+from envlock.model.run import SHELL_OFFSET, Answer, Ending, RunRecord, decoded
 
 _POLICIES = (
     *(kinds.REQUIREMENT_UNMET, kinds.UNTESTED, kinds.KNOWN_BROKEN, kinds.LOCK_DRIFT),
@@ -13,23 +13,6 @@ _POLICIES = (
 """These findings hold a run back, and do not make one fail."""
 _NEED_AN_ERROR = (kinds.GPU_BUSY, kinds.DISK_FULL)
 """A run leaves these behind by itself, so only its own error shows that it died of one."""
-_SIGNALS = {
-    "SIGINT": "which Ctrl-C sends",
-    "SIGQUIT": "which Ctrl-\\ sends",
-    "SIGTERM": "a request to stop, as from `kill` or a scheduler",
-    "SIGHUP": "which comes when the terminal closes",
-    "SIGKILL": "which comes from a limit on memory or time, or from `kill -9`",
-    "SIGUSR1": "which a scheduler can send before its time limit",
-    "SIGUSR2": "which a scheduler can send before its time limit",
-    "SIGSEGV": "a bad memory access in compiled code",
-    "SIGBUS": "which comes when a mapped file is cut short, or /dev/shm is full",
-    "SIGILL": "an instruction that the CPU refuses",
-    "SIGFPE": "an integer division by zero in compiled code",
-    "SIGABRT": "with which compiled code gives up after a failed check",
-    "SIGPIPE": "which comes when the reader of its output has gone",
-    "SIGXCPU": "which comes from the limit on processor time",
-    "SIGXFSZ": "which comes from the limit on a file's size",
-}
 _WINDOWS_STATUSES = {
     0xC0000005: "a bad memory access in compiled code",
     0xC000001D: "an instruction that the CPU refuses",
@@ -84,18 +67,14 @@ def _could_end(finding: Finding, end: Ending, result: Result) -> bool:
 
 def _how(end: Ending) -> str:
     if end.signal:
-        return f"the run was ended by {_decoded(end.signal)}"
+        return f"the run was ended by {decoded(end.signal)}"
     if end.status in _WINDOWS_STATUSES:
         return f"the run exited with status {end.status:#X}, {_WINDOWS_STATUSES[end.status]}"
     exited = f"the run exited with status {end.status}"
     if end.stopped_by:
-        return f"{exited} after {_decoded(end.stopped_by)}"
+        return f"{exited} after {decoded(end.stopped_by)}"
     if end.child_signal and end.status > SHELL_OFFSET:
-        return f"{exited}, as a shell does after {_decoded(end.child_signal)}"
+        return f"{exited}, as a shell does after {decoded(end.child_signal)}"
     if end.child_signal:
-        return f"{exited} after one of its processes got {_decoded(end.child_signal)}"
+        return f"{exited} after one of its processes got {decoded(end.child_signal)}"
     return exited
-
-
-def _decoded(signal: str) -> str:
-    return f"{signal}, {_SIGNALS[signal]}" if signal in _SIGNALS else signal

@@ -20,6 +20,9 @@ from envlock.rules.analysis.installer import (
 from envlock.rules.analysis.manifest_fixes import comes_back
 
 _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
+NEWER_CXX_RUNTIME = (
+    "install a newer libstdc++, such as conda-forge's `libstdcxx-ng`, or load a newer GCC"
+)
 GPU_VARIANT = re.compile(r"-(gpu|rocm|cuda\d*x?|cu\d+)$")
 
 
@@ -37,12 +40,16 @@ def newer(snapshot: Snapshot, package: Installed) -> str:
     return getting(snapshot, f"{package.name}>{package.version.partition('+')[0]}")
 
 
+def can_have_numpy_1(snapshot: Snapshot) -> bool:
+    python = snapshot.get(PYTHON_VERSION)
+    return python is None or python < _FIRST_PYTHON_WITHOUT_NUMPY_1
+
+
 def for_numpy(snapshot: Snapshot, package: Installed, held_by: tuple[str, ...] = ()) -> str:
     rebuild = newer(snapshot, package) if package.version else "build it again"
-    python = snapshot.get(PYTHON_VERSION)
     if held_by:
         return f"{rebuild}; {all_of(held_by)} would not take NumPy 1"
-    if python and python >= _FIRST_PYTHON_WITHOUT_NUMPY_1:
+    if not can_have_numpy_1(snapshot):
         return rebuild
     return f"{getting(snapshot, 'numpy<2')}; or, to keep NumPy 2, {rebuild}"
 
@@ -68,7 +75,7 @@ def for_runtime(snapshot: Snapshot, fault: PackageFault) -> str:
     folder = fault.library.rpartition("/")[0]
     if folder in (snapshot.get(env(LIBRARY_PATH)) or "").split(":"):
         return f"take {folder} out of {LIBRARY_PATH}, or put a newer libstdc++ ahead of it"
-    return "install a newer libstdc++, such as conda-forge's `libstdcxx-ng`, or load a newer GCC"
+    return NEWER_CXX_RUNTIME
 
 
 def for_library(snapshot: Snapshot, package: Installed | None, libraries: tuple[str, ...]) -> str:

@@ -1,0 +1,22 @@
+"""A header, a compiler or a library belongs to something that can be installed."""
+
+import re
+from typing import NamedTuple
+
+from envlock.knowledge.tables import read_table
+
+
+class Owner(NamedTuple):
+    """An owner has these packages for each installer. `{release}` stands for Python's."""
+
+    name: str
+    apt: str
+    dnf: str
+    pip: str
+
+
+def owner_of(file: str) -> Owner | None:
+    for row in read_table("owners"):
+        if re.fullmatch(row["files"], file):
+            return Owner(row["owner"], row["apt"], row["dnf"], row["pip"])
+    return None

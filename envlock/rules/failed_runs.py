@@ -1,0 +1,105 @@
+"""A text that shows a failed run never passes. Where nothing explains it, the cause is open."""
+
+from collections.abc import Iterator
+
+from envlock.knowledge.signatures import signatures
+from envlock.model import finding_kinds as kinds
+from envlock.model.facts.gpu import GPU_INDEX
+from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, SHM_SIZE
+from envlock.model.facts.python import PYTHON_INSTALLER
+from envlock.model.findings import ANYTHING, Finding, Severity, Undetermined
+from envlock.model.needs import Needs
+from envlock.model.run import decoded
+from envlock.model.snapshot import Failure, Snapshot
+from envlock.rules.error_lines import proves_cause
+from envlock.rules.topics import framework_found_gpu
+
+_SUSPECTS = {
+    "SIGKILL": (kinds.HOST_MEMORY_LOW, "most often because the host's memory ran out"),
+    "SIGILL": (kinds.CPU_UNSUPPORTED, "most often because a package was built for a newer CPU"),
+    "SIGBUS": (kinds.SHM_TOO_SMALL, "because /dev/shm is full or a mapped file is cut short"),
+}
+_DECIDED_BY = {
+    "SIGKILL": "`sudo dmesg -T | grep -i 'killed process'`",
+    "SIGILL": "`lscpu`",
+    "SIGBUS": "`df -h /dev/shm`",
+}
+_OF_VERSIONS = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
+_ON_A_GPU = ("out-of-memory", "kernel-fault")
+_AMPLE_SHM = 2**30
+
+
+def suspects(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+    """A signal has several causes, so the usual one is a warning."""
+    failure = snapshot.failure
+    if failure is None or proves_cause(snapshot, needs):
+        return
+    signal, evidence = failure.signal, [f"line {failure.line}: {failure.text}"]
+    has_room = (snapshot.get(SHM_SIZE) or 0) >= _AMPLE_SHM
+    if signal == "SIGBUS" and (has_room or failure.stage == "import"):
+        summary = "a process got SIGBUS, most likely because a compiled or mapped file is cut short"
+        yield kinds.PACKAGE_DAMAGED.finding(
+            Severity.WARNING, summary, about=ANYTHING, evidence=evidence
+        )
+    elif signal in _SUSPECTS:
+        kind, why = _SUSPECTS[signal]
+        summary = f"a process got {signal}, {why}"
+        yield kind.finding(Severity.WARNING, summary, about=ANYTHING, evidence=evidence)
+    elif _has(snapshot, "worker-died") and snapshot.get(OS_CONTAINER) and not (has_room or signal):
+        summary = "a data loader's worker died in a container, whose /dev/shm is 64 MB by default"
+        yield kinds.SHM_TOO_SMALL.finding(
+            Severity.WARNING, summary, about=ANYTHING, evidence=evidence
+        )
+
+
+def open_cause(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
+    failure = snapshot.failure
+    if failure is None or proves_cause(snapshot, needs):
+        return
+    signal = failure.signal
+    how = f", by {decoded(signal)}," if signal else ""
+    excluded = ", and ".join(_ruled_out(snapshot, failure)) or "nothing"
+    yield Undetermined(
+        f"the run failed{how or ','} and the text does not prove why",
+        f"line {failure.line}: {failure.text.rstrip('.')}. The text rules out {excluded}",
+        f"ask for the output of {_decider(snapshot, failure)}",
+    )
+
+
+def _has(snapshot: Snapshot, *ids: str) -> bool:
+    return any(line.signature in ids and line.stopped for line in snapshot.error_lines)
+
+
+def _ruled_out(snapshot: Snapshot, failure: Failure) -> Iterator[str]:
+    if framework_found_gpu(snapshot) or _has(snapshot, *_ON_A_GPU):
+        yield "a missing driver, since the program reached the GPU"
+    elif any(gpu.get(GPU_INDEX) is not None for gpu in snapshot.gpus):
+        yield "a missing driver, since nvidia-smi lists a GPU"
+    if failure.stage == "build":
+        yield "a missing compiler, since one ran"
+    elif failure.own_file:
+        yield f"a package that fails to load, since the project's own {failure.own_file} raised it"
+    elif failure.stage == "import":
+        yield f"the data, since {failure.raised_by or 'a package'} failed as it was imported"
+    elif failure.raised_by:
+        yield f"a package that fails to load, since {failure.raised_by} was running"
+
+
+def _decider(snapshot: Snapshot, failure: Failure) -> str:
+    signal = failure.signal
+    if signal in _DECIDED_BY and snapshot.get(OS_SYSTEM) in (None, "linux"):
+        return _DECIDED_BY[signal]
+    known = filter(None, (signatures().get(line.signature) for line in snapshot.error_lines))
+    if command := next((each.decided_by for each in known if each.decided_by), ""):
+        return command
+    if signal:
+        return "the run again, after `export PYTHONFAULTHANDLER=1`"
+    is_packages = failure.exception in _OF_VERSIONS or failure.stage == "import"
+    is_listed = any(name.startswith("package.") for name in snapshot.facts.values)
+    if is_packages:
+        tool = "uv pip" if snapshot.get(PYTHON_INSTALLER) == "uv" else "python -m pip"
+        return f"`{tool} {'check' if is_listed else 'list'}`"
+    return "`envlock report`"
+
+
+RULES = (suspects, open_cause)
