@@ -30,7 +30,9 @@ def read(text: str) -> Snapshot:
         reader(paste)
     packages.read(paste)
     prose.read(paste)
-    system.read_hints(paste)
+    # A path alone says too little of a machine for a pass.
+    if failure or error_lines or paste.host:
+        system.read_hints(paste)
     packages.read_build_tag(paste)
 
     devices = gpus.merge(paste, cite, remarks)

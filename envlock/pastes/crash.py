@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from envlock.knowledge.signatures import signatures
 from envlock.model.privacy import Mask
@@ -19,7 +19,9 @@ _KEPT_LINES = 40
 _CLOSING_LINES = 100
 _MAX_LINE_LENGTH = 2000
 _MAX_QUOTE_LENGTH = 240
-_MAX_READINGS = 6
+_TITLE_LENGTH = 40
+_KEPT_AT_EACH_END = 20
+_T = TypeVar("_T")
 _CODES = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 _BAR = re.compile(r"\[[\d:]{5,12}(?:<[\d:?]{1,12})?, ")
 """This is tqdm's clock, as in `[00:12<01:30, `."""
@@ -30,13 +32,14 @@ _ECHO = re.compile(
     r"""(?x) (?:ChildFailed|CalledProcess|EngineDead|ActorDied|RayActor)Error:      # a launcher's
     | (?:Signal|ProcessExited|ProcessRaised)Exception:
     | Engine\ (?:core\ initialization|process)\ failed | WorkerProc\ initialization\ failed  # vLLM
-    | See\ root\ cause\ above | Error\ (?:building\ extension|compiling\ objects)"""
+    | failed\ to\ be\ inspected | See\ root\ cause\ above
+    | Error\ (?:building\ extension|compiling\ objects)"""
 )
 _LOST_PEER = re.compile(r"Connection (?:closed|reset) by (?:remote )?peer|remote process exited")
 _OUT_OF_ORDER = re.compile(r"runpy|\[rank\d+\]|ChildFailedError|HYDRA_FULL_ERROR|srun: error")
 """With `-m` or Hydra, buffered output comes after the traceback, as does that of other ranks."""
 _LOST_CHILD = re.compile(r"terminated abruptly|exited unexpectedly|(?:exit|return) ?code[ :=]+-9\b")
-_MODULES = ("module-absent", "module-doubted")
+_MODULES = ("module-absent", "module-doubted", "part-doubted")
 """A record judges these beside the script's imports, which it has read."""
 
 
@@ -60,11 +63,14 @@ def read_paste(
     harmless = {line.line for line in found if _weight(line) == "harmless"}
     uncaught = [
         raised
-        for raised in _chain_ends(parsed.raised)
+        for raised in _at_the_ends(_chain_ends(parsed.raised))
         if not (raised.is_caught or errors.is_denied(text, raised.start, raised.end))
         and (raised.is_ranks or outcome.may_end(raised.start))
         and text.line_number(raised.start) not in harmless
     ]
+    # A title or a summary repeats an exception without its frames.
+    framed = {raised.text[:_TITLE_LENGTH] for raised in parsed.raised if raised.frames}
+    uncaught = [each for each in uncaught if each.frames or each.text[:_TITLE_LENGTH] not in framed]
     ends = []
     for run in _runs(text, [raised for raised in uncaught if not raised.is_bare]):
         ends.append(end := _fatal(text, run))
@@ -77,7 +83,7 @@ def read_paste(
         replace(line, stopped=line.stopped and has_failed) if _weight(line) == "logged" else line
         for line in found
     ]
-    return sorted(found, key=lambda line: line.line), failure
+    return errors.distinct(found), failure
 
 
 def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
@@ -112,7 +118,8 @@ def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
     signals = fatal.signals(Text("\n".join(closing) + "\n"))
     lost_child = any(map(_LOST_CHILD.search, closing))
     shown = tuple(map(mask, lines[-_KEPT_LINES:]))
-    return Crash(found, shown, *missing, signals[-1][1] if signals else "", lost_child)
+    signal = signals[-1][1] if signals else ""
+    return Crash(errors.distinct(found), shown, *missing, signal, lost_child)
 
 
 def _last_words(text: Text, lines: list[str], drawn: list[str]) -> Raised | None:
@@ -154,6 +161,11 @@ def _chain_ends(raised: list[Raised]) -> list[Raised]:
     chained = {id(each.earlier) for each in raised}
     ends = [each for each in raised if id(each) not in chained]
     return [next((r for r in end.chain[::-1] if not _is_echo(r)), end) for end in ends]
+
+
+def _at_the_ends(found: list[_T]) -> list[_T]:
+    """A log can repeat an error a million times, and its first and last few tell all."""
+    return found[:_KEPT_AT_EACH_END] + found[_KEPT_AT_EACH_END:][-_KEPT_AT_EACH_END:]
 
 
 def _runs(text: Text, raised: list[Raised]) -> Iterator[list[Raised]]:
@@ -199,7 +211,8 @@ def _after(text: Text, end: Raised, found: list[ErrorLine], *, is_whole: bool) -
     own = {n for raised in end.chain for n in _numbers(text, raised)}
 
     def is_outlived(line: ErrorLine) -> bool:
-        if line.line >= first or not (end.is_bug or (end.is_scripts_own and end.has_traceback)):
+        is_own = end.is_bug if is_whole else _is_own_fault(end)
+        if line.line >= first or not (is_own or (end.is_scripts_own and end.has_traceback)):
             return False
         if is_whole:
             return True
@@ -220,18 +233,16 @@ def _with_readings(
     text: Text, uncaught: list[Raised], ends: list[Raised], found: list[ErrorLine], mask: Mask
 ) -> list[ErrorLine]:
     """Add the kind of each exception that no wording has matched."""
-    claimed = {line.line for line in found }
-    added: dict[tuple[str, ...], ErrorLine] = {}
-    for end in [*ends, *uncaught]:
+    claimed = {line.line for line in found}
+    added = []
+    for end in uncaught:
         if explained := _first_explained(text, end, claimed):
             raised, reading = explained
             details = {name: mask(value) for name, value in reading.details.items()}
             stopped = any(end is each for each in ends)
             number, quoted = text.line_number(raised.start), mask(_quote(raised))
-            line = ErrorLine(reading.signature, number, quoted, stopped, details, stopped)
-            subject = (value for name, value in details.items() if name != "asker")
-            added.setdefault((line.signature, *subject), line)
-    return [*found, *[*added.values()][:_MAX_READINGS]]
+            added.append(ErrorLine(reading.signature, number, quoted, stopped, details, stopped))
+    return [*found, *added]
 
 
 def _first_explained(
@@ -277,27 +288,39 @@ def _failure(
         return Failure(text.line_number(position), quoted, **details)
 
     real = [end for end in ends if not _is_echo(end)]
-    signals = [(hit, name) for hit, name in fatal.signals(text) if counts(hit.start, hit.end)]
+    signals = [
+        (hit, name) for hit, name in _at_the_ends(fatal.signals(text)) if counts(hit.start, hit.end)
+    ]
     # A launcher kills the ranks that are left, and a worker's death is raised in its parent.
-    if real and not (signals and re.search(f"{_LOST_CHILD.pattern}|signal", real[0].message)):
+    is_killed = real and signals and re.search(f"{_LOST_CHILD.pattern}|signal", real[0].message)
+    if real and (real[0].is_bug or not is_killed):
         root = real[0]
         while root.earlier and root.is_caused and root.earlier.message:
             root = root.earlier
         quoted = mask(_quote(root))
         return Failure(text.line_number(root.start), quoted, root.name, **_place(root, mask))
-    compiled = [hit for hit in fatal.compiler_errors(text) if counts(hit.start, hit.end)]
+    compiled = [h for h in _at_the_ends(fatal.compiler_errors(text)) if counts(h.start, h.end)]
+    places = [h.start for h in _at_the_ends(fatal.fatal_lines(text)) if counts(h.start, h.end)]
+    stopped = [line for line in found if line.stopped and _weight(line) == "unclear"]
     if signals:
-        return line_at(signals[0][0].start, signal=signals[0][1])
+        hit, signal = signals[0]
+        # A program that has given its reason then aborts, or is killed.
+        reasons = [line.line for line in stopped if line.signature != "worker-died"]
+        reasons += map(text.line_number, places if signal == "SIGABRT" else [])
+        if not any(number < text.line_number(hit.start) for number in reasons):
+            return line_at(hit.start, signal=signal)
     if compiled:
         return line_at(compiled[0].start, stage="build")
-    stopped = [line for line in found if line.stopped and _weight(line) == "unclear"]
     if stopped:
         return Failure(stopped[0].line, stopped[0].text)
-    places = [hit.start for hit in fatal.fatal_lines(text) if counts(hit.start, hit.end)]
-    places += [end.start for end in ends] + [p for p in parsed.cut_off if outcome.may_end(p)]
+    places += [end.start for end in ends] + [
+        p for p in _at_the_ends(sorted(parsed.cut_off)) if outcome.may_end(p)
+    ]
     # A message that has a line to itself was quoted as the error.
     alone = (r for r in parsed.raised if r.is_bare and r.start == r.opened and not r.is_caught)
-    places += [raised.start for raised in alone if counts(raised.start, raised.end)]
+    places += [
+        raised.start for raised in _at_the_ends([*alone]) if counts(raised.start, raised.end)
+    ]
     return line_at(min(places)) if places else None
 
 

@@ -134,7 +134,7 @@ def read(paste: Paste, parsed: Tracebacks, outcome: Outcome, mask: Mask) -> list
                 number, quoted = text.line_number(hit.start), mask(_quote(text, hit))
                 line = ErrorLine(signature.id, number, quoted, stopped, details)
                 found.setdefault(signature.id, []).append(line)
-    kept = [line for lines in found.values() for line in _distinct(lines)]
+    kept = [line for lines in found.values() for line in lines]
     if verdicts := _own_verdicts(text):
         hit = verdicts[0]
         kept.append(ErrorLine(QUOTED_VERDICT, text.line_number(hit.start), mask(_quote(text, hit))))
@@ -277,12 +277,18 @@ def _quote(text: Text, hit: Hit) -> str:
     return f"{before}{hit[0]}{after}"
 
 
-def _distinct(lines: list[ErrorLine]) -> list[ErrorLine]:
-    """Return the first few lines that differ in their details, fatal ones first."""
-    by_details: dict[tuple[str, ...], ErrorLine] = {}
-    for line in sorted(lines, key=lambda line: (not line.stopped, not line.details, line.line)):
-        by_details.setdefault(tuple(line.details.values()), line)
-    return list(by_details.values())[:_MAX_LINES]
+def distinct(lines: list[ErrorLine]) -> list[ErrorLine]:
+    """Keep each signature's first few lines that differ in their details, fatal ones first."""
+
+    def merit(line: ErrorLine) -> tuple[bool, bool, bool, int]:
+        return not line.stopped, not line.details, not line.raised, line.line
+
+    kept: dict[str, dict[tuple[str, ...], ErrorLine]] = {}
+    for line in sorted(lines, key=merit):
+        subject = (value for name, value in line.details.items() if name != "asker")
+        kept.setdefault(line.signature, {}).setdefault(tuple(subject), line)
+    few = (line for own in kept.values() for line in [*own.values()][:_MAX_LINES])
+    return sorted(few, key=lambda line: line.line)
 
 
 def _others_hold_the_memory(details: Details) -> bool:
@@ -301,7 +307,7 @@ def _is_outside_the_range(details: Details) -> bool:
 
 
 def _is_a_private_copy(details: Details) -> bool:
-    """An application's own copy hides the system's. That of the system, or of conda, is just old."""
+    """An application's own copy hides the system's. The system's or conda's is just old."""
     library = details["library"]
     return "/" in library and not re.search(r"^(?:/usr)?/lib|conda|mamba|miniforge|/envs/", library)
 

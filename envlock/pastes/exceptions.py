@@ -24,7 +24,8 @@ _HEAD = 300
 _NO_MODULE = re.compile(r"No module named '?([\w.]*\w)'?(?P<rest>; '[\w.]+' is not a package)?")
 _NO_NAME = re.compile(
     r"cannot import name '?(?P<name>\w+)'?"
-    r"(?: from (?P<partly>partially initialized module )?'(?P<module>[\w.]+)'(?: \((?P<path>.*?)\))?)?"
+    r"(?: from (?P<partly>partially initialized module )?'(?P<module>[\w.]+)'"
+    r"(?: \((?P<path>.*?)\))?)?"
 )
 _NO_ATTRIBUTE = re.compile(
     r"(?P<partly>partially initialized )?[Mm]odule '?(?P<module>[\w.]+)'?(?: from '[^']*')?"
@@ -41,6 +42,21 @@ _PLAIN_TYPES = re.compile(
 _NO_KEYWORD = re.compile(
     r"(?P<callee>[\w.<>]+)\(\) got an unexpected keyword argument '(?P<name>\w+)'"
 )
+_BUILD_ENVIRONMENT = re.compile(r"pip-build-env-|[/\\]builds-v\d[/\\]")
+_LAZY_IMPORT = re.compile(r"Could not import module '\w+'\. Are this object's requirements")
+"""Transformers puts this in the place of any error that one of its imports raises."""
+_FOR_ANOTHER_TORCH = re.compile(
+    r"(?i)torch.{0,200}\b(?:compiled|built)\b.{0,40}"
+    r"\b(?:different (?:py)?(?:torch )?version|torch \d)"
+    r"|\b(?:compiled|built) (?:for|with|against) (?:a different|another) "
+    r"(?:version of )?(?:py)?torch"
+)
+_HEDGED = re.compile(r"(?i)\bif\b|\bmay\b|\btry\b|consider")
+_LACKING = re.compile(
+    r"(?i)not (?:installed|found|available)|requir|\bneeds?\b|missing|\bplea\w\w "
+)
+_PASSES_ON = re.compile(r"\*\w+, \w+\)")
+"""This is `f(*args, **kwargs)` once the two stars, which Markdown has too, are gone."""
 _WRAPPED_IMPORT = re.compile(r"Failed to import (\w+)[\w.]* because of the following error")
 _PROJECTS_OWN = re.compile(
     r"""(?x) app | common | configs? | core | data | dataset | helpers? | libs? | main | misc
@@ -48,17 +64,17 @@ _PROJECTS_OWN = re.compile(
 )
 _IMPORT_ERRORS = re.compile(r"Import|Module|Version|Dependenc|Distribution|Package|Requirement")
 _ARCHITECTURE = re.compile(
-    r"(?i)(?:compute|cuda|device|minimum)[ _]capabilit|\bsm[_ ]?\d\d|\b(?:ampere|hopper|turing|volta)\b"
+    r"(?i)(?:compute|cuda|device|minimum)[ _]capabilit|\bsm[_ ]?\d\d"
+    r"|\b(?:ampere|hopper|turing|volta)\b"
 )
 _HARDWARE = re.compile(r"(?i)\bgpus?\b|\bdevices?\b(?![_ ]type)|this architecture|hardware|\bMPS\b")
-_REFUSES = re.compile(
-    r"""(?ix) (?:not|n't)\ (?:have\ )?support | only\ (?:be\ )?(?:support|available|works|run)
-    | unsupported\ (?:gpu|device|arch|compute|cuda) | \brequires?\b | \bneeds?\b | at\ least
-    | or\ (?:newer|higher|later|above) | too\ old"""
-)
+_REFUSES = r"""(?ix)
+    (?:not|n't)\ (?:have\ )?support | only\ (?:be\ )?(?:support|available|works|run)
+    | unsupported\ (?:gpu|device|arch|compute|cuda) | \b(?:requires?|needs?)\ .{0,30}\bgpus?\b
+    | at\ least | or\ (?:newer|higher|later|above) | too\ old"""
 _NO_GPU = re.compile(
-    r"""(?ix) \b(?:cuda|gpus?)\ (?:is\ |are\ )?(?:required\ but\ )?(?:not\ |un)(?:available|found|detected)
-        (?!\ (?:for\ this|on\ this\ (?:op|layer)))
+    r"""(?ix) \b(?:cuda|gpus?)\ (?:is\ |are\ )?(?:required\ but\ )?
+        (?:not\ |un)(?:available|found|detected)(?!\ (?:for\ this|on\ this\ (?:op|layer)))
     | \bno\ (?:nvidia\ |cuda\ |usable\ |available\ )?gpus?(?:\ devices?)?
         \ (?:is\ |are\ |was\ |were\ )?(?:found|available|detected)
     | (?:not|n't|unable\ to)\ (?:find|detect)\ (?:any|an?)\ (?:nvidia\ |cuda\ |torch\ )?
@@ -96,7 +112,11 @@ def _module(raised: Raised) -> Reading | None:
             return Reading("own-part-absent", _details(asker, name=module, owner=top))
         if asker.package or (is_well_known(provider_of(top)) and not asker.path):
             return _lacking(asker, module, top)
+        if is_well_known(provider_of(top)):
+            return Reading("part-doubted", details | {"name": module, "owner": top})
         return Reading("module-doubted", details)
+    if any(_BUILD_ENVIRONMENT.search(frame.path) for frame in raised.frames):
+        return Reading("module-absent-from-a-build", details)
     folders = {name for frame in raised.frames if frame.is_users for name in _folders(frame)}
     is_own = (top in folders and not is_well_known(provider_of(top))) or _PROJECTS_OWN.fullmatch(
         top
@@ -138,9 +158,9 @@ def _attribute(raised: Raised) -> Reading | None:
             return None
         # In the script itself, a name that the table lacks is as likely misspelt.
         files = {frame.path for frame in raised.frames if frame.is_users}
-        is_slip = (
-            asker.path and not asker.package and (len(files) < 2 or "Did you" in raised.message)
-        )
+        is_script = len(files) < 2 and any(f.is_users and f.is_top_level for f in raised.frames)
+        is_shallow = is_script or "Did you mean" in raised.message
+        is_slip = bool(asker.path) and not asker.package and is_shallow
         if is_dropped(name) or not is_slip:
             is_chosen = "getattr(" in asker.source or not _is_package(owner, raised)
             return _lacking(
@@ -163,7 +183,7 @@ def _keyword(raised: Raised) -> Reading | None:
         return None
     # Decorators and base classes only pass keywords on.
     passed = ""
-    while frames and re.search(r"\*\w+, \*\*\w+", frames[-1].source) and frames[-1].package:
+    while frames and _PASSES_ON.search(frames[-1].source) and frames[-1].package:
         passed = passed or frames[-1].package
         frames.pop()
     asker = frames[-1] if frames else Frame("")
@@ -177,12 +197,12 @@ def _keyword(raised: Raised) -> Reading | None:
 
 def _feature(raised: Raised) -> Reading | None:
     message = raised.message[:_HEAD]
-    is_hardware = _ARCHITECTURE.search(message) or (
-        feature_in(message) and _HARDWARE.search(message)
-    )
-    if is_hardware and _REFUSES.search(message) and not re.search(r"\binstall", message):
-        return Reading("feature-refused", {})
-    return None
+    is_refused = _ARCHITECTURE.search(message) and re.search(_REFUSES + "|requir|need", message)
+    # Without an architecture, one sentence must hold the feature, the hardware and the refusal.
+    for sentence in re.split(r"[.;] ", message):
+        if feature_in(sentence) and _HARDWARE.search(sentence) and re.search(_REFUSES, sentence):
+            return Reading("feature-refused", {})
+    return Reading("feature-refused", {}) if is_refused and "install" not in message else None
 
 
 def _gpu(raised: Raised) -> Reading | None:
@@ -201,6 +221,10 @@ def _python(raised: Raised) -> Reading | None:
 def _demand(raised: Raised) -> Reading | None:
     if _NO_NAME.search(raised.message):
         return None
+    if _LAZY_IMPORT.match(raised.message):
+        return Reading("version-doubted", {"asker": "transformers"})
+    if _FOR_ANOTHER_TORCH.search(raised.message[:_HEAD]):
+        return Reading("built-for-another-torch", {})
     packages = [frame.package for frame in raised.frames if frame.package]
     is_import = _IMPORT_ERRORS.search(raised.name) is not None
     if not (demand := demand_in(raised.message, packages, is_import=is_import)):
@@ -208,13 +232,11 @@ def _demand(raised: Raised) -> Reading | None:
     details = _details(
         _asker(raised), package=demand.package, wanted=demand.wanted, found=demand.found
     )
-    if not demand.is_conflict:
-        is_proven = is_import or not re.search(
-            r"(?i)\bif\b|\bmay\b|\btry\b|consider", raised.message
-        )
-        return Reading("package-asked-for" if is_proven else "package-suggested", details)
-    is_proven = demand.found or (is_import and demand.wanted)
-    return Reading("version-refused" if is_proven else "version-doubted", details)
+    if demand.is_conflict:
+        is_refused = demand.found or (is_import and demand.wanted)
+        return Reading("version-refused" if is_refused else "version-doubted", details)
+    is_plain = _LACKING.search(raised.message) and not _HEDGED.search(raised.message)
+    return Reading("package-asked-for" if is_import or is_plain else "package-suggested", details)
 
 
 def _lacking(asker: Frame, name: str, owner: str, *, is_proven: bool = True) -> Reading:

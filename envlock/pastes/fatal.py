@@ -24,6 +24,7 @@ _SIGNAL = rf"""(?x) [Ss]ignal\ \d+\ \((SIG[A-Z]+)\)                     # torchr
     | (?:(?:with|by|received)\ signal:?\ |<Signals\.|\*\*\*\ )(SIG[A-Z]+)  # spawn, subprocess, glog
     | (?:killed\ by\ signal|tasks?\ [\d,-]+|Python\ error|signal):\ ((?i:{_WORDS}))  # DataLoader
     | (?:line\ \d+:|^\S{{1,40}}:|^)\ ?\d+\ ({_WORDS})                    # bash
+    | ^(SIG[A-Z]{{3,4}}):\ [a-z]                                         # Go
     | ^zsh:\ ((?i:{_WORDS}))                                             # zsh
     | (?:^|(?<=[\]|)]))\ ?({_WORDS})(?::\ \d+)?$                         # dash, after a bar
     | ({_WORDS})\ \(core\ dumped\)
@@ -39,7 +40,7 @@ _FATAL_CUES = (
     "error|fatal|check failed|terminate called|assert|panicked|build stopped|failure|exit"
     "|: line |not found|crash|fails|failed|hang|segfault|dies|died|freezes|killed"
 )
-_FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:  # error: no
+_FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
         (?!\ pip's\ dep|\ not\ a\ git\ rep|.*\ CANCELLED\ AT\ \S+\ \*).+
     | ^\S{1,200}:\ line\ \d+:\ (?!warning).+                           # run.sh: line 3: no
     | ^Error\ (?:using|in)\ \S+.* | \bException\ Message:.+            # MATLAB, ComfyUI
@@ -52,7 +53,8 @@ _FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?: 
     | \bnon-zero\ exit\b.*
     | (?i:\b(?:it|training|script|program|process|run|job|server|import|build|installation)
         \ (?:just\ |always\ |then\ |still\ )?
-        (?:crash(?:es|ed)|fails|failed|hangs|segfaults|dies|died|freezes|(?:is|was|gets)\ killed)\b)"""
+        (?:crash(?:es|ed)|fails|failed|hangs|segfaults|dies|died|freezes
+          |(?:is|was|gets)\ killed)\b)"""
 
 
 def signals(text: Text) -> list[tuple[Hit, str]]:

@@ -149,7 +149,9 @@ _CARD_CUES = (
 def read(paste: Paste) -> None:
     # A requirement's marker and the entries of a lock are about any machine.
     paste.exclude_from_prose("python_version|python_full", r"\bpython_(?:full_)?version ?[<>=!~].*")
-    paste.exclude_from_prose(' = "', r'^(?:description|markers?|(?:requires-)?python(?:-versions)?) = ".*')
+    paste.exclude_from_prose(
+        ' = "', r'^(?:description|markers?|(?:requires-)?python(?:-versions)?) = ".*'
+    )
     for fact, cues, name, version in _VERSIONS:
         for hit in _mentions(paste, cues, rf"{_START}{name}{_IS}({version}){_END}"):
             paste.host.add(fact, hit[1], hit, Rank.PROSE)

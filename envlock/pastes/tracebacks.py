@@ -20,6 +20,9 @@ _MAX_FRAME_GAP = 40
 _OPENING = re.compile(r"Traceback \((?:most recent call|innermost) last\)|\bray::\S{1,200} \(pid=")
 _CAUSED = "The above exception was the direct cause"
 _HANDLING = "During handling of the above exception"
+_REPORTED = "Exception Message: "
+_REPORTED_CLASS = re.compile(r"Exception Type: ((?:\w+\.)*(\w+))$")
+"""ComfyUI's report gives the class and the message a line each."""
 _CAUGHT = re.compile(
     r"""(?x) Exception\ ignored | Exception\ in\ thread | Error\ in\ atexit | Logging\ error
     | (?:DEBUG|INFO|WARNING)\b.*(?i:failed|could\ not|unable)"""
@@ -30,7 +33,7 @@ _FRAME = re.compile(
     | ^File\ (?P<b>[^"\n]{1,400}?):(?P<bn>\d+)(?:,\ in\ (?P<bf>[^\s(]+).*)?$          # IPython 8
     | ^(?P<c>Cell\ In\ ?\[\d*\]),\ line\ (?P<cn>\d+)                                  # its cell
     | ^(?P<d>\S{1,400}\.py|<ipython-input\S{1,40}>)(?::(?P<dn>\d+):?)?
-        \ in\ (?P<df><[^>]{1,30}>|[\w.]+)(?:\(.*\))?$                       # IPython 7, Rich, pytest
+        \ in\ (?P<df><[^>]{1,30}>|[\w.]+)(?:\(.*\))?$                # IPython 7, Rich, pytest
     """
 )
 _LISTED = re.compile(r"(?P<arrow>-*> ?|\u2771 ?)?\d{1,6}(?: [\u2502 ]*(?P<code>.*))?$")
@@ -58,10 +61,12 @@ _CUES = (
     '|no module named|cannot import name|has no attribute|unexpected keyword|.py", line '
 )
 _CODE_BEFORE = re.compile(r"(?:^|\d )(?:except|raise|class|def|assert)\b|^#|[=(,] ?$")
-_SETTING = re.compile(r"(?:[\w.()-]{1,40} ){0,3}[\w.()-]{1,40}(?:==|: | )v?\d+\.\d\S*(?: \S+){0,2}$")
+_SETTING = re.compile(
+    r"(?:[\w.()-]{1,40} ){0,3}[\w.()-]{1,40}(?:==|: | )v?\d+\.\d\S*(?: \S+){0,2}$"
+)
 """A row such as `torch 2.5.1` was pasted below an exception, and is no part of its message."""
 _PROCESS = re.compile(r"\b(?:rank|default) ?\d+|pid=\d+|^\d+:|\[\d+,\d+\]")
-_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg[/\\]+)?(\w+)")
+_INSTALLED = re.compile(r"(?:^|[/\\])(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg[/\\]+)?(\w+)")
 _HUB_CODE = re.compile(r"[/\\](transformers_modules|diffusers_modules)[/\\]")
 _STANDARD = re.compile(
     r"^<frozen |^importlib[/\\]|(?i:[/\\]lib(?:64)?[/\\](?:python\d[\d.]*t?[/\\]|[\w/\\]+\.py$))"
@@ -99,6 +104,11 @@ class Frame(NamedTuple):
     @property
     def is_pythons(self) -> bool:
         return not self.package and _STANDARD.search(self.path) is not None
+
+    @property
+    def is_top_level(self) -> bool:
+        """A notebook's cell has no function's name."""
+        return self.function in ("<module>", "") or self.function.startswith("<cell")
 
     @property
     def is_users(self) -> bool:
@@ -209,6 +219,13 @@ class _Process:
     def feed(self, start: int, line: str, prefix: str) -> None:
         if line.startswith((_CAUSED, _HANDLING)):
             self._link, self._message_lines = line, 0
+        elif line.startswith(_REPORTED) and (name := _REPORTED_CLASS.search(self._above)):
+            message, end = line.removeprefix(_REPORTED), start + len(line)
+            self._last, self._message_lines = (
+                Raised(name[2], name[1], message, start, end, start),
+                1,
+            )
+            self._found.raised.append(self._last)
         else:
             self._read(start, line, prefix)
         self._above = prefix + line
@@ -254,7 +271,9 @@ class _Process:
             source = listed["code"] or "" if listed["arrow"] else frame.source
         elif self._since_frame == 1 and not frame.path.startswith("<"):
             named = _ANY_CLASS.match(line)
-            if (named and named["module"]) or self._exception(line, 0):
+            inline = self._exception(line, 0)
+            is_printed = inline and not re.search(r"[\"'(=]", line[: inline.start()])
+            if (named and named["module"]) or is_printed:
                 return False
             source = line
         elif frame.source.count("(") > frame.source.count(")") and self._is_indented(start):

@@ -10,7 +10,7 @@ from envlock.knowledge.packages import is_well_known, provider_of
 _MAX_NUMBERS = 12
 _VERSION = r"\d{1,4}(?:\.\d{1,4}){1,3}(?:\.?(?:a|b|rc|dev|post)\d{1,8})?"
 _NUMBER = re.compile(
-    rf"""(?x) (?<![\w.])v?({_VERSION} | (?:(?<=[a-z,][<>])|(?<=[a-z,][<>]=))\d\d?(?!\.\d))  # numpy<2
+    rf"""(?x) (?<![\w.])v?({_VERSION} | (?:(?<=[a-z,][<>])|(?<=[a-z,][<>]=))\d\d?(?!\.\d))
     (?![\d%]|e-?\d|\ ?[KMGT]i?B)"""
 )
 _WORD = re.compile(r"(?<![\w/\\.-])[A-Za-z][\w-]{0,60}\w(?![\w/\\])")
@@ -46,13 +46,15 @@ _LACKS = re.compile(
 )
 """These words ask for a package only where they stand beside a known one's name."""
 _NEWER = re.compile(
-    r"(?i)\b(?:up|down)grade\b|\bupdate\b|(?:latest|newer|recent|older) version|incompatible version"
+    r"(?i)\b(?:up|down)grade\b|\bupdate\b|(?:latest|newer|recent|older|incompatible) version"
 )
 _QUOTED = re.compile(r"(?:'|metadata was found for )([A-Za-z][\w-]{1,60})(?:'|$)")
 _OTHER_SUBJECTS = re.compile(r"(?i)capability|\bsm_?\d\d|\bdriver\b|\bglibc|\bopset\b")
 """Other signatures judge these versions."""
 _NOT_PACKAGES = re.compile(r"(?i)cuda|cudnn|rocm|nvcc|gcc|cmake|macos|openssl|checkpoint|format")
-_REFUSED = re.compile(r"(?i)(?:not|n't) (?:yet )?(?:support|compatible|work)|unsupported|incompatible")
+_REFUSED = re.compile(
+    r"(?i)(?:not|n't) (?:yet )?(?:support|compatible|work)|unsupported|incompatible"
+)
 
 
 class Demand(NamedTuple):
@@ -141,7 +143,11 @@ def _subject(plain: str, number: re.Match[str], known: set[str], is_import: bool
     if _NOT_PACKAGES.fullmatch(next((word for word in words if word.lower() != "version"), "")):
         return ""
     after = re.match(r"\S*(?: or \w+)? of (?:the )?([A-Za-z][\w-]+)", plain[number.end() :])
-    is_version = is_import or number[1].count(".") > 1 or re.search("(?i)version|grade", plain)
+    is_version = (
+        is_import
+        or number[1].count(".") > 1
+        or re.search("(?i)version|grade|[a-z][<>]=?\\d", plain)
+    )
     for place, word in enumerate([*([after[1]] if after else []), *words]):
         is_pinned = place == 0 and re.search(rf"{word}(?:>=|<=|==|~=|>|<)$", before)
         is_known = _name(word) in known or is_well_known(_name(word))

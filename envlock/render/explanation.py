@@ -67,7 +67,9 @@ def of_text(
     blocks = [[plain(line.text), *_meaning(line, finding)] for line, finding in lines]
     for other in others:
         if isinstance(other, Finding):
-            blocks.append([*map(plain, other.evidence), *_of_finding(other, _WEIGHTS["suspect"])])
+            blocks.append(
+                [*map(plain, other.evidence), *_of_finding(other, "It has other causes too.")]
+            )
         else:
             blocks.append(list(unknown_lines(other)))
     return _joined(blocks)

@@ -170,12 +170,14 @@ def _topic(snapshot: Snapshot, signature: Signature, line: ErrorLine) -> str:
 
 
 def _for_another_cuda(snapshot: Snapshot, finding: Finding, line: ErrorLine) -> Finding | None:
-    """An extension that misses the runtime of another major CUDA than torch's is the wrong build."""
+    """An extension that misses another major CUDA's runtime than torch's is the wrong build."""
     runtime = re.fullmatch(r"libcudart\.so\.(\d\d?)[.\d]*", line.details.get("library", ""))
     own, package = snapshot.get(TORCH.cuda), line.details.get("package", "")
     if not (runtime and own and own.major != int(runtime[1])) or package in ("", "torch"):
         return None
-    if any(package.startswith(framework.name) for framework in FRAMEWORKS if framework is not TORCH):
+    if any(
+        package.startswith(framework.name) for framework in FRAMEWORKS if framework is not TORCH
+    ):
         return None
     return kinds.TOOLKIT_MISMATCH.finding(
         finding.severity,
@@ -215,10 +217,16 @@ def _with_feature(snapshot: Snapshot, finding: Finding, line: ErrorLine) -> Find
 
 def _without_device(snapshot: Snapshot, finding: Finding) -> Finding:
     if snapshot.get(TORCH.version) and snapshot[TORCH.cuda] is None and snapshot[TORCH.hip] is None:
-        summary = f"the program found no GPU, and torch {snapshot.get(TORCH.version)} is a CPU build"
+        summary = (
+            f"the program found no GPU, and torch {snapshot.get(TORCH.version)} is a CPU build"
+        )
         if not any(snapshot.get(each.version) for each in FRAMEWORKS if each is not TORCH):
             return kinds.CPU_ONLY_BUILD.finding(
-                finding.severity, summary, about=ANYTHING, evidence=finding.evidence, formerly=finding.id
+                finding.severity,
+                summary,
+                about=ANYTHING,
+                evidence=finding.evidence,
+                formerly=finding.id,
             )
     if not any(gpu.get(GPU_INDEX) is not None for gpu in snapshot.gpus):
         fix = "see whether `nvidia-smi` lists a GPU, and whether CUDA_VISIBLE_DEVICES hides it"

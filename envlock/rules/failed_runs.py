@@ -35,8 +35,9 @@ def suspects(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     if failure is None or proves_cause(snapshot, needs):
         return
     signal, evidence = failure.signal, [f"line {failure.line}: {failure.text}"]
+    container = snapshot.get(OS_CONTAINER)
     has_room = (snapshot.get(SHM_SIZE) or 0) >= _AMPLE_SHM
-    if signal == "SIGBUS" and (has_room or failure.stage == "import"):
+    if signal == "SIGBUS" and has_room:
         summary = "a process got SIGBUS, most likely because a compiled or mapped file is cut short"
         yield kinds.PACKAGE_DAMAGED.finding(
             Severity.WARNING, summary, about=ANYTHING, evidence=evidence
@@ -45,7 +46,7 @@ def suspects(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         kind, why = _SUSPECTS[signal]
         summary = f"a process got {signal}, {why}"
         yield kind.finding(Severity.WARNING, summary, about=ANYTHING, evidence=evidence)
-    elif _has(snapshot, "worker-died") and snapshot.get(OS_CONTAINER) and not (has_room or signal):
+    elif _has(snapshot, "worker-died") and container and not (has_room or signal):
         summary = "a data loader's worker died in a container, whose /dev/shm is 64 MB by default"
         yield kinds.SHM_TOO_SMALL.finding(
             Severity.WARNING, summary, about=ANYTHING, evidence=evidence

@@ -1,4 +1,4 @@
-"""The packages that a text lists are held to their releases' requirements, as installed ones are."""
+"""The packages that a text lists are held to their requirements, as installed ones are."""
 
 from collections.abc import Iterator
 

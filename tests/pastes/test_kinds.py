@@ -18,7 +18,8 @@ def trace(error, *frames, prefix=""):
     lines = ["Traceback (most recent call last):"]
     for frame in frames or ["train.py: main()"]:
         path, _, source = frame.replace("@", f"{SITE}/", 1).partition(": ")
-        lines += [f'  File "{path}", line 3, in run', f"    {source}"]
+        function = "run" if lines[1:] else "<module>"
+        lines += [f'  File "{path}", line 3, in {function}', f"    {source}"]
     return "".join(f"{prefix}{line}\n" for line in [*lines, *error.split("\n")])
 
 
@@ -28,7 +29,9 @@ NO_NAME = f"ImportError: cannot import name 'fetch' from 'hub' ({SITE}/hub/__ini
 NO_KEYWORD = "TypeError: fetch() got an unexpected keyword argument 'resume'"
 NO_EINOPS = trace("ModuleNotFoundError: No module named 'einops'")
 LAUNCHER = trace("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
-SYSTEM_ERROR = "torch.distributed.DistBackendError: NCCL error, unhandled system error\nLast error:\n"
+SYSTEM_ERROR = (
+    "torch.distributed.DistBackendError: NCCL error, unhandled system error\nLast error:\n"
+)
 COMPLETION = "NCCL WARN NET/IB : Got completion from peer 10.0.0.2<5000> with error 12\n"
 DLL = 'Error loading "C:\\my env\\Lib\\site-packages\\torch\\lib\\c10.dll" or one of its dependencies.'
 
@@ -63,12 +66,20 @@ CASES = {
     "a module in an earlier attempt": (f"```\n{NO_EINOPS}```\nThen I edit it:\n" + trace("KeyError: 'lr'"), MISSING),
     "a module whose handler has a bug": (NO_EINOPS + HANDLING + trace("KeyError: 'lr'"), None),
     "a library asks for a package": ("ImportError: Tokenizer requires the SentencePiece library but it was not found.", MISSING),
+    "a part that the project wants": (trace("ModuleNotFoundError: No module named 'torch._six'"), DOUBT),
+    "a lazy import's wrapper": (trace("ModuleNotFoundError: Could not import module 'Net'. Are this object's requirements defined correctly?"), DOUBT),
+    "its cause": (trace("RuntimeError: operator torchvision::nms does not exist") + BECAUSE + trace("ModuleNotFoundError: Could not import module 'Net'. Are this object's requirements defined correctly?"), ABI),
+    "a wrapper that names the asker": (f"RuntimeError: Failed to import lib.trainer because of the following error (look up):\n\n{NO_NAME[13:]}", CONFLICT),
+    "ComfyUI's report": ("- **Exception Type:** ModuleNotFoundError\n- **Exception Message:** No module named 'einops'", MISSING),
+    "a plug-in's library, before a full GPU": (trace("ImportError: libGL.so.1: cannot open shared object file") + trace("torch.OutOfMemoryError: CUDA out of memory."), "warning[library-missing]"),
+    "a traceback on one line": (" ".join(trace(NO_NAME, "@lib/a.py: import hub").split()), CONFLICT),
     "a relative import": (trace("ImportError: attempted relative import with no known parent package"), None),
     # Versions
     "needed and found": ("ImportError: widget>=1.2,<2 is required, but found widget==2.1.0.", CONFLICT),
     "found and needed": ("AssertionError: MMEngine==0.5.0 is used but incompatible. Please install mmengine>=0.7.1.", CONFLICT),
     "a ceiling in words": ("ImportError: Numba needs NumPy 2.0 or less. Got NumPy 2.1.", CONFLICT),
     "two that clash": ("RuntimeError: jaxlib version 0.4.31 is newer than and incompatible with jax version 0.4.26.", CONFLICT),
+    "a build for another torch": ("RuntimeError: torch 2.5.1 is installed but the extension was compiled for torch 2.4.0", ABI),
     "a hyperparameter": ("ValueError: lr must be >= 0.0, but found -0.1", None),
     "a file's version": ("ValueError: The checkpoint version 1.2.0 is not supported, this code requires 2.0.0", None),
     "a list below a bug": ("ValueError: The loss requires labels, found none\ntorch 2.1.0\ntransformers 4.40.0\n", None),
@@ -102,6 +113,7 @@ CASES = {
     "a header, and its echo in another rank": ("a.c:1:1: fatal error: cusparse.h: No such file or directory\n" + trace("ImportError: /c/torch_extensions/a/a.so: cannot open shared object file"), COMPILER),
     # Features
     "bfloat16 on a T4": (smi("Tesla T4") + "ValueError: This GPU does not support bfloat16.", FEATURE),
+    "an error that two processes print": (trace("AssertionError: Found no NVIDIA driver") * 2, "error[driver-missing]"),
     "a stated capability": ("RuntimeError: These kernels require GPUs with sm75 or higher", FEATURE),
     "FlashAttention on a GPU that has it": ("An RTX 4090.\nRuntimeError: FlashAttention only supports Ampere GPUs or newer.", "error[arch-not-built]"),
     "a wrong type for FlashAttention": ("RuntimeError: FlashAttention only support fp16 and bf16 data type", None),
@@ -122,6 +134,7 @@ CASES = {
     "signal 7": ("traceback : Signal 7 (SIGBUS) received by PID 12", "warning[shm-too-small]"),
     "signal 4": ("zsh: illegal hardware instruction  python a.py", "warning[cpu-unsupported]"),
     "signal 4, on Windows": ("Process finished with exit code -1073741795 (0xC000001D)", "warning[cpu-unsupported]"),
+    "signal 9 after a failed check": ("Check failed: invalid texture reference\nKilled\n", None),
     "signal 11": ("Segmentation fault (core dumped)", None),
     "a worker that dies in a container": ("It runs in Docker.\nRuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly", "warning[shm-too-small]"),
     "one that dies elsewhere": ("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly", None),
@@ -265,6 +278,7 @@ LISTS = {
     "a build for NumPy 1": ("tensorflow==2.15.0 numpy==2.1.0", "warning[abi-mismatch]", "numpy<2"),
     "a cap that many outlive": ("torch==2.4.1 torchvision==0.19.0", "note[package-conflict]", "torch==2.4.0"),
     "a stack that fits": ("torch==2.4.0+cu121 torchvision==0.19.0+cu121 numpy==2.1.0", None, ""),
+    "a requirement that names a build": ("torch==1.10.0+cu111 torchvision==0.11.0+cu111", None, ""),
     "a maker's own build": ("torch==2.5.0a0+872d972 torchvision==0.15.2", None, ""),
 }  # fmt: skip
 

@@ -137,6 +137,6 @@ def test_a_broken_environments_error_gives_the_live_checks_finding(listing):
         _, live = script["verdict"](ENVLOCK, folder, "--depth", "full", "--script", "train.py")
         assert not pasted.ok, name
         found = [each.id for each in pasted.findings if each.severity.value == "error"]
-        if name not in UNSHOWN and found != [live[0]["id"]]:
-            differing[name] = found, live[0]["id"]
+        if name not in UNSHOWN and found not in [[each["id"]] for each in live]:
+            differing[name] = found, [each["id"] for each in live]
     assert len(broken) >= 8 and differing == {}

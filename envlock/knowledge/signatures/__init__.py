@@ -132,13 +132,15 @@ def signatures() -> dict[str, Signature]:
     by_id = {}
     for subject in PRECEDENCE:
         text = Path(__file__).with_name(f"{subject}.toml").read_text(encoding="utf-8")
-        for heading, tables in tomllib.loads(text).items():
-            for id, table in tables.items():
-                table["weight" if heading in ("harmless", "unclear") else "finding"] = heading
-                table["wordings"] = tuple(map(_wording, table.get("wordings", ())))
-                table["examples"] = tuple(table.get("examples", ()))
-                table["codes"] = tuple(table.get("codes", ()))
-                by_id[id] = Signature(id, **table)
+        parsed = tomllib.loads(text)
+        # TOML gathers the tables of one heading, wherever they stand.
+        for heading, id in re.findall(r"\n\[([\w-]+)\.([\w-]+)\]\n", text):
+            table = parsed[heading][id]
+            table["weight" if heading in ("harmless", "unclear") else "finding"] = heading
+            table["wordings"] = tuple(map(_wording, table.get("wordings", ())))
+            table["examples"] = tuple(table.get("examples", ()))
+            table["codes"] = tuple(table.get("codes", ()))
+            by_id[id] = Signature(id, **table)
     return by_id
 
 

@@ -52,7 +52,8 @@ def _torch_extension(snapshot: Snapshot, line: ErrorLine) -> str:
     flags = ["--no-cache-dir", "--no-build-isolation", "--no-binary", name]
     build = reinstall(snapshot, *flags, name)
     torch = _package(snapshot, "torch")
-    return f"install its build for {torch if torch.version else 'this torch'}, or compile it here with `{build}`"
+    which = torch if torch.version else "this torch"
+    return f"install its build for {which}, or compile it here with `{build}`"
 
 
 def _torch_extension_if_known(snapshot: Snapshot, line: ErrorLine) -> str:
@@ -106,8 +107,8 @@ def _library(snapshot: Snapshot, line: ErrorLine) -> str:
         return f"{fix}, or use opencv-python-headless" if is_for_desktops else fix
     if is_windows(snapshot) and not re.match(r"cu|nv|zlibwapi", library):
         return (
-            "install Microsoft's Visual C++ Redistributable, and the CUDA and cuDNN that the package "
-            "was built for; a DLL that is elsewhere needs its folder on PATH"
+            "install Microsoft's Visual C++ Redistributable, and the CUDA and cuDNN that the "
+            "package was built for; a DLL that is elsewhere needs its folder on PATH"
         )
     return ""
 
@@ -132,13 +133,14 @@ def _name(snapshot: Snapshot, line: ErrorLine) -> str:
         return f"{older}; or, to keep {owner}, {update}"
     if owner.name in sys.stdlib_module_names:
         return f"{update}, or use the Python that it was made for"
-    return f"{update}, or install the release of {owner.name or 'the other package'} that it was made for"
+    other = owner.name or "the other package"
+    return f"{update}, or install the release of {other} that it was made for"
 
 
 def _module(snapshot: Snapshot, line: ErrorLine) -> str:
     module = line.details.get("module", "")
     if _PYTHONS_OWN.fullmatch(module):
-        return "this Python was built without it; install the system's package for it, or another Python"
+        return "this Python was built without it; install its system package, or another Python"
     if re.search(r"_(?:cuda|ext|C|ops|kernels?)$", module):
         return "it is a compiled extension; install the package that builds it, against this torch"
     return package_fixes.for_module(snapshot, module) if module else ""

@@ -26,7 +26,9 @@ def unmet(snapshot: Snapshot, names: list[str]) -> Iterator[UnmetRequirement]:
         own = version(snapshot, name)
         release = _release(name, own) if own else None
         numpy = [f"numpy{release.numpy}"] if release and release.numpy else []
-        for wanted in map(Wanted.parse, [*release.requires, *numpy] if release else []):
+        # A requirement may name one build of a release, as `torch==1.10.0+cu102` does.
+        requires = [text.partition("+")[0] for text in release.requires] if release else []
+        for wanted in map(Wanted.parse, [*requires, *numpy]):
             other = version(snapshot, wanted.name)
             if other and _is_published(other) and not _meets(wanted, other):
                 pair = Installed(name, str(own)), Installed(wanted.name, str(other))
@@ -64,7 +66,8 @@ def matching_requirement(snapshot: Snapshot, name: str, other: str) -> str:
 
 def _release(name: str, own: Version) -> Release | None:
     public = str(own).partition("+")[0]
-    return next((release for release in releases(name) if release.version == public), None)
+    # A release is yanked, among other reasons, for wrong requirements.
+    return next((r for r in releases(name) if r.version == public and not r.is_yanked), None)
 
 
 def _is_published(other: Version) -> bool:

@@ -15,7 +15,7 @@ _LIBRARY_PATHS = {"windows": "PATH", "macos": "DYLD_LIBRARY_PATH"}
 
 
 def respelt(fix: str, system: str, shell: str | None) -> str:
-    """Without a prompt that shows which of Windows's shells is in use, give both where they differ."""
+    """Where no prompt shows which of Windows's shells is in use, give both forms."""
     fix = re.sub(r"\bLD_LIBRARY_PATH\b", _LIBRARY_PATHS.get(system, "LD_LIBRARY_PATH"), fix)
     if system != "windows":
         return fix
