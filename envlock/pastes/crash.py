@@ -291,8 +291,9 @@ def _failure(
     signals = [
         (hit, name) for hit, name in _at_the_ends(fatal.signals(text)) if counts(hit.start, hit.end)
     ]
-    # A launcher kills the ranks that are left, and a worker's death is raised in its parent.
-    is_killed = real and signals and re.search(f"{_LOST_CHILD.pattern}|signal", real[0].message)
+    # A launcher kills the ranks that are left, and a death is raised in a parent or a peer.
+    death = f"{_LOST_CHILD.pattern}|{_LOST_PEER.pattern}|signal"
+    is_killed = real and signals and re.search(death, real[0].message)
     if real and (real[0].is_bug or not is_killed):
         root = real[0]
         while root.earlier and root.is_caused and root.earlier.message:

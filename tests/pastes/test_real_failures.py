@@ -1,5 +1,6 @@
 """Real programs fail, and what they print is pasted."""
 
+import re
 import runpy
 import shutil
 import subprocess
@@ -107,6 +108,31 @@ def test_a_header_that_gcc_misses_is_traced_to_its_owner(header, owner):
 def test_a_signal_that_the_shell_reports_is_decoded(number, suspect):
     text = output("bash", "-c", f"ulimit -c 0; sh -c 'kill -{number} $$'; exit 1")
     assert (faults(text), judged(text).verdict) == ([f"warning[{suspect}]"], "undetermined")
+
+
+RANKS = """
+import os, sys, torch.distributed as dist
+dist.init_process_group("gloo")
+if dist.get_rank() == 1:
+    exec(sys.argv[1])
+dist.barrier()
+"""
+ENDS = {
+    "import einopz": ["error[package-missing]"],
+    "{}['lr']": [],
+    "os.kill(os.getpid(), 9)": ["warning[host-memory-low]"],
+}
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("end", ENDS)
+def test_under_the_real_torchrun_the_rank_that_failed_first_counts(end, monkeypatch):
+    Path("train.py").write_text(RANKS)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    launcher = "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    text = output(downloads.torch_alone(), "-m", *launcher, "--nproc-per-node=2", "train.py", end)
+    assert faults(text) == ENDS[end], text
+    assert not re.search("peer|ChildFailed", judged(text).snapshot.failure.text)
 
 
 UNSHOWN = {
