@@ -4,18 +4,21 @@ __version__ = "0.1.0"
 DISTRIBUTION = "envlock-gpu"
 
 
-def install_command() -> str:
-    """Return the command that installs this envlock. PyPI's `envlock` is an unrelated project."""
+def public_source() -> str | None:
+    """Return the git address that this envlock was installed from, if anyone could use it.
+
+    The name would not do: PyPI's `envlock` is an unrelated project.
+    """
     import json
     import re
-    import shlex
     from importlib import metadata
 
     try:
         record = json.loads(metadata.distribution(DISTRIBUTION).read_text("direct_url.json") or "")
-    except (metadata.PackageNotFoundError, ValueError):
-        record = {}
-    address = re.sub(r"(?<=://)[^/]+@", "", record.get("url", ""))
-    public = "vcs_info" in record and address.startswith("https://")
-    source = address if public else "URL_OF_THE_ENVLOCK_REPOSITORY"
-    return "pip install " + shlex.quote(f"{DISTRIBUTION}[cpu] @ git+{source}")
+        origin, folder = record["vcs_info"], record.get("subdirectory")
+        source = f"{origin['vcs']}+{record['url']}@{origin['commit_id']}"
+    except (metadata.PackageNotFoundError, ValueError, LookupError, TypeError):
+        return None
+    # An address with credentials is private, and none of these characters needs a shell's quotes.
+    is_plain = re.fullmatch(r"git\+https://[\w.:-]+/[\w./~-]+@[0-9a-f]+", source, re.ASCII)
+    return source if is_plain and not folder else None

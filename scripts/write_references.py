@@ -122,7 +122,12 @@ def schema():
         subject, _, member = name.partition(".")
         described = {"description": fact.help, "allOf": [{"$ref": "#/definitions/constraint"}]}
         definitions.setdefault(subject, closed({}))["properties"][member] = described
-    definitions["row"] = constraints(reason=text("Why"), fix=text("What to do instead"))
+    definitions["row"] = constraints(
+        reason=text("Why"),
+        fix=text("What to do instead"),
+        date=text("The day on which it was seen", pattern=r"^\d{4}-\d\d-\d\d$"),
+        link=text("The run or the issue that shows it", pattern="^https?://"),
+    )
     path = text("Relative to this file")
     binary = {"path": path, "gpu": {"type": "boolean", "description": "It must hold GPU code"}}
     data = {
@@ -138,6 +143,7 @@ def schema():
         "description": text("What the matrix is for"),
         "source": text("Where its facts come from"),
         "script": text("The training script or notebook, from the matrix's folder"),
+        "reporter": text("Where the project offers its reporter", pattern="^https://"),
         "untested": {"enum": list(matrix.UNTESTED)},
         "ignore": closed({kind.id: text(kind.meaning) for kind in KINDS.values()}),
         "require": constraints(),

@@ -1,8 +1,5 @@
 """The `envlock` command holds only options, help, printing and exit codes."""
 
-import atexit
-import gc
-import signal
 import sys
 from typing import Annotated, Any, NoReturn
 
@@ -12,7 +9,7 @@ from typer.core import TyperCommand
 from envlock.about import __version__
 from envlock.cli import subcommands  # noqa: F401 (importing it fills COMMANDS)
 from envlock.cli.options import COMMANDS
-from envlock.cli.output import describe_failure, emit, say, set_up_streams
+from envlock.cli.output import emit, exit_after, say
 from envlock.model.errors import InputError
 
 _FILE_OPTIONS = ("--matrix", "--lock", "--python", "--output", "--record")
@@ -35,25 +32,7 @@ class _Command(TyperCommand):
 
 
 def main() -> NoReturn:
-    # Most objects live until exit. Sparing the collector its walks over them saves time.
-    gc.freeze()
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    set_up_streams()
-    # As an exception, a request to stop still ends the workers and removes scratch folders.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
-    try:
-        build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="envlock")
-    except SystemExit as stop:
-        # typer exits 1 when its help meets a closed pipe, and 1 means rejected.
-        sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except Exception as error:
-        sys.exit(describe_failure(error))
-    sys.exit(0)
+    exit_after(lambda: build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="envlock"))
 
 
 def build_app(wanted: str = "") -> typer.Typer:

@@ -1,18 +1,44 @@
 """Results go to standard output or a file; everything else goes to standard error."""
 
+import atexit
 import contextlib
+import gc
 import io
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from envlock.commands import Reply, StartError
 from envlock.model.errors import InputError
 from envlock.render import Style
 
 _QUIET_SECONDS = 0.8
+
+
+def exit_after(command: Callable[[], object]) -> NoReturn:
+    """Run the process's one command, and turn whatever ends it into a message and a status."""
+    # Most objects live until exit. Sparing the collector its walks over them saves time.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    set_up_streams()
+    # As an exception, a request to stop still ends the workers and removes scratch folders.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    try:
+        command()
+    except SystemExit as stop:
+        # typer exits 1 when its help meets a closed pipe, and 1 means rejected.
+        sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        sys.exit(describe_failure(error))
+    sys.exit(0)
 
 
 def set_up_streams() -> None:
@@ -39,8 +65,10 @@ def write(reply: Reply, output: str | None = None) -> int:
     return reply.status
 
 
-def emit(text: str, path: str | None = None) -> None:
+def emit(text: str | bytes, path: str | None = None) -> None:
     if path is None or path in ("-", "/dev/stdout"):
+        if isinstance(text, bytes) and sys.stdout and sys.stdout.isatty():
+            raise InputError("it is no text for a terminal", fix="name a file with -o")
         _write(sys.stdout, text)
     else:
         from envlock.project.files import write_atomically
@@ -127,11 +155,14 @@ def progress_line() -> Iterator[Callable[[tuple[str, int, int]], None]]:
             thread.join(1)
 
 
-def _write(stream: TextIO | None, text: str) -> None:
+def _write(stream: TextIO | None, text: str | bytes) -> None:
     if stream is None:
         return
     try:
-        stream.write(text)
+        if isinstance(text, bytes):
+            stream.buffer.write(text)
+        else:
+            stream.write(text)
         stream.flush()
     except OSError as error:
         # Otherwise Python's last flush would fail too, and replace the exit status.

@@ -20,6 +20,7 @@ from envlock.cli.options import (
     subcommand,
 )
 from envlock.cli.output import describe_failure, emit, say, style_for, wants_colour, write
+from envlock.model.errors import InputError
 from envlock.render import EXPORTS, FLEET_RENDERERS, RESULT_RENDERERS
 
 if TYPE_CHECKING:
@@ -105,6 +106,12 @@ def init(
     force: Annotated[
         bool, Option("--force", help="Add the row even if the machine is rejected.")
     ] = False,
+    date: Annotated[
+        Text, Option("--date", metavar="YYYY-MM-DD", help="The day of the added row's run.")
+    ] = None,
+    link: Annotated[
+        Text, Option("--link", metavar="URL", help="The run or issue that shows the added row.")
+    ] = None,
     output: Text = None,
 ) -> int:
     """Write a first envlock.toml, from this machine or from `--matrix NAME`."""
@@ -112,7 +119,11 @@ def init(
 
     if list_ready:
         return write(list_matrices())
-    return write(add_row(options, output, force) if add_tested else first_matrix(options, output))
+    if add_tested:
+        return write(add_row(options, output, force, date, link))
+    if date is not None or link is not None:
+        raise InputError("--date and --link describe a tested row", fix="add --add-tested")
+    return write(first_matrix(options, output))
 
 
 @subcommand(*PROBING, depth="facts", formats=["text", "json"])
@@ -208,13 +219,14 @@ def export(
     ],
     output: Text,
 ) -> int:
-    """Write the lock as files that rebuild it, or the matrix as a table.
+    """Write the lock as files that rebuild it, the matrix as a table, or a reporter.
 
+    `reporter` is one file that prints `envlock report` on a Python with nothing installed.
     `--from` takes a report in place of the lock. Of several machines, `--machine` names one.
     """
     from envlock.commands.export import run_export
 
-    return write(run_export(options, kind), output)
+    return write(run_export(options, kind, output), output)
 
 
 @subcommand(*SHARED, without=["source"], settings={"allow_interspersed_args": False})

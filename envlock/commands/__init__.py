@@ -15,7 +15,7 @@ class Reply(NamedTuple):
     after: Sequence[str] = ()
     summary: str = ""
     """The summary is shown in place of a text that goes to a file."""
-    file: tuple[str, str] | None = None
+    file: tuple[str, str | bytes] | None = None
     """A path and its content are written first. The path `-` prints the content, not the text."""
 
 

@@ -1,4 +1,4 @@
-"""`envlock export` writes a lock or a matrix in another tool's syntax."""
+"""`envlock export` writes a lock or a matrix in another tool's syntax, or the reporter."""
 
 import contextlib
 import getpass
@@ -8,7 +8,7 @@ from envlock import sources
 from envlock.commands import Reply
 from envlock.model.errors import InputError, one_of
 from envlock.model.lock import locked_part, select_machine
-from envlock.model.matrix import Matrix
+from envlock.model.matrix import REPORTER_FILE, Matrix
 from envlock.model.needs import Needs
 from envlock.project.discovery import load_matrix
 from envlock.project.files import shown
@@ -17,11 +17,21 @@ from envlock.render import EXPORTS, LOCK_EXPORTS, MATRIX_EXPORTS
 from envlock.render.exports.setup import LockedSetup, setup_of
 
 
-def run_export(options: Options, kind: str) -> Reply:
+def run_export(options: Options, kind: str, output: str | None = None) -> Reply:
     kind = one_of(kind, EXPORTS, "envlock export KIND")
+    if kind == "reporter":
+        return _reporter(output or REPORTER_FILE)
     if kind in MATRIX_EXPORTS:
         return Reply(MATRIX_EXPORTS[kind](_matrix(options)))
     return Reply(LOCK_EXPORTS[kind](_setup(options)))
+
+
+def _reporter(path: str) -> Reply:
+    from envlock.commands import reporter
+
+    archive = reporter.build()
+    done = f"wrote {path}, {len(archive) // 1000} kB; a reporter runs `python {Path(path).name}`"
+    return Reply(after=[done], file=(path, archive))
 
 
 def _matrix(options: Options) -> Matrix:

@@ -11,7 +11,7 @@ from envlock.model.errors import InputError
 from envlock.project import discovery, drafting
 from envlock.project.declared import read_declarations, read_managed
 from envlock.project.files import MATRIX_FILE, editing, shown
-from envlock.project.matrix import parse_matrix
+from envlock.project.matrix import parse_date, parse_link, parse_matrix
 from envlock.project.options import Options
 from envlock.render import terminal
 from envlock.render.text import columns, plain_lines
@@ -66,7 +66,15 @@ def _declaration(platform: Platform) -> Declaration | None:
     return read_managed(folder, found.manager, platform, core, locked=False) or found
 
 
-def add_row(options: Options, output: str | None, force: bool) -> Reply:
+def add_row(
+    options: Options,
+    output: str | None,
+    force: bool,
+    date: str | None = None,
+    link: str | None = None,
+) -> Reply:
+    notes = {"date": parse_date(date, "--date")} if date is not None else {}
+    notes |= {"link": parse_link(link, "--link")} if link is not None else {}
     named = output or options.matrix
     path = Path(named) if named else discovery.find_matrix_file()
     if path is None or (named and not path.is_file()):
@@ -83,6 +91,7 @@ def add_row(options: Options, output: str | None, force: bool) -> Reply:
     if not row:
         where, fix = shown(str(options.source or ".")), "use the output of `envlock report`"
         raise InputError("it states nothing that a tested row could hold", where=where, fix=fix)
+    row += drafting.note_lines(notes)
     table = f"[[tested]]\n{row}"
     with editing(path):
         # Another process may have added a row while this one was probing.

@@ -4,19 +4,29 @@ import sys
 import zlib
 from typing import Any
 
-from envlock.formats.source import ByteSource, damaged
+from envlock.formats.source import ByteSource, Unsupported, damaged
 
 _CHUNK = 2**17
 """A chunk holds the largest zstd block, since less input may give no output."""
 _BROKEN = "its compressed GPU code does not decompress"
 
 
+class NoDecompressor(Unsupported):
+    """The reporter has no compiled libraries, and a Python can be built without zstd."""
+
+    def __init__(self, method: str) -> None:
+        super().__init__(f"holds GPU code in {method}, which this Python cannot decompress")
+
+
 def zstd_start(stream: ByteSource, size: int) -> bytes:
     """Decompress up to `size` bytes from the start of a zstd stream."""
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+    try:
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+    except ImportError:
+        raise NoDecompressor("zstd") from None
     return _start(zstd.ZstdDecompressor(), zstd.ZstdError, stream, size)
 
 
@@ -26,8 +36,10 @@ def zlib_start(stream: ByteSource, size: int) -> bytes:
 
 
 def lz4_block(block: ByteSource, size: int) -> bytes:
-    import cramjam
-
+    try:
+        import cramjam
+    except ImportError:
+        raise NoDecompressor("LZ4") from None
     output = bytearray(size)
     data = block.read(0, block.size, "its compressed GPU code")
     try:

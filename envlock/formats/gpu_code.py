@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from envlock.formats import nvidia
+from envlock.formats.compression import NoDecompressor
 from envlock.formats.source import ByteSource
+
+UNOPENED = "some of its GPU code is in a form that this Python cannot decompress"
 
 
 @dataclass
@@ -28,6 +31,7 @@ class GpuCode:
     def add_fatbins(self, section: ByteSource, *, relocatable: bool = False) -> None:
         listed = self.relocatable if relocatable else self.listed
         units = self.relocatable_units if relocatable else self.units
+        unopened = set()
         for unit in nvidia.fatbin_units(section):
             images = [entry for entry in unit if entry.kind in (nvidia.SASS, nvidia.PTX)]
             names = frozenset(image.name for image in images)
@@ -40,8 +44,12 @@ class GpuCode:
             # Only a unit with a new set of names is opened, which keeps a large library cheap.
             if names not in units:
                 self.toolkit = self.toolkit or _toolkit(images)
-                if not all(image.is_stub() for image in images):
+                if (is_stub := _is_stub(images)) is False:
                     units.add(names)
+                elif is_stub is None:
+                    unopened.add(names)
+        if unopened - units:
+            self.unlisted.add(UNOPENED)
 
     def add_amd(self, targets: Iterable[str]) -> None:
         for target in targets:
@@ -75,7 +83,22 @@ class GpuCode:
 
 def _toolkit(images: list[nvidia.FatbinEntry]) -> str:
     cubins = [image for image in images if image.kind == nvidia.SASS]
-    return min(cubins, key=lambda cubin: cubin.size).toolkit() if cubins else ""
+    try:
+        return min(cubins, key=lambda cubin: cubin.size).toolkit() if cubins else ""
+    except NoDecompressor:
+        return ""
+
+
+def _is_stub(images: list[nvidia.FatbinEntry]) -> bool | None:
+    """Say whether all of a unit's images are empty, or None if that cannot be told."""
+    answer: bool | None = True
+    for image in images:
+        try:
+            if not image.is_stub():
+                return False
+        except NoDecompressor:
+            answer = None
+    return answer
 
 
 def ordered(names: Iterable[str], prefix: str = "") -> tuple[str, ...]:

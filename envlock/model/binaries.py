@@ -77,6 +77,8 @@ class Binary:
     unresolved: str = ""
     """The text says why the file's libraries were not looked for."""
     origin: Origin = "probed"
+    unopened: bool = False
+    """The file is opaque because a decompressor was missing, as in the reporter."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from envlock.model.constraints import Requirement
 
+REPORTER_FILE = "envlock-report.pyz"
+
 
 class Row(NamedTuple):
     """A row is a `[[tested]]` or `[[broken]]` configuration."""
@@ -16,6 +18,9 @@ class Row(NamedTuple):
     where: str = ""
     reason: str = ""
     fix: str = ""
+    date: str = ""
+    """The row was seen on this day, such as 2026-03-02. Like the link, it is only shown."""
+    link: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Matrix:
     untested: str = "warn"
     script: str = ""
     """The training script's path is relative to the root."""
+    reporter: str = ""
+    """The project offers its reporter at this address, or as `REPORTER_FILE` in its root."""
     ignore: Mapping[str, str] = field(default_factory=dict)
     require: tuple[Requirement, ...] = ()
     tested: tuple[Row, ...] = ()

@@ -59,6 +59,8 @@ class Request:
     """The run lies in these projects, one for each of its managers."""
     is_for_plan: bool = False
     """A planned stack will replace the installed one, so only the machine and Python matter."""
+    is_bare: bool = False
+    """envlock has none of its compiled libraries, as in the reporter."""
     repeats: bool = False
     """The fingerprints will be compared later, so a second process must show which bits repeat."""
     locked_numerics: tuple[Fingerprint, ...] = ()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envlock.formats import compiled
-from envlock.formats.gpu_code import ordered
+from envlock.formats.gpu_code import UNOPENED, ordered
 from envlock.formats.source import ForeignFile, FormatError, describe, open_source
 from envlock.model.binaries import Binary, Role
 from envlock.model.request import Request
@@ -119,6 +119,7 @@ def _read(path: Path, blank: Binary) -> Binary:
         needs=alone.dynamic.needs if alone else (),
         uses_gpu=_uses_gpu(path, files, alone),
         opaque=from_nvidia or any(code.unlisted or code.lto for code in codes),
+        unopened=any(UNOPENED in code.unlisted for code in codes),
     )
 
 

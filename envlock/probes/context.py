@@ -133,6 +133,8 @@ class ProbeContext:
         On Linux it dies with the thread that starts it, so read it to its end in that thread.
         """
         flags = ["-I", "-B"] if sys.dont_write_bytecode else ["-I"]
+        # The reporter's Python is the one under diagnosis, whose start-up hooks must not run.
+        flags += ["-S"] if sys.flags.no_site else []
         argv = [sys.executable, *flags, "-c", _BOOTSTRAP, *worker_path()]
         # Workers do small sums: a BLAS thread pool would only slow their start.
         child = self.start(argv, env={"OPENBLAS_NUM_THREADS": "1", **(env or {})}, limit=limit)

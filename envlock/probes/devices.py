@@ -3,8 +3,10 @@
 import threading
 
 from envlock.model.backends import BACKENDS, CUDA
+from envlock.model.facts.opencl import OPENCL_COUNT
 from envlock.model.runs import TIMED_OUT, Place
 from envlock.model.snapshot import Snapshot
+from envlock.model.values import Unknown
 from envlock.probes import gpus, planner, runner
 from envlock.probes.context import ProbeContext, in_parallel
 from envlock.probes.opencl import devices as opencl
@@ -17,6 +19,9 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     request = context.request
     if request.is_for_plan and request.depth == "facts" and not request.uses_opencl:
         probe_gpus(context, snapshot)
+        return
+    if request.is_bare:
+        _list_only(context, snapshot)
         return
     gpus_done = threading.Event()
 
@@ -50,6 +55,17 @@ def probe_gpus(context: ProbeContext, snapshot: Snapshot) -> None:
     for backend in BACKENDS:
         if backend.vendor:
             runner.run_on_gpus(context, snapshot, backend, waiting.get(backend))
+    end_watch()
+
+
+def _list_only(context: ProbeContext, snapshot: Snapshot) -> None:
+    """List the GPUs, which takes only ctypes, and say what is left out."""
+    snapshot.not_run["kernels"] = (
+        "envlock's own need NumPy and cuda-bindings, which the reporter lacks"
+    )
+    snapshot.not_run["opencl"] = "its devices are listed through pyopencl, which the reporter lacks"
+    snapshot.facts[OPENCL_COUNT] = Unknown("the reporter does not list OpenCL's devices")
+    end_watch = gpus.probe(context, snapshot)
     end_watch()
 
 

@@ -140,7 +140,14 @@ def tested_row(
         if values and None not in values and "" not in values and not fact.private:
             texts = list(dict.fromkeys(mask(_constraint(fact, value, places)) for value in values))
             lines.append(_toml_line(name, int(texts[0]) if fact is GPU_COUNT else texts))
+    # As a constraint, the count would make the same machine untested with one GPU less.
+    if lines and len(snapshot.gpus) > 1 and GPU_COUNT.name not in stated:
+        lines.append(note_lines({"reason": f"ran on {len(snapshot.gpus)} GPUs"}))
     return "".join(lines)
+
+
+def note_lines(notes: dict[str, str]) -> str:
+    return tomli_w.dumps(notes)
 
 
 def _toml_line(name: str, value: int | list[str]) -> str:

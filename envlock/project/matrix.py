@@ -1,5 +1,7 @@
 """A matrix's text is checked and parsed into a `Matrix`."""
 
+import contextlib
+import datetime
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any, TypeVar
 from envlock.model.constraints import Requirement, parse_requirement
 from envlock.model.errors import InputError, nearest
 from envlock.model.finding_kinds import find_kind
-from envlock.model.matrix import BinaryNeed, DataNeed, Matrix, Row
+from envlock.model.matrix import REPORTER_FILE, BinaryNeed, DataNeed, Matrix, Row
 from envlock.model.values import parse_size
 from envlock.project.syntax import check_version, parse_toml
 
@@ -19,7 +21,8 @@ VERSION = 1
 UNTESTED = ("warn", "reject", "allow")
 DATA_KINDS = ("lmdb", "leveldb", "file", "directory")
 ACCESS = ("read", "write")
-_SETTINGS = ("version", "description", "source", "untested", "script")
+_SETTINGS = ("version", "description", "source", "untested", "script", "reporter")
+_NOTES = ("reason", "fix", "date", "link")
 _TABLES = ("ignore", "require", "tested", "broken", "binary", "data")
 _DATA_KEYS = ("path", "kind", "access", "min_entries", "sha256", "min_free")
 _TYPES = {str: "text in quotes", bool: "true or false", int: "a whole number", dict: "a table"}
@@ -48,6 +51,7 @@ def matrix_from(document: Table, name: str, root: Path) -> Matrix:
         source=_value(table, "source", str, name) or "",
         untested=_choice(table, "untested", UNTESTED, name) or "warn",
         script=_script(table, name),
+        reporter=_reporter(table, name),
         ignore=_ignored(table.get("ignore", {}), f"{name}, [ignore]"),
         require=_requirements(require, f"{name}, [require]"),
         tested=tuple(_row(*row) for row in _rows(table, "tested", name)),
@@ -63,6 +67,16 @@ def _script(table: Table, name: str) -> str:
         fix = 'write script = "train.py", or remove the line'
         raise InputError("`script` names no file", where=name, fix=fix)
     return path or ""
+
+
+def _reporter(table: Table, name: str) -> str:
+    address = _value(table, "reporter", str, name)
+    # Its last part becomes a word of a command that strangers paste.
+    pattern = r"https://[\w.:-]+(/[\w.~%+@-]+)*/\w[\w.-]*\.(pyz|zip)"
+    if address is not None and not re.fullmatch(pattern, address, re.ASCII):
+        fix = f"give an https address that ends in .pyz or .zip, or keep {REPORTER_FILE} beside it"
+        raise InputError("`reporter` is not the address of a reporter", where=name, fix=fix)
+    return address or ""
 
 
 def _ignored(raw: Any, where: str) -> dict[str, str]:
@@ -98,13 +112,32 @@ def _rows(table: Table, key: str, name: str) -> Iterator[tuple[Table, int, str]]
 
 
 def _row(row: Table, number: int, where: str) -> Row:
-    notes = {key.lower(): value for key, value in row.items() if key.lower() in ("reason", "fix")}
+    notes = {key.lower(): value for key, value in row.items() if key.lower() in _NOTES}
     facts = {key: value for key, value in row.items() if key.lower() not in notes}
     if not facts:
         fix = 'add a fact, such as gpu.name = "A100", or remove the row'
         raise InputError("the row names no fact, so it would match anything", where=where, fix=fix)
     reason, fix = (_value(notes, key, str, where) or "" for key in ("reason", "fix"))
-    return Row(_requirements(facts, where), number, where, reason, fix)
+    date = parse_date(notes["date"], where) if "date" in notes else ""
+    link = parse_link(notes["link"], where) if "link" in notes else ""
+    return Row(_requirements(facts, where), number, where, reason, fix, date, link)
+
+
+def parse_date(raw: object, where: str) -> str:
+    """Read a day, with or without TOML's quotes."""
+    if found := re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)", str(raw).strip(), re.ASCII):
+        with contextlib.suppress(ValueError):
+            return datetime.date(*map(int, found.groups())).isoformat()
+    fix = "write the year, month and day, as in 2026-03-02"
+    raise InputError(f"the date `{raw}` is not a day", where=where, fix=fix)
+
+
+def parse_link(raw: object, where: str) -> str:
+    link = raw.strip() if isinstance(raw, str) else ""
+    if not (re.fullmatch(r"(?i)https?://[^\s/@]+(/\S*)?", link) and link.isprintable()):
+        fix = "give one address that starts with https://, and holds no password"
+        raise InputError("the link is not a web address", where=where, fix=fix)
+    return link
 
 
 def _binary(raw: Table, where: str) -> BinaryNeed:

@@ -11,7 +11,7 @@ from envlock.model.constraints import parse_expression
 from envlock.model.errors import InputError, one_of
 from envlock.model.finding_kinds import find_kind
 from envlock.model.lock import Lock, check_machine_name, select_machine
-from envlock.model.matrix import Matrix
+from envlock.model.matrix import REPORTER_FILE, Matrix
 from envlock.model.needs import Needs
 from envlock.model.projects import Project
 from envlock.model.request import DEFAULT_TIMEOUTS, Depth, DeviceChoice, Request
@@ -55,6 +55,8 @@ class Options:
     """That command goes through this project's manager."""
     repeats: bool = False
     """The snapshot will be compared later, so its fingerprints are taken twice."""
+    is_bare: bool = False
+    """envlock has none of its compiled libraries, as in the reporter."""
     progress: Callable[[], AbstractContextManager[ReportProgress]] = _no_progress
 
     def __post_init__(self) -> None:
@@ -74,6 +76,8 @@ class Options:
 
     def needs(self) -> Needs:
         matrix = load_matrix(self.matrix)
+        if not matrix.reporter and os.path.isfile(matrix.root / REPORTER_FILE):  # noqa: PTH113
+            matrix = replace(matrix, reporter=REPORTER_FILE)
         locks = self._locks(matrix)
         required = tuple(parse_expression(expression) for expression in _listed(self.require))
         ignored = {find_kind(id, where="--ignore").id: "" for id in _split(self.ignore)}
@@ -104,9 +108,8 @@ class Options:
         named = matrix.root, matrix.fact_names(), matrix.binaries, matrix.data
         chosen = needs.depth, timeout, python, needs.device, needs.skip
         projects = (self.project,) if self.project else find_projects(matrix.root, python)
-        return Request(
-            *chosen, *named, needs.uses_opencl, needs.entry, projects, repeats=self.repeats
-        )
+        run = needs.uses_opencl, needs.entry, projects
+        return Request(*chosen, *named, *run, is_bare=self.is_bare, repeats=self.repeats)
 
     def _entry(self, matrix: Matrix) -> Entry | None:
         command = self.command or Entry()

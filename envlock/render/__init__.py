@@ -143,9 +143,9 @@ def _slurm(setup: LockedSetup) -> str:
 
 
 def _table(matrix: Matrix) -> str:
-    from envlock.render import markdown
+    from envlock.render.exports import table
 
-    return markdown.matrix_table(matrix)
+    return table.render(matrix)
 
 
 FORMATS = {
@@ -169,4 +169,4 @@ LOCK_EXPORTS: dict[str, Callable[[LockedSetup], str]] = {
     "slurm": _slurm,
 }
 MATRIX_EXPORTS: dict[str, Callable[[Matrix], str]] = {"table": _table}
-EXPORTS = [*LOCK_EXPORTS, *MATRIX_EXPORTS]
+EXPORTS = [*LOCK_EXPORTS, *MATRIX_EXPORTS, "reporter"]

@@ -3,10 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from envlock.model.constraints import Requirement
 from envlock.model.errors import InputError
 from envlock.model.facts import Fact
 from envlock.model.facts.driver import DRIVER_VERSION
@@ -20,7 +19,6 @@ from envlock.model.facts.host import (
     TOOLKIT_VERSION,
 )
 from envlock.model.facts.python import PYTHON_VERSION
-from envlock.model.matrix import Matrix
 from envlock.model.privacy import mask_for
 from envlock.model.result import Result, pack
 from envlock.model.snapshot import Snapshot
@@ -101,10 +99,17 @@ def escape(text: object) -> str:
 
 
 def table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return "| " + " | ".join(re.sub(r"(?<!\\)\|", r"\\|", escape(c)) for c in cells) + " |"
+    return table_of(list(map(cell, titles)), [list(map(cell, row)) for row in rows])
 
-    return "\n".join([line(titles), "|" + " --- |" * len(titles), *map(line, rows)])
+
+def cell(text: str) -> str:
+    return re.sub(r"(?<!\\)\|", r"\\|", escape(text))
+
+
+def table_of(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Lay out cells that are Markdown already."""
+    lines = [titles, ["---"] * len(titles), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _inert(found: re.Match[str]) -> str:
@@ -151,24 +156,3 @@ def _data_blocks(document: dict[str, Any]) -> Iterator[str]:
     yield f"```json\n{compact}\n```"
     yield f"```text\n{pack(compact)}\n```"
     yield f"```text\n{pack(json.dumps(document['snapshot']))}\n```"
-
-
-def matrix_table(matrix: Matrix) -> str:
-    """Write a matrix as a table for a README."""
-    rows = [("Required", matrix.require, "")] if matrix.require else []
-    rows += [("Tested", row.requirements, row.reason) for row in matrix.tested]
-    rows += [("Broken", row.requirements, row.reason) for row in matrix.broken]
-    names = list(dict.fromkeys(requirement.fact.name for requirement in matrix.constraints()))
-    titles = ["", *(f"`{name}`" for name in names), "note"]
-    cells = [
-        [label, *(_constraints(name, requirements) for name in names), note]
-        for label, requirements, note in rows
-    ]
-    width = len(titles) if any(note for _, _, note in rows) else len(titles) - 1
-    return table(titles[:width], [row[:width] for row in cells]) + "\n"
-
-
-def _constraints(name: str, requirements: Iterable[Requirement]) -> str:
-    texts = [requirement.text for requirement in requirements if requirement.fact.name == name]
-    words = {"true": "present", "false": "absent"}
-    return ", ".join(words.get(text, f"`{text}`" if "`" not in text else text) for text in texts)

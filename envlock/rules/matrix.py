@@ -17,6 +17,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
 from envlock.rules import topics
 from envlock.rules.analysis import installer
+from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.evaluate import Assessment, applicable, assess, device_meets, other_device_fix
 
 _FIXES = {
@@ -38,12 +39,14 @@ _FIXES = {
     DRIVER_LOGGED_XIDS.name: "use a machine with {}; a reboot starts a new log",
 }
 """A fix is for one fact, or else for a subject's."""
+_ASK_AGAIN = "ask for the output of `envlock report` on that machine"
 _PRODUCTS = {"toolkit.version": "cuda", "matlab.release": "matlab", "rocm.version": "rocm"}
 
 
 def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     asked = needs.matrix.require
     outcomes = [assess(requirement, snapshot, needs) for requirement in applicable(asked, needs)]
+    unknown = [outcome for outcome in outcomes if outcome.holds is None]
     for outcome in outcomes:
         requirement = outcome.requirement
         if outcome.holds is False:
@@ -60,7 +63,10 @@ def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
             asked_for = (
                 f"{requirement.fact.name} is present" if requirement.text == "true" else requirement
             )
-            fix = "" if snapshot.live else "ask for the output of `envlock report` on that machine"
+            fix = ""
+            # One report answers them all, so only the last asks for it.
+            if not snapshot.live and outcome is unknown[-1]:
+                fix = _ASK_AGAIN if snapshot.is_probed else ask_for_report(needs)
             if snapshot.live and needs.depth != "full" and requirement.fact in MEASURED:
                 fix = "add `--depth full`, which measures it"
             yield Undetermined(f"cannot tell whether {asked_for}", outcome.actual, fix)

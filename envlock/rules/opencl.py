@@ -130,6 +130,8 @@ def pocl_lacks(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def devices_found(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
+    if (reason := snapshot.not_run.get("opencl")) and "gpu" not in needs.skip:
+        yield StatusLine("OpenCL", reason, ran=False)
     position = snapshot.opencl_in_use(needs.device.opencl)
     if position is None:
         return

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from envlock.about import install_command
 from envlock.knowledge.signatures import signatures
 from envlock.model.facts import Fact, host, python
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
@@ -13,6 +12,7 @@ from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, all_of, count_of, format_size
+from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.analysis.tracked import is_tracked
 
 _MAX_REMARKS = 10
@@ -70,12 +70,7 @@ def evidence(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine | Undeterm
         reason = "it has no tool's output, no named GPU or version, and no error with a known cause"
         if "gpu" in snapshot.not_run:
             reason = "it shows nothing outside the GPUs, which --skip gpu leaves out"
-        yield Undetermined(
-            "nothing in the text describes a machine",
-            reason,
-            f"ask the reporter to run these, and to paste the output:\n{install_command()}\n"
-            "envlock report",
-        )
+        yield Undetermined("nothing in the text describes a machine", reason, ask_for_report(needs))
     for remark in snapshot.remarks[:_MAX_REMARKS]:
         yield StatusLine(subject, remark) if is_text else StatusLine("input", remark, ran=False)
 

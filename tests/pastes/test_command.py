@@ -19,9 +19,8 @@ FAILURE = "RuntimeError: CUDA error: no kernel image is available for execution 
 def test_a_text_with_nothing_recognised_is_undetermined(text):
     ran = envlock("check", "--from", "-", stdin=text)
     assert ran.code == 3
-    install, report, _, verdict = ran.out.splitlines()[-4:]
-    assert install.strip().startswith("pip install")
-    assert (report.strip(), verdict) == ("envlock report", "undetermined: 1 unknown")
+    assert "paste the output of `nvidia-smi`" in ran.out
+    assert ran.out.endswith("undetermined: 1 unknown\n")
 
 
 def test_a_pass_says_how_little_the_text_showed():

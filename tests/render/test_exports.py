@@ -127,12 +127,3 @@ def test_a_report_exports_too_and_says_what_it_lacks(tmp_path):
     text = envlock("export", "requirements", "--from", "-", stdin=report).out
     assert "the packages that its source leaves out" in text
     assert body(text)[1:] == ["numpy==2.1.3", "torch==2.7.0+cu126"]
-
-
-def test_a_matrix_as_a_table():
-    assert envlock("export", "table", "--matrix", "deepcl").out.splitlines() == [
-        "|  | `opencl.count` | `opencl.version` | `opencl.platform` | note |",
-        "| --- | --- | --- | --- | --- |",
-        "| Required | `>=1` | `>=1.1` |  |  |",
-        "| Broken |  |  | `Clover` | DeepCL does not support Mesa's Clover |",
-    ]

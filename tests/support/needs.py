@@ -30,6 +30,17 @@ def need_program(name):
     return path
 
 
+def need_python(release):
+    """Another release of Python, such as "3.10", from the test cache or from pyenv."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    found = [
+        *CACHE.glob(f"python{release}/bin/python"),
+        *pyenv.glob(f"versions/{release}.*/bin/python"),
+    ]
+    need(found, f"needs Python {release}")
+    return found[0]
+
+
 def need_shared(relative):
     """Other people's files are not in the repository, so even CI can be without them."""
     if not SHARED.exists():

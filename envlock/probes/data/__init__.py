@@ -10,6 +10,9 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
     if "data" in context.request.skip:
         snapshot.not_run["data"] = "--skip data"
         return
+    if context.request.is_bare:
+        snapshot.not_run["data"] = "the reporter opens no data"
+        return
     from envlock.probes.data.runner import check_paths
 
     snapshot.data += check_paths(context)

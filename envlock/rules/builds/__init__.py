@@ -1,6 +1,7 @@
 """These rules judge frameworks, extensions and compiled files, and say what was fine in them."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from envlock.knowledge.archs import fitting, gfx_fitting
 from envlock.knowledge.cuda import predates
@@ -8,7 +9,7 @@ from envlock.model import finding_kinds as kinds
 from envlock.model.findings import StatusLine
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import count_of
+from envlock.model.values import count_of, some_of
 from envlock.rules.analysis.builds import Build, builds_of, uses_gpu
 from envlock.rules.analysis.hardware import all_capabilities, amd_groups
 from envlock.rules.builds import archs, cpu, versions
@@ -35,6 +36,9 @@ def checked_builds(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
             rest = [f"and {len(texts) - _MAX_NAMED} more"] if len(texts) > _MAX_NAMED else []
             text = "; ".join(texts[:_MAX_NAMED] + rest)
             yield StatusLine(subject, text, unless=(*_FAULTS, kinds.TOOLKIT_MISMATCH))
+    if unopened := [PurePath(file.path).name for file in snapshot.binaries if file.unopened]:
+        text = f"the GPU code in {some_of(unopened)}, which that Python cannot decompress"
+        yield StatusLine("binaries", text, ran=False)
     recorded = {file.pattern for file in snapshot.binaries}
     unread = [need.path for need in needs.matrix.binaries if need.path not in recorded]
     if unread and not snapshot.live:
