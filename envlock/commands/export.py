@@ -27,9 +27,9 @@ def run_export(options: Options, kind: str, output: str | None = None) -> Reply:
 
 
 def _reporter(path: str) -> Reply:
-    from envlock.commands import reporter
+    from envlock import packing
 
-    archive = reporter.build()
+    archive = packing.reporter()
     done = f"wrote {path}, {len(archive) // 1000} kB; a reporter runs `python {Path(path).name}`"
     return Reply(after=[done], file=(path, archive))
 

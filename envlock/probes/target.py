@@ -284,6 +284,10 @@ def _answered(context: ProbeContext, python: Path, answer: list[Any]) -> Target:
 
 def _ask(context: ProbeContext, python: Path) -> Target:
     output = context.run([str(python), "-I", "-S", "-B", "-c", _ASK])
+    if context.request.python is not None and "Unknown option: -I" in output.stderr:
+        # Python 2 is described only where it is named. It puts the current folder on its path.
+        code = f"import sys; del sys.path[0]\n{_ASK}"
+        output = context.run([str(python), "-E", "-S", "-B", "-c", code])
     if found := re.search(r"^envlock:(.*)", output.text, re.MULTILINE):
         return _answered(context, python, json.loads(found[1]))
     fault, wanted = _link_fault(python, None) or _exit_fault(output), ""

@@ -16,8 +16,6 @@ from tests.support.machines import machine
 from tests.support.needs import ROOT
 from tests.support.snapshots import H100
 
-TIMES = "\N{MULTIPLICATION SIGN}"
-
 
 def page_of(matrix):
     text = table.render(parse_matrix(matrix, "envlock.toml", Path()))
@@ -32,8 +30,8 @@ def rows_of(matrix):
 
 
 CELLS = {
-    'gpu.count = 8\ngpu.name = "H100"': {"GPUs": f"8 {TIMES} H100"},
-    'gpu.count = ">=2"\ngpu.name = ["T4", "L4"]': {"GPUs": f"≥ 2 {TIMES} (T4 or L4)"},
+    'gpu.count = 8\ngpu.name = "H100"': {"GPUs": "8 x H100"},
+    'gpu.count = ">=2"\ngpu.name = ["T4", "L4"]': {"GPUs": "at least 2 x (T4 or L4)"},
     "gpu.count = 0": {"GPUs": "none"},
     'gpu.name = "!=T4"': {"GPUs": "not T4"},
     'os.name = "Ubuntu"\nos.version = 22.10': {"OS": "Ubuntu 22.10"},
@@ -41,10 +39,10 @@ CELLS = {
         "OS": "Ubuntu or Debian",
         "OS version": "12",
     },
-    'toolkit.version = ">=11.8,<13"': {"CUDA toolkit": "≥ 11.8, below 13"},
+    'toolkit.version = ">=11.8,<13"': {"CUDA toolkit": "at least 11.8, below 13"},
     'torch.version = true\ntorch.cuda = "12.6"': {"PyTorch": "present", "PyTorch CUDA": "12.6"},
     'package.flash-attn = "~=2.7"': {"<code>flash-attn</code>": "~= 2.7"},
-    'gpu.memory = ">=24 GB"\ncudnn.version = 9': {"GPU memory": "≥ 24 GB", "cuDNN": "9"},
+    'gpu.memory = ">=24 GB"\ncudnn.version = 9': {"GPU memory": "at least 24 GB", "cuDNN": "9"},
     "cpu.count = 2\ndate = 2026-03-02": {"CPUs": "2", "Date": "2026-03-02"},
     'cpu.count = 2\nDATE = "2026-03-02"': {"CPUs": "2", "Date": "2026-03-02"},
 }

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from envlock.commands import reporter as export
-from envlock.commands import reporter_script
+from envlock import packing
+from envlock.cli import reporter_script
 from envlock.project.saved import parse_saved
 from tests import standin
 from tests.support import compilers, downloads
@@ -37,7 +37,7 @@ def archive(tmp_path_factory):
 @pytest.fixture
 def bare(tmp_path):
     """The oldest Python that is claimed, in an environment that has not even pip."""
-    run(need_python(export.OLDEST_PYTHON), "-m", "venv", "--without-pip", tmp_path / "bare")
+    run(need_python(packing.OLDEST_PYTHON), "-m", "venv", "--without-pip", tmp_path / "bare")
     return tmp_path / "bare/bin/python"
 
 
@@ -61,8 +61,8 @@ def state_of(folder):
 
 def private_copy(folder, *left_out):
     """A whole installation of the oldest Python, in links, without its bytecode or packages."""
-    python = need_python(export.OLDEST_PYTHON).resolve()
-    library = f"lib/python{export.OLDEST_PYTHON}"
+    python = need_python(packing.OLDEST_PYTHON).resolve()
+    library = f"lib/python{packing.OLDEST_PYTHON}"
     ignore = shutil.ignore_patterns("__pycache__", "site-packages", "test", *left_out)
     shutil.copytree(
         python.parents[1] / library, folder / library, ignore=ignore, copy_function=os.symlink
@@ -141,6 +141,9 @@ def test_it_names_a_fault_of_the_packages_without_importing_any(bare, archive):
     assert [finding["id"] for finding in data["findings"]] == ["package-missing"]
     assert not Path("imported").exists()
     assert Path("started").read_text() == 2 * once
+    apart = run(bare, "-I", "-S", "-B", archive)
+    assert parse_saved(apart, "report").facts.values["package.numpy"]
+    assert Path("started").read_text() == 2 * once
 
 
 def test_it_writes_nothing_not_even_bytecode(tmp_path, archive):
@@ -178,13 +181,18 @@ def test_a_signal_leaves_no_folder_behind(tmp_path, bare, archive, number):
     assert not list(Path("temp").iterdir())
 
 
-@pytest.mark.parametrize("release", ["2.7", "3.8", "3.10 without ctypes"])
+@pytest.mark.parametrize("release", ["2.7", "3.8", "3.10 _ctypes*", "3.10 zlib*"])
 def test_a_python_that_cannot_run_it_is_described_by_another(tmp_path, bare, archive, release):
-    whole = " " not in release
-    python = need_python(release) if whole else private_copy(tmp_path / "copy", "_ctypes*")
+    release, *lacking = release.split()
+    python = private_copy(tmp_path / "copy", *lacking) if lacking else need_python(release)
+    # Through a link it is asked about itself, where conda's own files would be read.
+    Path("links/bin").mkdir(parents=True)
+    Path("links/bin/python").symlink_to(python)
+    python = tmp_path / "links/bin/python"
+    Path("json.py").write_text("raise SystemExit(1)")
     env = standin.machine(tmp_path, ["T4"]) | {"CONDA_PYTHON_EXE": None}
     ran = report(python, archive, env=env | {"PATH": f"{python.parent}:{bare.parent}"})
-    assert "Tesla T4 · driver" in ran.out and f"Python {release.split()[0]}." in ran.out
+    assert "Tesla T4 · driver" in ran.out and f"Python {release}." in ran.out
     assert not data_of(ran)["snapshot"].get("failures")
     alone = report(python, archive, env=env | {"PATH": python.parent})
     assert (alone.code, alone.out) == (2, "")
@@ -269,7 +277,7 @@ def test_it_is_small_and_the_same_each_time(tmp_path, archive):
     command = [ENVLOCK, "export", "reporter", "-o", "-"]
     again = subprocess.run(command, env=environment(changes), capture_output=True, umask=0o77)
     assert again.stdout == archive.read_bytes()
-    assert list(copy.rglob("reporter.*.pyc")) or sys.dont_write_bytecode
+    assert list(copy.rglob("packing.*.pyc")) or sys.dont_write_bytecode
 
 
 def test_it_carries_the_licence_of_all_that_it_holds(archive):
@@ -277,9 +285,9 @@ def test_it_carries_the_licence_of_all_that_it_holds(archive):
         notices = outer.read("LICENSES.txt").decode().split("=" * 79 + "\n\n")
         inner = zipfile.ZipFile(io.BytesIO(outer.read("envlock.zip")))
     tops = {re.split(r"[/.]", name)[0] for name in inner.namelist()}
-    assert tops == {"envlock", *export.LIBRARIES.values()}
+    assert tops == {"envlock", *packing.LIBRARIES.values()}
     assert (ROOT / "LICENSE").read_text() in notices[0]
-    for name, notice in zip(export.LIBRARIES, notices[1:], strict=True):
+    for name, notice in zip(packing.LIBRARIES, notices[1:], strict=True):
         assert notice.startswith(f"{name} {metadata.version(name)}") and "Copyright" in notice
         assert re.search("Permission is hereby granted|Redistribution and use", notice)
     assert (
@@ -305,5 +313,5 @@ def test_a_library_that_cannot_be_carried_is_refused(tmp_path, case):
 
 
 def test_every_claim_names_the_same_oldest_python():
-    assert ".".join(map(str, reporter_script.OLDEST)) == export.OLDEST_PYTHON
-    assert metadata.metadata("envlock-gpu")["Requires-Python"] == f">={export.OLDEST_PYTHON}"
+    assert ".".join(map(str, reporter_script.OLDEST)) == packing.OLDEST_PYTHON
+    assert metadata.metadata("envlock-gpu")["Requires-Python"] == f">={packing.OLDEST_PYTHON}"

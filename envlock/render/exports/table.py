@@ -36,10 +36,18 @@ _WORDS = {
         OpenCL OpenMP BLAS InfiniBand RoCE EFA Gbps GFLOPS TFLOPS Python Octave
     """.split()  # noqa: SIM905
 } | _FRAMEWORKS
-_SIGNS = {">=": "≥ ", "<=": "≤ ", "!=": "not ", "==": "", "===": "", "=": "", "~=": "~= "}
+_SIGNS = {
+    ">=": "at least ",
+    "<=": "up to ",
+    "!=": "not ",
+    "==": "",
+    "===": "",
+    "=": "",
+    "~=": "~= ",
+}
 _SIGNS |= {">": "over ", "<": "below "}
+"""The words are ASCII, which a redirection keeps in any locale."""
 _FLAGS = {"true": "present", "false": "absent"}
-_TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def render(matrix: Matrix) -> str:
@@ -68,7 +76,7 @@ def _cells(requirements: Sequence[Requirement]) -> dict[str, str]:
         texts["gpu.count"] = "none"
     if "gpu.name" in texts and (count := texts.pop("gpu.count", "")):
         names = texts["gpu.name"]
-        texts["gpu.name"] = f"{count} {_TIMES} " + (f"({names})" if " or " in names else names)
+        texts["gpu.name"] = f"{count} x " + (f"({names})" if " or " in names else names)
     if "os.name" in texts and "os.version" in texts and " or " not in texts["os.name"]:
         texts["os.name"] += f" {texts.pop('os.version')}"
     return {_title(name): text for name, text in texts.items()}

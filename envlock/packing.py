@@ -1,4 +1,4 @@
-"""`envlock export reporter` packs envlock's own source into one file that a bare Python runs."""
+"""The reporter is envlock's own source, packed here into one file that a bare Python runs."""
 
 import io
 import re
@@ -26,20 +26,22 @@ _UNUSED = re.compile(
       (fleet | kernels | launch | matrices | pastes | render/exports | tracked) /
     | formats/(leveldb/|wandb) | probes/(data/(?!__init__)|network/)
     | project/drafting | rules/fleet/(?!__init__)
-    | cli/(?!output|reporter) | commands/(?!__init__|check) | render/fleet | pytest_ | __main__
+    | cli/(?!output|reporter\.py) | commands/(?!__init__|check) | render/fleet
+    | packing | pytest_ | __main__
     )
     | charset_normalizer/(cli/|__main__) | packaging/licenses/"""
 )
 """A report of this machine needs none of these files."""
+_PACKAGE = Path(__file__).parent
 _SOURCES = (".py", ".csv", ".toml")
 _LICENCE = re.compile(r"(?i)(licen[cs]e|copying|notice)[^/]*")
 _LICENCE_IN_HEADER = re.compile(r"(?s)#+\n(# Copyright.*?\n)#{3,}\n")
 _REINSTALL = "install envlock in a new virtual environment with pip, and export it from there"
 
 
-def build() -> bytes:
+def reporter() -> bytes:
     """Return the archive. The same envlock and libraries always give the same bytes."""
-    files = dict(_sources(Path(__file__).parents[1]))
+    files = dict(_sources(_PACKAGE))
     # The command's own package imports typer, which the reporter does without.
     files["envlock/cli/__init__.py"] = b""
     notices = [f"envlock {__version__}\n\n{_licence(_installed(DISTRIBUTION), b'')}"]
@@ -50,7 +52,7 @@ def build() -> bytes:
         notices.append(f"{name} {library.version}, whose Python files are unchanged\n\n{licence}")
         files |= sources
     outer = {
-        "__main__.py": Path(__file__).with_name("reporter_script.py").read_bytes(),
+        "__main__.py": (_PACKAGE / "cli/reporter_script.py").read_bytes(),
         "LICENSES.txt": f"\n{'=' * 79}\n\n".join(notices).encode(),
         # Compressed as one, the files take less room than each would by itself.
         "envlock.zip": _zip(files),

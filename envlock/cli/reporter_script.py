@@ -14,8 +14,6 @@ import os
 OLDEST = (3, 10)
 APART = ["-I", "-S", "-B"]
 """These flags keep out the environment's packages and start-up hooks, and write no bytecode."""
-_OPTIONAL_PARTS = ("ctypes", "zlib")
-"""A Python that is built from source can lack these."""
 _NEWEST_MINOR = 30
 
 
@@ -46,8 +44,9 @@ def main():
 def is_able():
     # type: () -> bool
     try:
-        for name in _OPTIONAL_PARTS:
-            __import__(name)
+        # A Python that is built from source can lack these.
+        import ctypes  # noqa: F401
+        import zlib  # noqa: F401
     except ImportError:
         return False
     return sys.version_info >= OLDEST
@@ -62,7 +61,7 @@ def other_python():
     folders.append(os.path.dirname(os.environ.get("CONDA_PYTHON_EXE", "")))
     names = ["python3.%d" % minor for minor in range(OLDEST[1], _NEWEST_MINOR)]
     names = ["python.exe"] if os.name == "nt" else ["python3", "python"] + names
-    code = "import sys, %s; sys.exit(sys.version_info < %r)" % (", ".join(_OPTIONAL_PARTS), OLDEST)
+    code = "import ctypes, sys, zlib; sys.exit(sys.version_info < %r)" % (OLDEST,)
     question = APART + ["-c", code]
     with open(os.devnull, "r+") as null:
         for folder in filter(os.path.isabs, folders):
