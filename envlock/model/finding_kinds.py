@@ -58,8 +58,8 @@ GPU_UNHEALTHY = _declare(
     "gpu-unhealthy",
     "machine",
     "A GPU is lost, needs a reset, has failed a row remap or has a memory error that is not "
-    "contained (errors), or has a contained memory error, a pending remap, a slowdown or a "
-    "narrowed PCIe link (warnings).",
+    "contained (errors), or has a contained memory error, a pending remap, a slowdown, a "
+    "narrowed PCIe link or an Xid that it has outlived (warnings).",
     "reset the GPU or reboot; if the fault returns, reseat or replace the card",
     "no-gpu kernel-failed kernel-wrong kernel-flaky probe-failed",
 )
@@ -231,8 +231,9 @@ COMPILER_MISSING = _declare(
 INTERCONNECT_BROKEN = _declare(
     "interconnect-broken",
     "setup",
-    "The ranks of a job cannot form a process group.",
-    "check the interface variables, and that the host's name resolves",
+    "The ranks of a job cannot form a process group, or an NVLink or an InfiniBand, RoCE or EFA "
+    "port is down, is slow or has errors. A link's fault is the machine's.",
+    "check the interface variables, and that the host's name resolves; have a bad link repaired",
 )
 NO_GPU = _declare(
     "no-gpu",
@@ -278,7 +279,8 @@ KERNEL_FLAKY = _declare(
 KERNEL_WRONG = _declare(
     "kernel-wrong",
     "machine",
-    "A kernel ran, and its numbers lie outside the error that the API allows.",
+    "A kernel ran, and its numbers lie outside the error that the API allows, or differ among "
+    "multiprocessors or among GPUs of one model.",
     "update or reinstall the device's driver, or use another device",
 )
 KERNEL_FAILED = _declare(

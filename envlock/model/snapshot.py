@@ -15,6 +15,7 @@ from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
 from envlock.model.facts import Fact, Scope
 from envlock.model.facts.gpu import BY_CHOICE, GPU_COUNT, GPU_HIDDEN_BY, GPU_INDEX, GPU_NAME
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID, OPENCL_TYPE
+from envlock.model.health import LoggedXid, RdmaPort
 from envlock.model.installs import Install, PackageSource
 from envlock.model.numerics import Fingerprint
 from envlock.model.opencl import OpenCLVendor, cards_of
@@ -78,6 +79,8 @@ class Snapshot:
     binaries: list[Binary] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     data: list[DataStore] = field(default_factory=list)
+    logged_xids: list[LoggedXid] = field(default_factory=list)
+    rdma_ports: list[RdmaPort] = field(default_factory=list)
     error_lines: list[ErrorLine] = field(default_factory=list)
     run: RunRecord | None = None
     """The snapshot was recorded for this run."""
@@ -181,11 +184,15 @@ class Snapshot:
         )
         return len(KERNEL_NAMES) in correct.values() or any(run.is_fault for run in self.kernels)
 
-    def unreached(self) -> dict[Place, list[KernelRun]]:
-        """Give the skipped runs of the planned tests that have no result."""
+    def unreached(self, *, untried: bool = False) -> dict[Place, list[KernelRun]]:
+        """Give the skipped runs of the planned tests that have no result.
+
+        A pass does not wait for the untried tests, so `untried` asks for those instead.
+        """
         unreached: dict[Place, list[KernelRun]] = {}
         for run in self.runs():
-            if not run.is_result and any(plan.holds(run) for plan in self.plan):
+            is_missing = not run.is_result and run.is_untried == untried
+            if is_missing and any(plan.holds(run) for plan in self.plan):
                 unreached.setdefault(run.place, []).append(run)
         return unreached
 

@@ -33,7 +33,7 @@ def error_lines(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | StatusLi
             findings.append(_finding(snapshot, signature, line, severity))
         elif signature.weight == "unclear" and line.stopped:
             verb = "leaves the cause open" if snapshot.ending else "names none"
-            text = f"{snapshot.place_of(line)} {verb}: {signature.summary}"
+            text = f"{snapshot.place_of(line)} {verb}: {signature.summary_with(line.details)}"
             yield StatusLine("cause", text, ran=False)
     # Lines of one kind fold into the first, which should be the gravest.
     yield from sorted(findings, key=lambda finding: finding.severity.order)
@@ -83,6 +83,8 @@ def _finding(
         about=ANYTHING,
         evidence=[f"{snapshot.place_of(line)}: {line.text}"],
         fix=signature.fix_with(line.details),
+        fault=signature.fault,
+        formerly=signature.formerly,
     )
     if finding.id == kinds.NO_GPU.id:
         return _without_device(snapshot, finding)

@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Iterator
 
 from envlock.model.constraints import Requirement
+from envlock.model.device_tests import MEASURED
 from envlock.model.facts import Scope
+from envlock.model.facts.driver import DRIVER_LOGGED_XIDS
 from envlock.model.facts.gpu import GPU_COUNT, GPU_HIDDEN_BY
-from envlock.model.facts.registry import COUNT, SIZE
+from envlock.model.facts.registry import COUNT, RATE, SIZE
 from envlock.model.finding_kinds import KNOWN_BROKEN, REQUIREMENT_UNMET, UNTESTED
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.matrix import Row
@@ -30,7 +32,12 @@ _FIXES = {
     "memory": "use a machine, or ask the scheduler for a job, with {}",
     "shm": "enlarge /dev/shm to meet {}; a container takes `--shm-size`",
     "limit": "raise it with `ulimit` to meet {}",
+    **dict.fromkeys(
+        ("infiniband", "roce", "efa"), "use a machine with {}; a container needs /dev/infiniband"
+    ),
+    DRIVER_LOGGED_XIDS.name: "use a machine with {}; a reboot starts a new log",
 }
+"""A fix is for one fact, or else for a subject's."""
 _PRODUCTS = {"toolkit.version": "cuda", "matlab.release": "matlab", "rocm.version": "rocm"}
 
 
@@ -54,6 +61,8 @@ def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
                 f"{requirement.fact.name} is present" if requirement.text == "true" else requirement
             )
             fix = "" if snapshot.live else "ask for the output of `envlock report` on that machine"
+            if snapshot.live and needs.depth != "full" and requirement.fact in MEASURED:
+                fix = "add `--depth full`, which measures it"
             yield Undetermined(f"cannot tell whether {asked_for}", outcome.actual, fix)
     if held := [str(outcome.requirement) for outcome in outcomes if outcome.holds]:
         counted = count_of(len(held), "requirement holds", "requirements hold")
@@ -156,7 +165,7 @@ def _evidence(requirement: Requirement, snapshot: Snapshot) -> Iterator[str]:
         reasons = [gpu.get(GPU_HIDDEN_BY) or "unknown" for gpu in snapshot.hidden_gpus]
         for reason in dict.fromkeys(reasons):
             yield f"{count_of(reasons.count(reason), 'more GPU')} kept from the job: {reason}"
-    if requirement.fact.kind in (SIZE, COUNT) and requirement.text[0].isdigit():
+    if requirement.fact.kind in (SIZE, RATE, COUNT) and requirement.text[0].isdigit():
         yield f"a bare value asks for just that much; `>={requirement.text}` asks for at least"
     for readings in (snapshot.facts, *snapshot.gpus[:1]):
         if (source := readings.provenance.get(requirement.fact.name)) and source.line:
@@ -189,7 +198,8 @@ def _fix(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> str:
             return f"ask for {wanted} in `--with` or the script's own metadata"
         command, rest = installer.install(snapshot, wanted), installer.left_behind(snapshot, wanted)
         return f"run `{command}`{rest}" if rest else command
-    return _FIXES.get(subject, "install a build with {}").format(requirement)
+    fix = _FIXES.get(fact.name) or _FIXES.get(subject, "install a build with {}")
+    return fix.format(requirement)
 
 
 def _fits(requirement: Requirement, version: str) -> bool:

@@ -5,6 +5,7 @@ from envlock.model.facts.registry import (
     FLAG,
     NAME,
     NAMES,
+    RATE,
     SIZE,
     TEXT,
     VERSION,
@@ -62,9 +63,42 @@ GPU_REMAP_PENDING = declare(
     "gpu.remap_pending", FLAG, "Whether a bad memory row or page waits for a reset"
 )
 GPU_SLOWDOWN = declare("gpu.slowdown", TEXT, "Why heat or power has cut its clocks; absent if not")
+GPU_XIDS = declare("gpu.xids", NAMES, "Xids that it raised while the kernels ran")
+GPU_LOAD_SLOWDOWN = declare("gpu.load_slowdown", TEXT, "As `gpu.slowdown`, under full depth's load")
+GPU_LOAD_TEMPERATURE = declare("gpu.load_temperature", COUNT, "Most degrees Celsius under it")
+GPU_NEW_ECC_ERRORS = declare("gpu.new_ecc_errors", COUNT, "Uncorrected ECC errors under it")
+GPU_NEW_CORRECTED_ERRORS = declare("gpu.new_corrected_errors", COUNT, "Corrected ones under it")
+GPU_NVLINKS = declare("gpu.nvlinks", COUNT, "NVLinks that it has, connected or not")
+GPU_NVLINKS_UP = declare("gpu.nvlinks_up", COUNT, "Those that are up")
+GPU_NVLINKS_DROPPED = declare("gpu.nvlinks_dropped", COUNT, "Those that went down under load")
+GPU_NVLINK_ERRORS = declare("gpu.nvlink_errors", COUNT, "Replays and recoveries on its NVLinks")
+GPU_NEW_NVLINK_ERRORS = declare("gpu.new_nvlink_errors", COUNT, "Those that came under load")
+GPU_NVLINK_CRC_ERRORS = declare("gpu.nvlink_crc_errors", COUNT, "Damaged packets on its NVLinks")
 GPU_LINK_WIDTH = declare("gpu.link_width", COUNT, "PCIe lanes in use; unknown while it sleeps")
 GPU_MAX_LINK_WIDTH = declare("gpu.max_link_width", COUNT, "PCIe lanes that it could use")
 GPU_GFLOPS = declare("gpu.gflops", COUNT, "Speed of envlock's matmul, measured at full depth")
+GPU_TENSOR_TFLOPS = declare(
+    "gpu.tensor_tflops", COUNT, "Lasting speed of its tensor cores in f16, measured at full depth"
+)
+GPU_MAX_CLOCK = declare("gpu.max_clock", COUNT, "Top clock in MHz, read with `gpu.tensor_tflops`")
+GPU_MEMORY_BANDWIDTH = declare(
+    "gpu.memory_bandwidth", RATE, "Reads and writes of its memory, measured at full depth"
+)
+GPU_MEMORY_BANDWIDTH_PERCENT = declare(
+    "gpu.memory_bandwidth_percent", COUNT, "`gpu.memory_bandwidth` in percent of the card's peak"
+)
+GPU_UPLOAD_BANDWIDTH = declare(
+    "gpu.upload_bandwidth", RATE, "Copies from the host's pinned memory, measured at full depth"
+)
+GPU_DOWNLOAD_BANDWIDTH = declare(
+    "gpu.download_bandwidth", RATE, "Copies to the host's pinned memory, measured at full depth"
+)
+GPU_PEER_BANDWIDTH = declare(
+    "gpu.peer_bandwidth", RATE, "Copies from the slowest other GPU, measured at full depth"
+)
+GPU_BEST_PEER_BANDWIDTH = declare(
+    "gpu.best_peer_bandwidth", RATE, "Copies from the fastest other GPU, measured at full depth"
+)
 GPU_HIDDEN_BY = declare("gpu.hidden_by", TEXT, "For a GPU that the job does not get, the reason")
 PCI_GPUS = declare("pci.gpus", COUNT, "NVIDIA and AMD cards on the PCI bus, with a driver or not")
 
