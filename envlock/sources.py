@@ -11,11 +11,12 @@ from envlock.model.errors import InputError
 from envlock.model.lock import Lock, select_machine
 from envlock.model.needs import Needs
 from envlock.model.request import Request
+from envlock.model.result import QUOTED_VERDICT
 from envlock.model.snapshot import Snapshot
 from envlock.project.files import STDIN, read_text, shown
 from envlock.project.lock import looks_like_lock, parse_machines
 from envlock.project.options import Options, PathName
-from envlock.project.saved import MEGABYTES, parse_saved
+from envlock.project.saved import MEGABYTES, beside_reports, parse_saved
 from envlock.rules.judge import all_rules
 from envlock.rules.narrowing import narrowed
 
@@ -52,8 +53,17 @@ def _read_lock(given: Input) -> tuple[Lock, ...]:
 
 
 def _read_saved(given: Input) -> Snapshot:
-    assert given.saved is not None
-    return given.saved
+    """A report gives the machine, and a log that was pasted beside it gives the run's errors."""
+    saved = given.saved
+    assert saved is not None
+    if saved.run or saved.failure or not (log := beside_reports(given.text)).strip():
+        return saved
+    from envlock import pastes
+
+    read = pastes.read(log)
+    # The report is newer evidence than a verdict quoted from a terminal.
+    lines = [line for line in read.error_lines if line.signature != QUOTED_VERDICT]
+    return replace(saved, error_lines=saved.error_lines + lines, failure=read.failure)
 
 
 def _read_paste(given: Input) -> Snapshot:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from envlock.knowledge.tables import read_table, version_in
@@ -27,6 +28,9 @@ BUILT_AGAINST_TORCH = re.compile(
     | transformer-engine(-torch)? | mamba-ssm | causal-conv1d | sgl-kernel | fbgemm-gpu"""
 )
 """These are compiled against one release of torch, which only their files would show."""
+
+BUILDS_WITH_TORCH = ("flash-attn", "torch-scatter", "torch-sparse", "torch-cluster")
+"""PyPI has only the source of these, whose build imports torch without declaring it."""
 
 PATH_CHANGERS = frozenset(
     """autoroot autorootcwd bpy clr hy import_ipynb isaacgym isaaclab isaacsim maturin_import_hook
@@ -83,6 +87,8 @@ _WELL_KNOWN = frozenset(
     typing-extensions ultralytics unsloth urllib3 wandb werkzeug""".split()  # noqa: SIM905
 )
 """With the ML stack and the providers, these are packages wherever a message names them."""
+_MISSPELT_LENGTHS = range(5, 30)
+"""Shorter names of real packages often differ by one letter."""
 _SHARED = ("google", "google.cloud", "azure", "azure.storage", "nvidia")
 """Each part of these namespaces comes from a package that is named after it."""
 NOT_ON_PYPI = {
@@ -134,6 +140,18 @@ def provider_of(module: str) -> str:
 
 def is_well_known(package: str) -> bool:
     return package in _WELL_KNOWN or in_stack(package) or package in _PROVIDERS.values()
+
+
+def misspelling_of(module: str) -> str:
+    """Name the well-known module that differs from this by one slip of the keys, if any does."""
+    if len(module) not in _MISSPELT_LENGTHS or is_well_known(provider_of(module)):
+        return ""
+    slips: set[str] = set()
+    for at in range(len(module)):
+        head, tail = module[:at], module[at:]
+        slips |= {head + tail[1:], head + tail[1:2] + tail[0] + tail[2:]}
+        slips |= {head + key + rest for key in ascii_lowercase for rest in (tail, tail[1:])}
+    return min((slip for slip in slips if is_well_known(provider_of(slip))), default="")
 
 
 def is_dropped(name: str) -> bool:

@@ -68,6 +68,8 @@ class Failure:
     """It is in this file, which no package holds."""
     stage: str = ""
     """The stage is `import` or `build`, where the text shows one."""
+    is_in_doubt: bool = False
+    """The text also has signs that the program only logged the error, and went on."""
 
 
 @dataclass

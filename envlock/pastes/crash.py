@@ -11,6 +11,7 @@ from envlock.model.result import QUOTED_VERDICT
 from envlock.model.snapshot import ErrorLine, Failure
 from envlock.pastes import errors, exceptions, fatal
 from envlock.pastes.masking import mask_from_text
+from envlock.pastes.outcome import OUT_OF_ORDER, Outcome, is_in_doubt, shows_progress, went_on
 from envlock.pastes.paste import Paste
 from envlock.pastes.text import Text
 from envlock.pastes.tracebacks import Raised, Tracebacks, parse
@@ -23,10 +24,6 @@ _TITLE_LENGTH = 40
 _KEPT_AT_EACH_END = 20
 _T = TypeVar("_T")
 _CODES = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
-_BAR = re.compile(r"\[[\d:]{5,12}(?:<[\d:?]{1,12})?, ")
-"""This is tqdm's clock, as in `[00:12<01:30, `."""
-_CLOSING_DRAWINGS = 6
-_TRACKER = re.compile(r"\bwandb: |\bCOMET INFO: ")
 _ATTEMPT_END = re.compile(r"failed \(exitcode: -?\d+\) local_rank")
 _ECHO = re.compile(
     r"""(?x) (?:ChildFailed|CalledProcess|EngineDead|ActorDied|RayActor)Error:      # a launcher's
@@ -36,10 +33,14 @@ _ECHO = re.compile(
     | Error\ (?:building\ extension|compiling\ objects)"""
 )
 _LOST_PEER = re.compile(r"Connection (?:closed|reset) by (?:remote )?peer|remote process exited")
-_OUT_OF_ORDER = re.compile(r"runpy|\[rank\d+\]|ChildFailedError|HYDRA_FULL_ERROR|srun: error")
-"""With `-m` or Hydra, buffered output comes after the traceback, as does that of other ranks."""
 _LOST_CHILD = re.compile(r"terminated abruptly|exited unexpectedly|(?:exit|return) ?code[ :=]+-9\b")
-_MODULES = ("module-absent", "module-doubted", "part-doubted")
+_MODULES = (
+    "module-absent",
+    "module-doubted",
+    "module-misspelt",
+    "module-of-a-pickle",
+    "part-doubted",
+)
 """A record judges these beside the script's imports, which it has read."""
 
 
@@ -58,12 +59,16 @@ def read_paste(
     paste: Paste, parsed: Tracebacks, mask: Mask
 ) -> tuple[list[ErrorLine], Failure | None]:
     """Return a paste's error lines and, if it shows that a run failed, the line that does."""
-    text, outcome = paste.text, errors.Outcome(paste.text)
+    text, outcome = paste.text, Outcome(paste.text, parsed.raised)
+    last = _at_the_ends(_chain_ends(parsed.raised))
+    doubted = [end for end in last if outcome.may_end(end.start) and is_in_doubt(text, end)]
+    for raised in (each for end in doubted for each in end.chain):
+        raised.is_caught = True
     found = errors.read(paste, parsed, outcome, mask)
     harmless = {line.line for line in found if _weight(line) == "harmless"}
     uncaught = [
         raised
-        for raised in _at_the_ends(_chain_ends(parsed.raised))
+        for raised in last
         if not (raised.is_caught or errors.is_denied(text, raised.start, raised.end))
         and (raised.is_ranks or outcome.may_end(raised.start))
         and text.line_number(raised.start) not in harmless
@@ -77,8 +82,14 @@ def read_paste(
         found = _after(text, end, found, is_whole=False)
     found = _with_readings(text, uncaught, ends, found, mask)
     failure = _failure(text, parsed, outcome, ends, found, mask)
+    doubted = [end for end in doubted if text.line_number(end.start) not in harmless]
+    if doubted and not ends:
+        found = _with_readings(text, doubted, [], found, mask)
+        # A logger's `ERROR:` above the traceback is no more fatal than it.
+        if failure is None or failure.line < text.line_number(doubted[-1].start):
+            failure = _doubted_failure(text, doubted[-1], mask)
     # Some programs log their faults as warnings, and log the same when a peer has a bug.
-    has_failed = failure is not None and not any(map(_is_own_fault, ends))
+    has_failed = bool(failure and not failure.is_in_doubt) and not any(map(_is_own_fault, ends))
     found = [
         replace(line, stopped=line.stopped and has_failed) if _weight(line) == "logged" else line
         for line in found
@@ -97,11 +108,11 @@ def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
     end = _last_words(text, lines, [raw for line, raw in drawn if line]) if exited else None
     last = text.line_number(end.start) if end else len(lines)
     kept = [
-        "" if number > last and errors.shows_progress(line) else line
+        "" if number > last and shows_progress(line) else line
         for number, line in enumerate(lines, 1)
     ]
     paste = Paste("\n".join(kept) + "\n")
-    found = errors.read(paste, parse(paste.text), errors.Outcome(paste.text), mask)
+    found = errors.read(paste, parse(paste.text), Outcome(paste.text, []), mask)
     found = [line for line in found if line.signature != QUOTED_VERDICT]
     missing = ("", "", "")
     if end:
@@ -135,20 +146,12 @@ def _last_words(text: Text, lines: list[str], drawn: list[str]) -> Raised | None
         return None
     end = _fatal(text, raised)
     first = text.line_number(end.chain[0].opened)
-    went_on = _went_on(drawn[text.line_number(end.start) :])
-    return None if went_on and not any(map(_OUT_OF_ORDER.search, lines[first - 1 :])) else end
+    outlived = went_on([_shortened(line) for line in drawn[text.line_number(end.start) :]])
+    return None if outlived and not any(map(OUT_OF_ORDER.search, lines[first - 1 :])) else end
 
 
 def _last_drawing(line: str) -> str:
     return line.rstrip("\r").rpartition("\r")[2].rstrip()
-
-
-def _went_on(after: list[str]) -> bool:
-    """As Python exits, open progress bars are drawn once more, and trackers print a summary."""
-    if sum(len(_BAR.findall(line)) for line in after) <= _CLOSING_DRAWINGS:
-        after = [line for line in after if not _BAR.search(line)]
-    shown = (_shortened(_last_drawing(line)) for line in after)
-    return any(errors.shows_progress(line) and not _TRACKER.search(line) for line in shown)
 
 
 def _shortened(line: str) -> str:
@@ -270,7 +273,7 @@ def _is_module(explained: tuple[Raised, exceptions.Reading] | None) -> bool:
 def _failure(
     text: Text,
     parsed: Tracebacks,
-    outcome: errors.Outcome,
+    outcome: Outcome,
     ends: Sequence[Raised],
     found: list[ErrorLine],
     mask: Mask,
@@ -283,9 +286,9 @@ def _failure(
         is_excused = is_quoted or text.line_number(start) in harmless
         return outcome.may_end(start) and not (is_excused or errors.is_denied(text, start, end))
 
-    def line_at(position: int, **details: str) -> Failure:
+    def line_at(position: int, *, signal: str = "", stage: str = "") -> Failure:
         quoted = mask(_cut(text.line(position), position - text.line_span(position)[0]))
-        return Failure(text.line_number(position), quoted, **details)
+        return Failure(text.line_number(position), quoted, signal=signal, stage=stage)
 
     real = [end for end in ends if not _is_echo(end)]
     signals = [
@@ -298,8 +301,8 @@ def _failure(
         root = real[0]
         while root.earlier and root.is_caused and root.earlier.message:
             root = root.earlier
-        quoted = mask(_quote(root))
-        return Failure(text.line_number(root.start), quoted, root.name, **_place(root, mask))
+        failure = Failure(text.line_number(root.start), mask(_quote(root)), root.name)
+        return _placed(failure, root, mask)
     compiled = [h for h in _at_the_ends(fatal.compiler_errors(text)) if counts(h.start, h.end)]
     places = [h.start for h in _at_the_ends(fatal.fatal_lines(text)) if counts(h.start, h.end)]
     stopped = [line for line in found if line.stopped and _weight(line) == "unclear"]
@@ -311,7 +314,8 @@ def _failure(
         if not any(number < text.line_number(hit.start) for number in reasons):
             return line_at(hit.start, signal=signal)
     if compiled:
-        return line_at(compiled[0].start, stage="build")
+        # CMake also stops where it finds no compiler.
+        return line_at(compiled[0].start, stage="" if "CMake" in compiled[0][0][:5] else "build")
     if stopped:
         return Failure(stopped[0].line, stopped[0].text)
     places += [end.start for end in ends] + [
@@ -325,15 +329,20 @@ def _failure(
     return line_at(min(places)) if places else None
 
 
-def _place(raised: Raised, mask: Mask) -> dict[str, str]:
+def _doubted_failure(text: Text, end: Raised, mask: Mask) -> Failure:
+    return Failure(text.line_number(end.start), mask(_quote(end)), end.name, is_in_doubt=True)
+
+
+def _placed(failure: Failure, raised: Raised, mask: Mask) -> Failure:
     """Say whose code raised an exception, and whether the imports were over by then."""
     frames = [frame for frame in raised.frames if not frame.is_pythons]
     if not frames:
-        return {}
+        return failure
     inner = frames[-1]
-    where = {"raised_by": inner.package} if inner.package else {"own_file": mask(inner.file_name)}
+    own_file = "" if inner.package else mask(inner.file_name)
     is_importing = any(frame.package and frame.function == "<module>" for frame in frames[1:])
-    return where | ({"stage": "import"} if is_importing else {})
+    stage = "import" if is_importing else ""
+    return replace(failure, raised_by=inner.package, own_file=own_file, stage=stage)
 
 
 def _missing_module(text: Text, end: Raised, found: list[ErrorLine]) -> tuple[str, str, str]:

@@ -12,6 +12,7 @@ from envlock.model.result import QUOTED_VERDICT
 from envlock.model.snapshot import ErrorLine
 from envlock.model.values import Version, parse_size
 from envlock.pastes.exceptions import built_package
+from envlock.pastes.outcome import Outcome, last_start
 from envlock.pastes.paste import FIRST_PERSON, ON_A_CARD, Paste
 from envlock.pastes.text import Hit, Text
 from envlock.pastes.tracebacks import Raised, Tracebacks, installed_module, is_caught
@@ -70,42 +71,14 @@ _SOURCE_CODE = r"""(?x)
       | ^(?:\d+\ )?raise\ [\w.]+\(.*  # raise RuntimeError("No GPU found")
     )$
 """
-_PROGRESS_CUES = "loss|accuracy|result = pass|tokens per second|training complete|epochs completed"
-_PROGRESS = r"""(?xi)
-    (?:loss|accuracy)['"]?(?:\ ?[:=]\ ?|\ )\d+\.\d   # 'loss': 0.41
-    | Result\ =\ PASS | tokens\ per\ second          # 31.5 tokens per second
-    | training\ complete | epochs\ completed         # 10 epochs completed
-"""
-_REPORTED_TO_RUN = r"""(?xi)
-    \b(?:but|although|however,?|though)\ (?:the\ |my\ )?                  # but my
-    (?:training|it|everything|code|program|script|model)\ (?:still\ |seems\ to\ )?  # code still
-    (?:runs?|works?|continues?|trains?)\ (?:just\ )?                      # runs just
-    (?:fine|well|normally|correctly|anyway|ok)(?:[.,!]|$|\ and\ )         # fine.
-"""
 _ACTIVITY = r"\b100%\||^Epoch \d+/\d+$|^Mapped name \w+ to device"
 """Activity proves less than progress: one rank may print it after another has raised."""
-
-
-class Outcome:
-    """The text shows up to where the run went on."""
-
-    def __init__(self, text: Text) -> None:
-        self._text = text
-        self._progress = _last(text, _PROGRESS_CUES, _PROGRESS)
-        self._ran_fine = _last(text, "but |though|however", _REPORTED_TO_RUN)
-        self.went_on_until = max(self._progress, self._ran_fine)
-
-    def may_end(self, position: int) -> bool:
-        """Say whether a line can have ended a run. Progress in another block is another run's."""
-        if position <= self._ran_fine:
-            return False
-        return position > self._progress or self._text.is_break(position, self._progress)
 
 
 def read(paste: Paste, parsed: Tracebacks, outcome: Outcome, mask: Mask) -> list[ErrorLine]:
     """Return the paste's error lines in order, and keep their words from the other readers."""
     text, went_on_until = paste.text, outcome.went_on_until
-    active_until = _last(text, "100%|epoch |mapped name", _ACTIVITY)
+    active_until = last_start(text.find("100%|epoch |mapped name", _ACTIVITY))
     claimed: set[int] = set()
     found: dict[str, list[ErrorLine]] = {}
     for signature, hits in _candidates(text):
@@ -141,10 +114,6 @@ def read(paste: Paste, parsed: Tracebacks, outcome: Outcome, mask: Mask) -> list
     return sorted(kept, key=lambda line: line.line)
 
 
-def shows_progress(line: str) -> bool:
-    return re.search(_PROGRESS, line) is not None
-
-
 def is_denied(text: Text, start: int, end: int) -> bool:
     """Say whether the reporter's words around an error say that they do not get it."""
     first, last = text.line_span(start)
@@ -175,11 +144,6 @@ def _own_verdicts(text: Text) -> list[Hit]:
     errors += text.find("unknown:", gap)
     verdict = r"^(?:rejected|undetermined): \d+ (?:error|warning|note|unknown)s?(?:,|$)"
     return errors + text.find("rejected: |undetermined: ", verdict)
-
-
-def _last(text: Text, cues: str, pattern: str) -> int:
-    hits = text.find(cues, pattern)
-    return hits[-1].start if hits else -1
 
 
 def _candidates(text: Text) -> Iterator[tuple[Signature, list[Hit]]]:
@@ -221,6 +185,8 @@ def _details(text: Text, signature: Signature, hit: Hit) -> Details | None:
     before = text.body[max(0, hit.start - _MAX_LOOK_BACK) : hit.start]
     just_before = before[-_MAX_LOOK_BACK // 10 :]
     if signature.only_after and not re.search(signature.only_after, just_before):
+        return None
+    if signature.not_after and re.search(signature.not_after, just_before):
         return None
     if signature.earlier and (earlier := list(re.finditer(signature.earlier, before))):
         groups[:0] = earlier[-1].groupdict("").items()

@@ -9,7 +9,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from envlock.knowledge.features import feature_in
-from envlock.knowledge.packages import is_dropped, is_well_known, provider_of, python_change
+from envlock.knowledge.packages import (
+    is_dropped,
+    is_well_known,
+    misspelling_of,
+    provider_of,
+    python_change,
+)
 from envlock.pastes.tracebacks import Frame, Raised, installed_module
 from envlock.pastes.versions import demand_in
 
@@ -62,6 +68,7 @@ _PROJECTS_OWN = re.compile(
     r"""(?x) app | common | configs? | core | data | dataset | helpers? | libs? | main | misc
     | models? | modules? | nets? | networks? | scripts? | src | tests? | tools | train | utils?"""
 )
+_UNPICKLES = re.compile(r"^find_class |\b(?:unpickler|pickle\w*|dill)\.loads?\(")
 _IMPORT_ERRORS = re.compile(r"Import|Module|Version|Dependenc|Distribution|Package|Requirement")
 _ARCHITECTURE = re.compile(
     r"(?i)(?:compute|cuda|device|minimum)[ _]capabilit|\bsm[_ ]?\d\d"
@@ -121,7 +128,14 @@ def _module(raised: Raised) -> Reading | None:
     is_own = (top in folders and not is_well_known(provider_of(top))) or _PROJECTS_OWN.fullmatch(
         top
     )
-    is_doubted = found["rest"] or (is_own and not asker.package)
+    # A pickle or a setting names the module that a package's loader imports.
+    is_unpickled = _UNPICKLES.search(f"{asker.function} {asker.source}")
+    if is_unpickled and not is_well_known(provider_of(top)):
+        return Reading("module-of-a-pickle", {"module": module})
+    is_named = not asker.package or re.search(r"import_module\(|__import__\(", asker.source)
+    if asker.path and not (asker.package or is_own) and (meant := misspelling_of(top)):
+        return Reading("module-misspelt", {"module": module, "meant": meant})
+    is_doubted = found["rest"] or (is_own and is_named)
     return Reading("module-doubted" if is_doubted else "module-absent", details)
 
 
@@ -137,7 +151,8 @@ def _imported_name(raised: Raised) -> Reading | None:
     if path == "unknown location" and _is_package(owner, raised):
         return Reading("own-part-absent", _details(asker, name=name, owner=owner))
     if path.endswith(".py") and Frame(path).is_users:
-        is_hidden = asker.package not in ("", owner) and is_well_known(provider_of(owner))
+        is_known = is_well_known(provider_of(owner)) or owner in sys.stdlib_module_names
+        is_hidden = asker.package not in ("", owner) and is_known
         if is_hidden and module == owner and not path.endswith("__init__.py"):
             return Reading("module-hidden", _details(asker, module=module))
         # A package that is installed in place, from its own checkout, lies anywhere.

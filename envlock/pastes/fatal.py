@@ -39,17 +39,23 @@ _COMPILER = r"""(?x) ^\S{1,300}(?::\d+:(?:\d+:)?|\(\d+\)\ ?:)\ (?:fatal\ )?error
 _FATAL_CUES = (
     "error|fatal|check failed|terminate called|assert|panicked|build stopped|failure|exit"
     "|: line |not found|crash|fails|failed|hang|segfault|dies|died|freezes|killed"
+    "|terminated|make|= fail"
 )
 _FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
-        (?!\ pip's\ dep|\ not\ a\ git\ rep|.*\ CANCELLED\ AT\ \S+\ \*).+
+        (?!\ pip's\ dep|\ Ignored\ the\ following|\ not\ a\ git\ rep|.*\ CANCELLED\ AT\ \S+\ \*).+
     | ^\S{1,200}:\ line\ \d+:\ (?!warning).+                           # run.sh: line 3: no
     | ^Error\ (?:using|in)\ \S+.* | \bException\ Message:.+            # MATLAB, ComfyUI
     | \bCheck\ failed:.* | ^terminate\ called.* | \bpanicked\ at\b.*   # glog, C++, Rust
     | \bAssertion\ .{1,300}\ failed | \bGGML_ASSERT.*
-    | ^make\S*\ \*\*\*.* | \S{1,40}\ ?\[.{1,200}\]\ Error\ \d+$ | ^ninja:\ build\ stopped.*
+    | ^g?make\S*\ \*.* | \S{1,40}\ ?\[.{1,200}\]\ Error\ \d+$ | ^ninja:\ build\ stopped.*
     | \bNCCL\ (?:failure|error).*
     | (?i:\bexit(?:ed|s)?\ (?:with\ )?(?:return\ |exit\ )?(?:code|status)[\ :=]{1,3})-?[1-9].*
     | ^(?:/bin/sh:\ \d+|make\S*):?\ \S{1,80}:\ (?:[Cc]ommand\ )?not\ found
+    | ^-?(?:ba|z)?sh:\ (?:command\ not\ found:\ )?                      # but not a survey's nvcc
+        (?:torchrun|deepspeed|accelerate|mpirun|srun|python[\d.]*|vllm)(?::\ command\ not\ found)?$
+    | ^FAILED\ \S+::.* | ^FAILED\ \(\w+=\d.* | ^=*\ ?\d+\ failed\b.*\ in\ [\d.]+s.*   # tests
+    | ^Result\ =\ FAIL.* | ^(?i:build\ failed)\b.* | ^Terminated$
+    | \b[Kk]ernel\ (?:for\ \S+\ )?(?:appears\ to\ have\ died|died|crashed)\b.*         # Jupyter
     | \bnon-zero\ exit\b.*
     | (?i:\b(?:it|training|script|program|process|run|job|server|import|build|installation)
         \ (?:just\ |always\ |then\ |still\ )?

@@ -104,6 +104,7 @@ _CLAUSE_END = r"""(?x)(?<!e\.g)[.!?;][ ] | ,[ ](?:while|so)[ ] | [ ]but[ ](?=\w)
 _DRIVERS_CUDA = r"""(?ix)(?: nvidia-smi(?:[ ]\w+){0,2} | driver(?:'s|[ ]for)?  # nvidia-smi shows
   | max(?:imum)? | opencl[ ]\S+ | \d{3}\.\d\S*[ ]?\( )[: ]*$                   # max, OpenCL 3.0
 """
+_ADVISED = r"(?i)\b(?:sure|ensure|check|verify|your)\b[^.!?]{0,30}$"
 _WARNED = r"Warning\b|WARN|File \""
 _FAILED = r"\wError\b|Error\b(?! (?:when|while|with|on|after|during)\b)|ERROR|error:|Exception"
 
@@ -206,10 +207,11 @@ def _cuda(paste: Paste) -> None:
         | ((?=1\d){_TOOLKIT})(?:$|[ ]\(|[ ]?[/,]) )         # 10.1"""
     facts = (TOOLKIT_VERSION, CUDNN_VERSION, TOOLKIT_VERSION)
     paste.state("cuda/cudnn", both, *facts, rank=Rank.PROSE)
-    most = (
-        rf"(?i)\bdriver (?:only )?supports (?:only |up to |at most )?CUDA (?:up to )?({_TOOLKIT})\b"
-    )
-    paste.state("driver ", most, DRIVER_CUDA, rank=Rank.PROSE)
+    most = rf"""(?ix)\bdriver\ (?:only\ )?(?:supports|goes|allows)\ (?:only\ |up\ to\ |at\ most\ )?
+        CUDA\ (?:up\ to\ |version\ )?({_TOOLKIT})\b"""
+    for hit in _mentions(paste, "driver ", most):
+        if not re.search(_ADVISED, _around(paste, hit)[0]):
+            paste.host.add(DRIVER_CUDA, hit[1], hit, Rank.PROSE)
     driver = paste.host.value(DRIVER_CUDA)
     pattern = rf"{_START}(cuda[ -]?tool ?kit|nvcc|cuda){_IS}({_TOOLKIT}){_END}"
     for hit in _mentions(paste, "cuda|nvcc", pattern):

@@ -65,6 +65,8 @@ _SETTING = re.compile(
     r"(?:[\w.()-]{1,40} ){0,3}[\w.()-]{1,40}(?:==|: | )v?\d+\.\d\S*(?: \S+){0,2}$"
 )
 """A row such as `torch 2.5.1` was pasted below an exception, and is no part of its message."""
+_WHOLE = re.compile(r"No module named '[\w.]+'")
+_RULE = re.compile(r"[-+=_!]{8}")
 _PROCESS = re.compile(r"\b(?:rank|default) ?\d+|pid=\d+|^\d+:|\[\d+,\d+\]")
 _INSTALLED = re.compile(r"(?:^|[/\\])(?:site|dist)-packages[/\\]+(?:[^/\\]+\.egg[/\\]+)?(\w+)")
 _HUB_CODE = re.compile(r"[/\\](transformers_modules|diffusers_modules)[/\\]")
@@ -355,6 +357,9 @@ class _Process:
     def _follows(self, last: Raised, start: int) -> bool:
         """A message ends at a blank line, unless it has only promised what comes next."""
         if self._text.is_break(last.end, start) or _SETTING.match(self._text.line(start)):
+            return False
+        is_ruled_off = last.message and _RULE.match(self._text.line(start))
+        if is_ruled_off or _WHOLE.fullmatch(last.message):
             return False
         gap = self._text.line_number(start) - self._text.line_number(last.end)
         return gap <= 1 or not last.message or last.message.endswith(":")

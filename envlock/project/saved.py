@@ -3,13 +3,14 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from envlock.model import result, snapshot
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import FACTS, lookup
 from envlock.model.result import unpack
-from envlock.model.snapshot import Snapshot
+from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.project.lock import looks_like_lock, parse_lock
 from envlock.project.syntax import MAX_JSON_LENGTH, check_version, json_too_large, parse_json
 
@@ -35,6 +36,9 @@ _TRACE_OF_REPORT = re.compile(
       ,[\s>]*\S{1,12}(version|facts|gpus)
     )"""
 )
+_HEADING = re.compile(r"### envlock: (pass|rejected|undetermined)\b")
+_REPORT = re.compile(r"(?s)### envlock: .*?(?:(?:<|&lt;)/details(?:>|&gt;)|\Z)")
+_MAX_REPORTS = 1000
 _HTML_ESCAPED = re.compile(r"&(quot|#34|#x22);envlock-(result|snapshot)|&lt;summary&gt;Data")
 # A report's data is ASCII, so any of these in it came from an editor.
 _TYPOGRAPHY = str.maketrans(
@@ -63,10 +67,28 @@ def parse_saved(text: str, name: str) -> Snapshot | None:
     raise _damaged(name)
 
 
+def beside_reports(text: str) -> str:
+    """Return what an issue holds around its Markdown reports, with every line in its place."""
+    if not _HEADING.search(text):
+        return ""
+    if text.lstrip().startswith(("{", "[")):
+        text = next(_json_fields(text), text)
+    return _REPORT.sub(lambda report: "\n" * report[0].count("\n"), text)
+
+
 def _note_other_reports(text: str, read: Snapshot) -> Snapshot:
-    if (reports := text.count("### envlock: ")) > 1:
+    """One report's facts are judged, and another that did not pass keeps the text from passing."""
+    headings = [*islice(_HEADING.finditer(text), _MAX_REPORTS)]
+    documents = sum(found[1] == "result" for found in _DOCUMENT_START.finditer(text))
+    if (reports := max(len(headings), documents)) > 1:
         remark = f"the text holds {reports} reports, and only one was read; judge each by itself"
         read.remarks.insert(0, remark)
+    # A packed report is read before a plain one, wherever it stands.
+    packed = text.find(result.PACKED_MARK)
+    own = ([found for found in headings if found.start() < packed] or headings[:1])[-1:]
+    if other := next((h for h in headings if h not in own and h[1] != "pass"), None):
+        number = text.count("\n", 0, other.start()) + 1
+        read.error_lines.append(ErrorLine(result.QUOTED_VERDICT, number, other[0]))
     return read
 
 

@@ -18,6 +18,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, count_of, some_of
 from envlock.rules import topics
 from envlock.rules.analysis import managers
+from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.differences import compare, is_overlooked
 from envlock.rules.undo import undo_fact, undo_packages
 
@@ -203,7 +204,7 @@ def _gaps(
     ]
     if lock.snapshot.opencl and needs.opencl and in_use is None:
         unknown.append("the OpenCL device")
-    fix = "" if snapshot.live else "get a whole `envlock report` from that machine"
+    fix = "" if snapshot.live else ask_for_report(needs, snapshot)
     if unknown and (project := snapshot.project) and project.is_planned:
         names = [each.name for each in project.changes if each.version == UNTOLD]
         pinned = [name for name in names if lock.snapshot.get(package(name))]

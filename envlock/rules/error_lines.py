@@ -18,6 +18,7 @@ from envlock.model.result import QUOTED_VERDICT
 from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.model.values import Version
 from envlock.rules.analysis import fixes
+from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.analysis.hardware import all_capabilities, amd_groups, driver_of, nvidia_groups
 from envlock.rules.topics import framework_found_gpu, package_topic
 
@@ -75,7 +76,9 @@ def quoted_verdict(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
             yield Undetermined(
                 "the text shows that envlock did not pass that machine",
                 f"line {line.line}: {line.text}",
-                "ask for the output of `envlock report` on that machine",
+                "judge each report by itself"
+                if snapshot.is_probed
+                else ask_for_report(needs, snapshot),
             )
 
 

@@ -11,6 +11,7 @@ from envlock.model.findings import ANYTHING, Finding, Severity, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.run import decoded
 from envlock.model.snapshot import Failure, Snapshot
+from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.error_lines import proves_cause
 from envlock.rules.topics import framework_found_gpu
 
@@ -37,6 +38,7 @@ def suspects(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     signal, evidence = failure.signal, [f"line {failure.line}: {failure.text}"]
     container = snapshot.get(OS_CONTAINER)
     has_room = (snapshot.get(SHM_SIZE) or 0) >= _AMPLE_SHM
+    has_exited = "with exit code" in failure.text
     if signal == "SIGBUS" and has_room:
         summary = "a process got SIGBUS, most likely because a compiled or mapped file is cut short"
         yield kinds.PACKAGE_DAMAGED.finding(
@@ -46,7 +48,7 @@ def suspects(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         kind, why = _SUSPECTS[signal]
         summary = f"a process got {signal}, {why}"
         yield kind.finding(Severity.WARNING, summary, about=ANYTHING, evidence=evidence)
-    elif _has(snapshot, "worker-died") and container and not (has_room or signal):
+    elif _has(snapshot, "worker-died") and container and not (has_room or signal or has_exited):
         summary = "a data loader's worker died in a container, whose /dev/shm is 64 MB by default"
         yield kinds.SHM_TOO_SMALL.finding(
             Severity.WARNING, summary, about=ANYTHING, evidence=evidence
@@ -60,11 +62,25 @@ def open_cause(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
     signal = failure.signal
     how = f", by {decoded(signal)}," if signal else ""
     excluded = ", and ".join(_ruled_out(snapshot, failure)) or "nothing"
+    quoted = f"line {failure.line}: {failure.text.rstrip('.')}"
+    if failure.is_in_doubt:
+        summary = "the text shows an error, and not whether the run outlived it"
+        yield Undetermined(
+            summary, quoted, "ask whether the run did its work, and for its last lines"
+        )
+        return
+    command = _decider(snapshot, failure)
     yield Undetermined(
         f"the run failed{how or ','} and the text does not prove why",
-        f"line {failure.line}: {failure.text.rstrip('.')}. The text rules out {excluded}",
-        f"ask for the output of {_decider(snapshot, failure)}",
+        f"{quoted}{'' if quoted.endswith(('?', '!')) else '.'} The text rules out {excluded}",
+        f"ask for the output of {command}" if command else _ask(snapshot, needs),
     )
+
+
+def _ask(snapshot: Snapshot, needs: Needs) -> str:
+    """Only a full report runs the libraries, and adds to one that has been given."""
+    is_full = snapshot.is_probed or _has(snapshot, "library-call-failed")
+    return ask_for_report(needs, snapshot, is_full=is_full)
 
 
 def _has(snapshot: Snapshot, *ids: str) -> bool:
@@ -78,6 +94,8 @@ def _ruled_out(snapshot: Snapshot, failure: Failure) -> Iterator[str]:
         yield "a missing driver, since nvidia-smi lists a GPU"
     if failure.stage == "build":
         yield "a missing compiler, since one ran"
+    elif failure.exception.endswith(("ImportError", "ModuleNotFoundError")) and not failure.stage:
+        return
     elif failure.own_file:
         yield f"a package that fails to load, since the project's own {failure.own_file} raised it"
     elif failure.stage == "import":
@@ -100,7 +118,7 @@ def _decider(snapshot: Snapshot, failure: Failure) -> str:
     if is_packages:
         tool = "uv pip" if snapshot.get(PYTHON_INSTALLER) == "uv" else "python -m pip"
         return f"`{tool} {'check' if is_listed else 'list'}`"
-    return "`envlock report`"
+    return ""
 
 
 RULES = (suspects, open_cause)

@@ -155,7 +155,7 @@ def _why_not_run(snapshot: Snapshot, needs: Needs) -> str:
         if "kernels" in snapshot.not_run:
             return snapshot.not_run["kernels"]
         if not snapshot.live:
-            return "the source records none; `envlock report` on that machine runs them"
+            return "the source records none"
         if needs.depth == "facts":
             return "`--depth facts` leaves them out"
         return "no device was reached"

@@ -39,7 +39,6 @@ _FIXES = {
     DRIVER_LOGGED_XIDS.name: "use a machine with {}; a reboot starts a new log",
 }
 """A fix is for one fact, or else for a subject's."""
-_ASK_AGAIN = "ask for the output of `envlock report` on that machine"
 _PRODUCTS = {"toolkit.version": "cuda", "matlab.release": "matlab", "rocm.version": "rocm"}
 
 
@@ -66,7 +65,7 @@ def requirements(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
             fix = ""
             # One report answers them all, so only the last asks for it.
             if not snapshot.live and outcome is unknown[-1]:
-                fix = _ASK_AGAIN if snapshot.is_probed else ask_for_report(needs)
+                fix = ask_for_report(needs, snapshot)
             if snapshot.live and needs.depth != "full" and requirement.fact in MEASURED:
                 fix = "add `--depth full`, which measures it"
             yield Undetermined(f"cannot tell whether {asked_for}", outcome.actual, fix)

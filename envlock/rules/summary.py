@@ -71,7 +71,8 @@ def evidence(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine | Undeterm
         reason = "it has no tool's output, no named GPU or version, and no error with a known cause"
         if "gpu" in snapshot.not_run:
             reason = "it shows nothing outside the GPUs, which --skip gpu leaves out"
-        yield Undetermined("nothing in the text describes a machine", reason, ask_for_report(needs))
+        fix = ask_for_report(needs, snapshot)
+        yield Undetermined("nothing in the text describes a machine", reason, fix)
     for remark in snapshot.remarks[:_MAX_REMARKS]:
         yield StatusLine(subject, remark) if is_text else StatusLine("input", remark, ran=False)
 

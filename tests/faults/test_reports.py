@@ -17,7 +17,7 @@ from tests.support.command import check, envlock
 from tests.support.machines import machine
 from tests.support.needs import need_program
 from tests.support.packages import run
-from tests.support.snapshots import needing
+from tests.support.snapshots import judge_saved, needing
 
 FLAGS = "--xla_dump_to=/tmp/dump  --xla_dump_hlo_pass_re='a > b' --xla_gpu_autotune_level=0"
 MACHINE = machine({"env.XLA_FLAGS": FLAGS, "package.nvidia-cublas-cu12": "12.6"})
@@ -143,6 +143,36 @@ def test_a_second_report_is_not_dropped_in_silence():
     report = markdown.render(RESULT)
     assert "2 reports" in envlock("check", "--from", "-", stdin=f"{report}\nLater:\n{report}").out
     assert "reports" not in envlock("check", "--from", "-", stdin=report).out
+
+
+HEALTHY = markdown.render(judge(machine(), needing()))
+LOGS = {
+    "It is slow.": "pass",
+    "ModuleNotFoundError: No module named 'einops'": "rejected",
+    "Segmentation fault (core dumped)": "undetermined",
+}
+
+
+@pytest.mark.parametrize("log", LOGS)
+@pytest.mark.parametrize("form", [str, quoted, lambda body: json.dumps({"body": body})])
+def test_a_log_beside_a_report_is_read_too(log, form):
+    for text in (f"{log}\n\n{HEALTHY}", f"{HEALTHY}\n{log}\n"):
+        result = judge_saved(parse_source(form(text), "issue.md"), needing())
+        assert (result.verdict, result.snapshot.is_probed) == (LOGS[log], True)
+        if failure := result.snapshot.failure:
+            assert text.split("\n")[failure.line - 1] == log
+
+
+def test_a_healthy_report_does_not_pass_for_a_rejected_one_below_it():
+    result = judge_saved(parse_source(HEALTHY + PLAIN, "issue.md"), needing())
+    (gap,) = result.gaps
+    assert gap.reason == f"line {HEALTHY.count(chr(10)) + 1}: ### envlock: rejected"
+    assert judge_saved(parse_source(HEALTHY * 2, "issue.md"), needing()).ok
+
+
+def test_several_results_in_json_are_counted():
+    twice = f"{json.dumps(RESULT.to_dict())}\n" * 2
+    assert "2 reports" in parse_source(f"Both nodes:\n{twice}", "issue.md").remarks[0]
 
 
 def test_a_text_that_only_mentions_envlock_is_a_paste():

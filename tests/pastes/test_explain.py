@@ -24,7 +24,7 @@ CASES = {
     ("exitcode: -9",): ["SIGKILL", "host-memory-low", "dmesg"],
     ("signal", "7"): ["SIGBUS", "/dev/shm"],
     ("SIGKILL",): ["host-memory-low"],
-    ("KeyError: 'lr'",): ["does not prove why", "envlock report"],
+    ("KeyError: 'lr'",): ["does not prove why", "`nvidia-smi`"],
     ("OSError: [WinError 126] No cudnn64_8.dll",): ["PATH"],
     (): list(KINDS),
 }

@@ -28,6 +28,7 @@ BECAUSE = "\nThe above exception was the direct cause of the following exception
 NO_NAME = f"ImportError: cannot import name 'fetch' from 'hub' ({SITE}/hub/__init__.py)"
 NO_KEYWORD = "TypeError: fetch() got an unexpected keyword argument 'resume'"
 NO_EINOPS = trace("ModuleNotFoundError: No module named 'einops'")
+NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory: 'out/a.npy'"
 LAUNCHER = trace("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
 SYSTEM_ERROR = (
     "torch.distributed.DistBackendError: NCCL error, unhandled system error\nLast error:\n"
@@ -73,6 +74,14 @@ CASES = {
     "ComfyUI's report": ("- **Exception Type:** ModuleNotFoundError\n- **Exception Message:** No module named 'einops'", MISSING),
     "a plug-in's library, before a full GPU": (trace("ImportError: libGL.so.1: cannot open shared object file") + trace("torch.OutOfMemoryError: CUDA out of memory."), "warning[library-missing]"),
     "a traceback on one line": (" ".join(trace(NO_NAME, "@lib/a.py: import hub").split()), CONFLICT),
+    "a slip of the keys": (trace("ModuleNotFoundError: No module named 'nunpy'"), "warning[package-missing]"),
+    "a package's module that looks like one": (trace("ModuleNotFoundError: No module named 'simpy'", "@lib/a.py: import simpy"), MISSING),
+    "a pickle's own module": (trace("ModuleNotFoundError: No module named 'my_net'", "@torch/a.py: result = unpickler.load()"), "warning[package-missing]"),
+    "a pickle's package": (trace("ModuleNotFoundError: No module named 'omegaconf'", "@torch/a.py: result = unpickler.load()"), MISSING),
+    "a module that a setting names": (trace("ModuleNotFoundError: No module named 'src'", "@hydra/a.py: obj = import_module(part0)"), "warning[package-missing]"),
+    "a file that hides Python's module": (trace("ImportError: cannot import name 'Random' from 'random' (/w/random.py)", "@lib/a.py: x"), CONFLICT),
+    "a file that is read": (trace(NO_FILE, "a.py: np.load(path)", '@numpy/a.py: open(file, "rb")'), "error[data-unreadable]"),
+    "a file that is written": (trace(NO_FILE, "a.py: np.save(path)", '@numpy/a.py: open(file, "wb")'), None),
     "a relative import": (trace("ImportError: attempted relative import with no known parent package"), None),
     # Versions
     "needed and found": ("ImportError: widget>=1.2,<2 is required, but found widget==2.1.0.", CONFLICT),
@@ -137,7 +146,17 @@ CASES = {
     "signal 9 after a failed check": ("Check failed: invalid texture reference\nKilled\n", None),
     "signal 11": ("Segmentation fault (core dumped)", None),
     "a worker that dies in a container": ("It runs in Docker.\nRuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly", "warning[shm-too-small]"),
+    "one that has room there": ("docker run --shm-size=8g a\nRuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly", None),
+    "one that exits by itself": ("It runs in Docker.\nRuntimeError: DataLoader worker (pid 7) exited unexpectedly with exit code 1.", None),
     "one that dies elsewhere": ("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly", None),
+    # Other endings
+    "signal 15": ("Terminated", None),
+    "make without a rule": ("make: *** No rule to make target 'ops.o'.  Stop.", None),
+    "a launcher that is not there": ("bash: torchrun: command not found", None),
+    "the same in zsh": ("zsh: command not found: deepspeed", None),
+    "a notebook's kernel": ("The kernel appears to have died. It will restart automatically.", None),
+    "unittest": ("FAILED (failures=1)", None),
+    "a CUDA sample": ("Result = FAIL", None),
     # The driver, and the locale
     "no platform": (trace("RuntimeError: Failed to infer device type"), "error[driver-missing]"),
     "no platform, beside a driver": (smi("Tesla T4") + "RuntimeError: Failed to infer device type", "error[device-hidden]"),
@@ -211,7 +230,7 @@ def test_a_failure_that_nothing_explains_is_quoted_from_its_first_real_error(cas
     result = judged(text)
     (gap,) = result.gaps
     assert (result.verdict, result.findings) == ("undetermined", ())
-    assert first in gap.reason and gap.fix.count("`") == 2
+    assert first in gap.reason and "`" in gap.fix and "`envlock report" not in gap.fix
 
 
 def test_ranks_that_print_in_turn_keep_their_own_frames():
@@ -225,7 +244,9 @@ def test_ranks_that_print_in_turn_keep_their_own_frames():
 @pytest.mark.parametrize(
     ("text", "ruled_out", "command"),
     [
-        (trace("KeyError: 1"), "the project's own train.py raised it", "envlock report"),
+        (trace("KeyError: 1"), "the project's own train.py raised it", "collect_env"),
+        (trace("ImportError: attempted relative import"), "nothing", "pip list"),
+        ("CMake Error at CMakeLists.txt:2 (project):", "nothing", "collect_env"),
         ("RuntimeError: CUDA out of memory.", "the program reached the GPU", "nvidia-smi"),
         (smi("Tesla T4") + "Killed\n", "nvidia-smi lists a GPU", "dmesg"),
         ("TypeError: bad operand", "nothing", "pip list"),
@@ -248,6 +269,9 @@ FIXES = {
     "a dropped name": ("ImportError: cannot import name 'cached_download' from 'huggingface_hub'", "'huggingface-hub<0.26'"),
     "a stated range": ("ImportError: tokenizers>=0.19,<0.20 is required, but found tokenizers==0.21.0.", "'tokenizers>=0.19,<0.20'"),
     "the package, and not its asker": ("ImportError: Pandas requires version '3.1.0' or newer of 'openpyxl' (version '3.0.9' currently installed).", "'openpyxl>=3.1.0'"),
+    "a build that imports torch": ("ModuleNotFoundError: No module named 'flash_attn'", "`pip install --no-build-isolation flash-attn`"),
+    "no install of a slip": (trace("ModuleNotFoundError: No module named 'trnasformers'"), "import transformers if"),
+    "a name of Python's": (trace("ImportError: cannot import name 'Mapping' from 'collections'"), "use the Python that"),
     "no guess at a name": ("ImportError: Please install the missing thing first", "the package that the line names"),
     "a companion's release": ("torch==2.4.0\nRuntimeError: operator torchvision::nms does not exist", "torchvision==0.19.0"),
     "a header on Ubuntu": (f"Ubuntu 22.04, Python 3.10\n{HEADER}", "sudo apt install python3.10-dev"),

@@ -12,7 +12,7 @@ import pytest
 from tests.pastes.reading import faults, judged
 from tests.support import downloads
 from tests.support.command import ENVLOCK
-from tests.support.needs import CACHE, ROOT, need_shared
+from tests.support.needs import CACHE, ROOT, need_program, need_shared
 
 LIBRARY = """\
 import hub
@@ -37,7 +37,7 @@ CALLS = {
     "lib.keyword()": ["error[package-conflict]"],
     "lib.attribute()": ["error[package-conflict]"],
     "lib.version()": ["error[package-conflict]"],
-    "import einopz": ["error[package-missing]"],
+    "import never_made": ["error[package-missing]"],
     "lib.passing(resume=True)": [],
     "lib.hub.fetch('a', resume=True)": [],
     "lib.nmae()": [],
@@ -73,6 +73,39 @@ def test_the_frames_tell_a_conflict_from_a_bug(call, runner, monkeypatch):
     text = output(sys.executable, *RUNNERS[runner])
     assert faults(text) == CALLS[call], text
     assert not judged(text).ok
+
+
+HANDLERS = {
+    "log and finish": "logging.exception('no extension'); print('Done in 3 s')",
+    "log what it uses instead": "logging.exception('no extension, using Python'); print('3 rows')",
+    "print and fall back": "traceback.print_exc(); print('Falling back to Python')",
+}
+
+
+@pytest.mark.parametrize("handler", HANDLERS)
+@pytest.mark.parametrize("call", ["import never_made", "ctypes.CDLL('libnever.so.1')"])
+def test_an_exception_that_was_caught_rejects_nothing(call, handler):
+    source = f"try:\n    {call}\nexcept Exception:\n    {HANDLERS[handler]}\n"
+    Path("train.py").write_text(f"import ctypes, logging, traceback\n{source}")
+    command = [sys.executable, "-u", "train.py"]
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True
+    )
+    result = judged(done.stdout)
+    assert result.verdict == "undetermined" and "outlived" in result.gaps[0].summary, done.stdout
+
+
+def test_a_failed_test_never_passes():
+    Path("train.py").write_text("def test_sum():\n    assert 1 + 1 == 3\n")
+    text = output(sys.executable, *RUNNERS["pytest"])
+    assert "test_sum" in judged(text).snapshot.failure.text
+
+
+def test_a_comma_that_nvcc_splits_at_is_named_and_blames_no_locale():
+    Path("a,b.cu").write_text("__global__ void f() {}\n")
+    result = judged(output(need_program("nvcc"), "-c", "a,b.cu"))
+    assert (result.verdict, result.findings) == ("undetermined", ())
+    assert any("a comma split" in line.text for line in result.checked)
 
 
 SYMBOLS = {
@@ -118,7 +151,7 @@ if dist.get_rank() == 1:
 dist.barrier()
 """
 ENDS = {
-    "import einopz": ["error[package-missing]"],
+    "import never_made": ["error[package-missing]"],
     "{}['lr']": [],
     "os.kill(os.getpid(), 9)": ["warning[host-memory-low]"],
 }

@@ -83,6 +83,28 @@ def test_unknown_requirements_ask_once_and_not_for_an_envlock_that_is_not_there(
     assert asked(*required, text="I use CUDA 11.8.", env=installed(None)) == [TOOLS]
 
 
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("KeyError: 'lr'", ""),
+        ("Ubuntu 22.04\nrejected: 1 error", ""),
+        ("RuntimeError: cuDNN error: CUDNN_STATUS_NOT_INITIALIZED", " --depth full"),
+    ],
+)
+def test_a_failure_that_nothing_explains_asks_for_the_projects_reporter(text, options):
+    address = "https://git.example/report.pyz"
+    Path("envlock.toml").write_text(f'reporter = "{address}"\n')
+    assert asked(text=text) == [[address, f"python report.pyz{options}"]]
+
+
+def test_only_someone_who_has_run_envlock_is_asked_to_run_it():
+    Path("envlock.toml").write_text("")
+    envlock("export", "reporter")
+    by_reporter, by_envlock = run(sys.executable, "envlock-report.pyz"), envlock("report").out
+    assert asked(text=f"KeyError: 1\n{by_envlock}") == [["envlock report --depth full"]]
+    assert asked(text=f"KeyError: 1\n{by_reporter}")[0][1].startswith("python envlock-report.pyz")
+
+
 @pytest.mark.downloads
 def test_the_uvx_command_reports_on_the_active_environment(tmp_path):
     """git is told that the public address is this checkout, so only the packages are fetched."""

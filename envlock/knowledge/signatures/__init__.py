@@ -97,6 +97,8 @@ class Signature(NamedTuple):
     """The groups of this pattern add details from the lines above."""
     only_after: str = ""
     """A line matches only if this pattern matches the lines above."""
+    not_after: str = ""
+    """A line does not match if this pattern matches the lines above."""
     only_if: str = ""
     """A line matches only if its details pass this test from `pastes/errors.py`."""
     needs_gpu: bool = False

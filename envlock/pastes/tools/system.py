@@ -70,6 +70,9 @@ def read_hints(paste: Paste) -> None:
         r"(?i)\b(?:in|inside|within) (?:an? |the |my )?docker\b|(?:^|\$ )(?:sudo )?docker run "
     )
     hint(host.OS_CONTAINER, "docker", in_container, "docker")
+    for hit in paste.text.find("--shm-size", r"docker run .*--shm-size[ =]\W?(\d{1,6})([MGmg])"):
+        if host.SHM_SIZE not in paste.host:
+            paste.host.add(host.SHM_SIZE, f"{hit[1]}{hit[2].upper()}iB", hit, Rank.HINT)
 
 
 def add_system(paste: Paste, hit: Hit, description: str, rank: Rank = Rank.TOOL) -> None:

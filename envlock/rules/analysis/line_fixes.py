@@ -123,6 +123,8 @@ def _name(snapshot: Snapshot, line: ErrorLine) -> str:
     asker, owner = (_package(snapshot, line.details.get(part, "")) for part in ("asker", "owner"))
     older = package_fixes.with_name(snapshot, line.details.get("name", ""))
     if not asker.name or asker.name.endswith("-modules"):
+        if owner.name in sys.stdlib_module_names:
+            return "correct the name, or use the Python that the code was written for"
         if older or owner.name:
             return older or package_fixes.for_name(owner)
         return (

@@ -120,7 +120,8 @@ def for_module(snapshot: Snapshot, module: str) -> str:
         return f"Python {change[1]} {change[0]} it; use a Python that has it, or do without it"
     if top in knowledge.NOT_ON_PYPI:
         return f"install it from {knowledge.NOT_ON_PYPI[top]}; PyPI does not have it"
-    return f"if it comes from the package {package}, {getting(snapshot, package)}"
+    flags = ["--no-build-isolation"] if package in knowledge.BUILDS_WITH_TORCH else []
+    return f"if it comes from the package {package}, {getting(snapshot, *flags, package)}"
 
 
 def with_name(snapshot: Snapshot, name: str) -> str:

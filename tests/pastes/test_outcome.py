@@ -1,0 +1,53 @@
+"""What stands around a traceback shows whether the run died of it."""
+
+import pytest
+
+from tests.pastes.reading import faults, judged
+from tests.pastes.test_kinds import trace
+
+ERROR = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+DIED = trace(ERROR)
+IN_A_FUNCTION = DIED.replace("<module>", "load")
+LOGGED = trace("ImportError: no extension").replace("<module>", "load")
+BAR = " 12%|#  | 12/99 [00:04<00:29, 3.0it/s, loss=0.52]\n"
+LOSS = "step 7, loss=0.93\n"
+CASES = {
+    "a loss": (DIED + LOSS, "pass"),
+    "a bar that goes on": (DIED + BAR * 9, "pass"),
+    "a bar's last drawing": (DIED + BAR, "rejected"),
+    "a tracker's summary": (f"{DIED}wandb: Run summary:\nwandb:   loss 0.42\n", "rejected"),
+    "output that `-m` held back": (trace(ERROR, "<frozen runpy>: x", "a.py: x") + LOSS, "rejected"),
+    "another rank's loss": (trace(ERROR, prefix="[rank1]: ") + LOSS, "rejected"),
+    "the log, quoted afterwards": (f"{DIED}\nHere is the log:\n{LOSS}", "rejected"),
+    "the last loss, in words": (f"{DIED}\nBefore that it said loss: 0.42\n", "rejected"),
+    "an error about the loss": (trace("FloatingPointError: Loss is NaN\n{'loss': 1.3}"), "undetermined"),
+    "a fallback": (f"{DIED}Falling back to the CPU\n", "undetermined"),
+    "advice to fall back": (f"{DIED}You can fall back to eager by setting this\n", "rejected"),
+    "a server that starts": (f"{IN_A_FUNCTION}\nINFO: Application startup complete.\n", "undetermined"),
+    "one that starts in another attempt": (f"{DIED}$ python b.py\nStarting server\n", "rejected"),
+    "a finished bar, below a handler's traceback": (f"{IN_A_FUNCTION}\n100%|##| 9/9\n", "undetermined"),
+    "one below the whole program's": (f"{DIED}\n100%|##| 9/9\n", "rejected"),
+    "a warning just above": (f"WARNING:root:Could not find a checkpoint\n{DIED}", "undetermined"),
+    "the same above a bug": ("WARNING: failed to resume\n" + trace("KeyError: 1"), "undetermined"),
+    "a warning that holds the traceback": (f"WARNING: failed to load\n{LOGGED}", "pass"),
+    "a thread that dies": (f"Exception in thread Thread-1:\n{LOGGED}", "undetermined"),
+    "one that training outlives": (f"Exception in thread Thread-1:\n{IN_A_FUNCTION}{LOSS}", "pass"),
+    "a destructor": (f"Exception ignored in: <function A.__del__>\n{LOGGED}", "pass"),
+    "a setting just above": (f"No checkpoint, using defaults\n{DIED}More text\n", "rejected"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_verdict(case):
+    text, verdict = CASES[case]
+    result = judged(f"Ubuntu 22.04\n\n{text}")
+    assert result.verdict == verdict
+    if ERROR in text:
+        severity = "error" if verdict == "rejected" else "warning"
+        assert faults(text) == [f"{severity}[arch-not-built]"]
+
+
+@pytest.mark.parametrize("below", ["Wrote 3 images", "==== short test summary info ===="])
+def test_what_follows_a_whole_message_is_no_part_of_it(below):
+    message = "ModuleNotFoundError: No module named 'einops'"
+    assert judged(trace(f"{message}\n{below}")).snapshot.failure.text == message
