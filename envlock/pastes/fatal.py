@@ -39,7 +39,7 @@ _COMPILER = r"""(?x) ^\S{1,300}(?::\d+:(?:\d+:)?|\(\d+\)\ ?:)\ (?:fatal\ )?error
 _FATAL_CUES = (
     "error|fatal|check failed|terminate called|assert|panicked|build stopped|failure|exit"
     "|: line |not found|crash|fails|failed|hang|segfault|dies|died|freezes|killed"
-    "|terminated|make|= fail"
+    "|terminated|make|= fail|panic: |can't open file"
 )
 _FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
         (?!\ pip's\ dep|\ Ignored\ the\ following|\ not\ a\ git\ rep|.*\ CANCELLED\ AT\ \S+\ \*).+
@@ -53,9 +53,10 @@ _FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
     | ^(?:/bin/sh:\ \d+|make\S*):?\ \S{1,80}:\ (?:[Cc]ommand\ )?not\ found
     | ^-?(?:ba|z)?sh:\ (?:command\ not\ found:\ )?                      # but not a survey's nvcc
         (?:torchrun|deepspeed|accelerate|mpirun|srun|python[\d.]*|vllm)(?::\ command\ not\ found)?$
-    | ^FAILED\ \S+::.* | ^FAILED\ \(\w+=\d.* | ^=*\ ?\d+\ failed\b.*\ in\ [\d.]+s.*   # tests
+    | ^FAILED\ \S+::.* | ^FAILED\ \(\w+=\d.* | ^=*\ ?[1-9]\d*\ failed\b.*\ in\ [\d.]+s.*   # tests
     | ^Result\ =\ FAIL.* | ^(?i:build\ failed)\b.* | ^Terminated$
     | \b[Kk]ernel\ (?:for\ \S+\ )?(?:appears\ to\ have\ died|died|crashed)\b.*         # Jupyter
+    | ^panic:\ .+ | \bCrashLoopBackOff\b.* | python[\w.]*:\ can't\ open\ file\b.*
     | \bnon-zero\ exit\b.*
     | (?i:\b(?:it|training|script|program|process|run|job|server|import|build|installation)
         \ (?:just\ |always\ |then\ |still\ )?

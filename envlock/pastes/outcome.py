@@ -28,6 +28,9 @@ _QUOTES_A_LOG = r"""(?xi)
     \bhere(?:\ is|'s|\ are)\b | \bbefore\ (?:it|that|the\ (?:crash|error))\b  # before it crashed
     | \b(?:full|whole|training|earlier|the)\ (?:log|output)s?\b.{0,40}:$      # the log so far:
 """
+_WISH = re.compile(r"(?i)\b(?:should|expect(?:ed|ing)?|supposed to)\b")
+_EXPECTED = re.compile(r"(?im)^expected (?:behaviou?r|results?|output)\b")
+_SECTION = 400
 _ABOUT_A_LOSS = re.compile(r"(?i)loss|accuracy|\bnan\b")
 _GOES_ON = r"\b(?i:falling back|skipping|retrying|continuing|ignoring)\b"
 _INSTEAD = re.compile(rf"\bERROR\b.*(?:[,;.] (?i:using|will use)\b|{_GOES_ON})")
@@ -46,7 +49,7 @@ class Outcome:
 
     def __init__(self, text: Text, raised: list[Raised]) -> None:
         self._text = text
-        progress = text.find(_PROGRESS_CUES, _PROGRESS)
+        progress = [hit for hit in text.find(_PROGRESS_CUES, _PROGRESS) if _is_a_step(text, hit)]
         if uncaught := [each for each in raised if each.has_traceback and not each.is_caught]:
             progress = _without_last_words(text, progress, uncaught[-1])
         self._progress = last_start(progress)
@@ -97,6 +100,14 @@ def is_in_doubt(text: Text, end: Raised) -> bool:
     places = [hit.start for hit in signs]
     places += [below[0][0]] if below and _INSTEAD.search(heading[:300]) else []
     return bool(places) and not text.is_break(end.start, min(places))
+
+
+def _is_a_step(text: Text, hit: Hit) -> bool:
+    """A tracker sums up a failed run too, and an issue's form asks what should have happened."""
+    start = text.line_span(hit.start)[0]
+    lead = text.body[max(start, hit.start - _SECTION) : hit.start]
+    is_wished = _WISH.search(lead) or _EXPECTED.search(text.body, hit.start - _SECTION, hit.start)
+    return not (is_wished or _TRACKER.search(lead))
 
 
 def _own_lines(after: list[str]) -> list[int]:

@@ -155,6 +155,10 @@ CASES = {
     "a launcher that is not there": ("bash: torchrun: command not found", None),
     "the same in zsh": ("zsh: command not found: deepspeed", None),
     "a notebook's kernel": ("The kernel appears to have died. It will restart automatically.", None),
+    "Go": ("panic: runtime error: index out of range", None),
+    "a pod": ("trainer-0  0/1  CrashLoopBackOff  5  4m", None),
+    "a script that is not there": ("python3: can't open file '/w/a.py': [Errno 2] No such file", None),
+    "a survey of tests": ("0 failed, 12 passed in 3.2s", None),
     "unittest": ("FAILED (failures=1)", None),
     "a CUDA sample": ("Result = FAIL", None),
     # The driver, and the locale
