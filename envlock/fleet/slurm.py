@@ -11,13 +11,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from envlock.fleet.srun import SrunStep
 from envlock.fleet.wire import Deliver
 from envlock.model.errors import InputError, nearest
 from envlock.model.findings import Undetermined
+from envlock.model.frozen import frozen
 from envlock.model.nodesets import MAX_NODES, expand, fold_for_slurm
 
 _SECONDS_IN_QUEUE = 30
@@ -50,7 +50,7 @@ class ListedNode(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class _Batch:
     """A batch is the nodes that one srun can serve."""
 

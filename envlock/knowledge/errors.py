@@ -1,9 +1,9 @@
 """CUDA's runtime and driver, NVML and OpenCL each number their errors."""
 
 import re
-from dataclasses import dataclass
 
 from envlock.knowledge.tables import Row, read_table
+from envlock.model.frozen import frozen
 
 APIS = {
     "cudart": "CUDA runtime",
@@ -14,7 +14,7 @@ APIS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class ApiError:
     api: str
     code: int

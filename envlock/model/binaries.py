@@ -1,8 +1,8 @@
 """These records describe the compiled files that the run loads, and their libraries."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from envlock.model.frozen import frozen
 from envlock.model.readings import Origin
 from envlock.model.values import Version
 
@@ -40,7 +40,7 @@ _STORED_TEXTS: dict[SearchStep, str] = {
 """The JSON's `found_by` is one of these and then the owner, so they must never be reworded."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Binary:
     """A binary is one compiled file. Architectures that only link stubs give are left out."""
 
@@ -81,7 +81,7 @@ class Binary:
     """The file is opaque because a decompressor was missing, as in the reporter."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Library:
     """A library record describes the copy that the loader would choose."""
 

@@ -5,7 +5,6 @@ import fnmatch
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from envlock.model.errors import InputError, nearest
@@ -13,6 +12,7 @@ from envlock.model.facts import Fact, find_fact
 from envlock.model.facts.env import RECORDED
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.registry import COUNT, FLAG, NAME, NAMES, RATE, SIZE, TEXT, VERSION
+from envlock.model.frozen import frozen
 from envlock.model.values import Unknown, Version
 
 MAX_LENGTH = 500
@@ -53,7 +53,7 @@ class Clause(NamedTuple):
     operand: Any
 
 
-@dataclass(frozen=True)
+@frozen
 class Requirement:
     """A requirement constrains one fact: all the clauses of any one of `options` must hold."""
 

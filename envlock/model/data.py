@@ -1,7 +1,8 @@
 """These records say what was found at each `[[data]]` path."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from envlock.model.frozen import frozen
 
 DataCause = Literal[
     "missing",
@@ -30,7 +31,7 @@ DataCause = Literal[
 """`refused` is a step that the file system would not do. The last three prove no fault."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DataProblem:
     cause: DataCause
     detail: str
@@ -40,7 +41,7 @@ class DataProblem:
     """A problem is not certain if the run may never meet it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DataStore:
     path: str
     """The path is spelled as in the matrix."""

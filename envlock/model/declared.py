@@ -1,7 +1,8 @@
 """These records say what a project's dependency files ask for, on one platform."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from envlock.model.frozen import frozen
 
 Manager = Literal["pip", "conda", "uv", "poetry", "pixi", "docker"]
 
@@ -39,7 +40,7 @@ class Index(NamedTuple):
     line: Line = Line()
 
 
-@dataclass(frozen=True)
+@frozen
 class Dependency:
     name: str
     """The name is normalised, and is the installer's own: conda's `pytorch` is not `torch`."""
@@ -72,7 +73,7 @@ class Selection(NamedTuple):
     """pixi has several named environments."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     """A declaration is one way to install a project: a lock, a requirements file or an image."""
 
@@ -100,5 +101,5 @@ class Declaration:
     """A Dockerfile's last stage starts from this image."""
     gaps: tuple[str, ...] = ()
     """Each sentence names something that could change the ML stack, and that cannot be read."""
-    selection: Selection = Selection()  # noqa: RUF009
+    selection: Selection = Selection()
     """`read_managed` gives the same variant for this selection."""

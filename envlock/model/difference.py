@@ -1,13 +1,14 @@
 """A comparison lists the ways in which two setups differ."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from envlock.model.facts import Level
+from envlock.model.frozen import frozen
 from envlock.model.numerics import Contrast
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     name: str
     """The name is a fact's, `kernels.BACKEND`, `numerics.FRAMEWORK` or `data.PATH`."""

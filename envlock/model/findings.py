@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, NamedTuple
 
+from envlock.model.frozen import frozen
 from envlock.model.script import Use
 
 Fault = Literal["machine", "setup"]
@@ -91,7 +92,7 @@ def is_machine_fault(finding: Finding) -> bool:
     return finding.severity is Severity.ERROR and finding.fault == "machine"
 
 
-@dataclass(frozen=True)
+@frozen
 class StatusLine:
     """A status line names what was checked and is fine, or with `ran` false, what was left out."""
 
@@ -102,7 +103,7 @@ class StatusLine:
     """The line is dropped beside an error or a warning of one of these kinds."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Undetermined:
     """Something that is needed is unknown, which makes the verdict `undetermined`."""
 

@@ -9,6 +9,7 @@ from envlock.model.difference import Difference
 from envlock.model.facts import FACTS
 from envlock.model.facts.registry import COUNT
 from envlock.model.findings import Finding, StatusLine, Undetermined
+from envlock.model.frozen import frozen
 from envlock.model.nodesets import fold, fold_for_slurm, natural
 from envlock.model.result import Verdict
 from envlock.model.values import count_of
@@ -97,7 +98,7 @@ class Node:
         return bool(self.faults or self.shortfalls)
 
 
-@dataclass(frozen=True)
+@frozen
 class Group:
     """The nodes of a group have the same findings, though each with its own figures."""
 
@@ -125,7 +126,7 @@ class Group:
         return fold(node.name for node in self.nodes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Fleet:
     groups: tuple[Group, ...]
     """The gravest group comes first, and the typical ones last."""

@@ -1,12 +1,14 @@
 """These records hold what the kernel has logged of the GPUs, and the RDMA adapters' ports."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from envlock.model.frozen import frozen
 
 INFINIBAND, ROCE, EFA = "InfiniBand", "RoCE", "EFA"
 ACTIVE = "ACTIVE"
 
 
-@dataclass(frozen=True)
+@frozen
 class LoggedXid:
     """The kernel's log holds this Xid for this card."""
 
@@ -20,7 +22,7 @@ class LoggedXid:
     """The driver marks some of NVLink's errors so."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RdmaPort:
     """What could not be read of a port is empty, or None."""
 

@@ -1,9 +1,9 @@
 """These records say what software is installed, which build it is and where it came from."""
 
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from envlock.model.frozen import frozen
 from envlock.model.values import Version
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
@@ -28,7 +28,7 @@ class BuildTag(NamedTuple):
     """A tag that holds nothing else, such as `cu121`, names a folder of the makers' index."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Install:
     """A machine may have several installations of a toolkit or of MATLAB."""
 
@@ -39,7 +39,7 @@ class Install:
     active: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class PackageSource:
     """A source says where a package came from, without credentials. One from an index has none."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from envlock.about import DISTRIBUTION
@@ -11,6 +11,7 @@ from envlock.model.errors import InputError
 from envlock.model.facts import Level, Scope
 from envlock.model.facts.env import NUMERIC, env
 from envlock.model.facts.python import package
+from envlock.model.frozen import frozen
 from envlock.model.installs import PackageSource
 from envlock.model.numerics import Fingerprint
 from envlock.model.privacy import Mask, escape_bytes, mask_address, masked, path_mask_for
@@ -23,7 +24,7 @@ _NOT_RELATIVE = re.compile(r"^[/\\~]|^\.\.|:")
 _MACHINE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Lock:
     snapshot: Snapshot
     match: Level = Level.RESULTS

@@ -1,11 +1,12 @@
 """A matrix is what a project says about the machines that it runs on."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import NamedTuple
 
 from envlock.model.constraints import Requirement
+from envlock.model.frozen import frozen
 
 REPORTER_FILE = "envlock-report.pyz"
 
@@ -23,7 +24,7 @@ class Row(NamedTuple):
     link: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class BinaryNeed:
     path: str
     """The path is a glob, relative to the matrix's root."""
@@ -31,7 +32,7 @@ class BinaryNeed:
     where: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class DataNeed:
     path: str
     """The path is relative to the matrix's root, and `~` is the home folder."""
@@ -43,7 +44,7 @@ class DataNeed:
     where: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Matrix:
     name: str = ""
     """Messages call the matrix by this name, which is empty if the project has none."""

@@ -1,7 +1,7 @@
 """`Needs` is all that is asked of a machine. Severity follows from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from envlock.model.backends import BACKENDS, DeviceRef, backend_named
@@ -9,6 +9,7 @@ from envlock.model.constraints import Requirement
 from envlock.model.facts import Level, Scope
 from envlock.model.facts.gpu import GPU_COUNT, GPU_VENDOR
 from envlock.model.facts.opencl import OPENCL_ID
+from envlock.model.frozen import frozen
 from envlock.model.lock import Lock
 from envlock.model.matrix import Matrix
 from envlock.model.request import Depth, DeviceChoice
@@ -20,7 +21,7 @@ GPU_FACTS = ("gpu.", "driver.", "opencl.")
 _MAX_GPUS = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     matrix: Matrix = field(default_factory=Matrix)
     """The matrix includes `--require` and `--ignore`."""

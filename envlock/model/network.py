@@ -1,8 +1,9 @@
 """`fleet --network` runs all-reduces between pairs of nodes, and each node keeps its own."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from envlock.model.frozen import frozen
 
 Library = Literal["Gloo", "NCCL"]
 SLOW_BELOW = 0.6
@@ -12,7 +13,7 @@ BETWEEN_NODES = "between-nodes"
 _TRIES_FOR_BLAME = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Exchange:
     """An exchange is one all-reduce with one partner, and what is needed to judge it alone."""
 
@@ -64,7 +65,7 @@ def blame(exchanges: Sequence[Exchange]) -> list[Exchange]:
     return [] if is_cleared or len(against) < _TRIES_FOR_BLAME else against
 
 
-@dataclass(frozen=True)
+@frozen
 class Pair:
     first: str
     """Both are host names. The ranks meet at the first."""
@@ -73,7 +74,7 @@ class Pair:
     ranks_each: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Round:
     """Every node of a round is sent the same order, and finds its own pair in it."""
 
@@ -85,7 +86,7 @@ class Round:
     """The caller's variables for the network apply where a node has no value of its own."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Side:
     """A side is what one node of a pair saw."""
 

@@ -1,8 +1,9 @@
 """A fingerprint holds the bits that one of the user's frameworks computes on one device."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from envlock.model.frozen import frozen
 from envlock.model.runs import Place
 
 VERSION = 1
@@ -14,7 +15,7 @@ AUTOTUNING = "autotuning"
 """This setting is `True` where a framework picks its kernels by timing them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Operation:
     name: str
     status: Literal["ok", "unrepeatable", "failed"] = "ok"
@@ -25,7 +26,7 @@ class Operation:
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Fingerprint:
     framework: str
     device: int | None = None

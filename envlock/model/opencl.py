@@ -1,11 +1,11 @@
 """OpenCL has vendor drivers, which may give no device, and devices, which may be cards."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from envlock.model.facts.gpu import GPU_GFX, GPU_NAME, GPU_UUID
 from envlock.model.facts.opencl import OPENCL_DEVICE, OPENCL_UUID
+from envlock.model.frozen import frozen
 from envlock.model.readings import Readings
 
 POCL = "Portable Computing Language"
@@ -14,7 +14,7 @@ VendorState = Literal["ok", "empty", "missing", "error", "crash", "timeout"]
 """`empty` is a sound driver with no device, and `error` one that fails when asked for them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenCLVendor:
     icd: str
     """This `.icd` file, or variable, registers the driver."""

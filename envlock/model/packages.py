@@ -1,8 +1,8 @@
 """These records say what is wrong with the installed packages, as their files show it."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from envlock.model.frozen import frozen
 from envlock.model.script import Use
 
 FaultKind = Literal[
@@ -26,7 +26,7 @@ Doubt = Literal["", "path", "startup", "folder", "part"]
 it finds only a folder without code, or it is a part that its package may make up."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Installed:
     name: str
     version: str = ""
@@ -39,7 +39,7 @@ class Installed:
         return f"{self.name}=={self.version}" if self.version else self.name
 
 
-@dataclass(frozen=True)
+@frozen
 class PackageFault:
     kind: FaultKind
     package: Installed
@@ -63,7 +63,7 @@ class PackageFault:
     """This import in the project's code leads to them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class UnmetRequirement:
     package: Installed
     needs: Installed
@@ -73,7 +73,7 @@ class UnmetRequirement:
     """The use is `used` where the script imports the package, or one that requires it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class MissingImport:
     module: str
     where: str
@@ -91,7 +91,7 @@ class MissingImport:
     """This installed package should provide the module, or the project's own module hides it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PackageScan:
     count: int
     """This many packages were read."""

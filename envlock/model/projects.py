@@ -1,10 +1,11 @@
 """These records describe a project of uv, Poetry, pixi or conda, and its environment."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from envlock.model.declared import Manager, Selection
+from envlock.model.frozen import frozen
 
 UNTOLD = "unknown"
 """This stands for a version that cannot be told."""
@@ -41,7 +42,7 @@ class Project(NamedTuple):
     """Each sentence names something that changes the run, and that is not followed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """The manager would change a package. A version is empty where there is none."""
 
@@ -52,7 +53,7 @@ class Change:
     """The command or its script asks for it, and the project's files do not."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectState:
     manager: str
     manifest: str = ""

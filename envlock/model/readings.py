@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, get_args
 from envlock.model.facts import Fact, Reading, lookup
 from envlock.model.facts.env import LATER_NUMERIC, RECORDED
 from envlock.model.facts.python import in_stack
+from envlock.model.frozen import frozen
 from envlock.model.values import UNKNOWN, Unknown
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ Precision = Literal["exact", "prefix", "at-most"]
 the machine's, and the job may get fewer."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Provenance:
     """A fact that envlock did not probe, or that its first release reads otherwise, has this
     record. The defaults suit files without them."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from envlock.model.errors import InputError
+from envlock.model.frozen import frozen
 from envlock.model.matrix import BinaryNeed, DataNeed
 from envlock.model.numerics import Fingerprint
 from envlock.model.projects import Project
@@ -18,7 +18,7 @@ DEFAULT_TIMEOUTS: dict[Depth, float] = {"facts": 45, "kernels": 45, "full": 600}
 """Timeouts are in seconds. Slurm kills a health check at 60."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceChoice:
     """A job that `--device` does not narrow gets every GPU and the default OpenCL device."""
 
@@ -38,7 +38,7 @@ class DeviceChoice:
         raise InputError(f"`{text}` does not name a device", where="--device", fix=fix)
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     depth: Depth = "kernels"
     timeout: float = DEFAULT_TIMEOUTS["kernels"]

@@ -1,7 +1,8 @@
 """A run record says what one run was, beside the setup that the rest of its snapshot holds."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from envlock.model.frozen import frozen
 
 Blame = Literal["machine", "setup", "neither", "unknown", "none"]
 """The blame is `none` for a run that succeeded."""
@@ -38,7 +39,7 @@ class Answer(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     """An ending says how the command ended."""
 
@@ -73,7 +74,7 @@ class Ending:
     """Each of these says how the setup changed between the launch and the end."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RunRecord:
     """A field is None where the recorder did not know it, which is never a difference."""
 

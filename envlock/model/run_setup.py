@@ -1,7 +1,9 @@
 """These records say what the run's libraries would look for once it starts, and not find."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from envlock.model.frozen import frozen
 
 Part = Literal[
     "C compiler",
@@ -19,7 +21,7 @@ Obstacle = Literal["absent", "read-only", "noexec", "full"]
 Hardware = Literal["any", "cpu", "gpu", "nvidia"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Lack:
     """A library that compiles during the run would miss this part."""
 
@@ -38,7 +40,7 @@ class Lack:
     """The library has earlier results in its cache, and may get by with them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RunSetup:
     variables: dict[str, str] = field(default_factory=dict)
     """These variables are set, and are judged although they are no facts. Addresses are hidden."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from envlock.model.backends import BACKENDS, DeviceRef, backend_named
 from envlock.model.device_tests import UNTRIED
 from envlock.model.facts import Scope
+from envlock.model.frozen import frozen
 
 KernelStatus = Literal["ok", "wrong", "flaky", "failed", "skipped"]
 FailureKind = Literal["timeout", "crash", "error"]
@@ -59,7 +59,7 @@ class Place(NamedTuple):
         return KernelRun(*self, name, "skipped", detail=skip.reason, cause=skip.cause)
 
 
-@dataclass(frozen=True)
+@frozen
 class DevicePlan:
     """These tests are owed a result on one device. The plan is recorded before any starts."""
 
@@ -75,7 +75,7 @@ class DevicePlan:
         return run.place == self.place and run.name in self.tests
 
 
-@dataclass(frozen=True)
+@frozen
 class KernelRun:
     """A run is one kernel on one device."""
 
@@ -113,7 +113,7 @@ _GPU_LISTINGS = ("devices", "nvml")
 _FAULT_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeFailure:
     """A probe did not finish. What it had learned by then is kept."""
 

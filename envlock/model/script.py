@@ -1,14 +1,15 @@
 """These records say how the run starts, and what its code uses."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from envlock.model.frozen import frozen
 
 Use = Literal["used", "maybe", "unused"]
 """The run is sure to use a thing, may use it, or is known not to."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """An entry is where the run's own code starts: a file, `-m MODULE` or `-c CODE`."""
 
@@ -24,7 +25,7 @@ class Entry:
     """`--script` or the matrix names the file, so the command that will start it is not known."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Script:
     """A script record says what the entry imports, itself or through the project's modules."""
 

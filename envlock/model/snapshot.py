@@ -15,6 +15,7 @@ from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
 from envlock.model.facts import Fact, Scope
 from envlock.model.facts.gpu import BY_CHOICE, GPU_COUNT, GPU_HIDDEN_BY, GPU_INDEX, GPU_NAME
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID, OPENCL_TYPE
+from envlock.model.frozen import frozen
 from envlock.model.health import LoggedXid, RdmaPort
 from envlock.model.installs import Install, PackageSource
 from envlock.model.network import Exchange
@@ -38,7 +39,7 @@ VERSION = 1
 _ALWAYS_WRITTEN = ("gpus", "opencl", "kernels")
 
 
-@dataclass(frozen=True)
+@frozen
 class ErrorLine:
     """A line of a log matched this signature."""
 
@@ -54,7 +55,7 @@ class ErrorLine:
     """The line is in the message of the exception that ended the run."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     """This line is the first real error of a failed run, whether or not its cause is known."""
 

@@ -1,8 +1,8 @@
 """A trial is one thing that `--depth full` tried in the target Python."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from envlock.model.frozen import frozen
 from envlock.model.packages import Installed
 from envlock.model.script import Use
 
@@ -13,7 +13,7 @@ TrialStatus = Literal["ok", "failed", "crashed", "unsupported", "unfinished"]
 """An `unsupported` trial cannot run here by design. An `unfinished` one is owed a result."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     kind: TrialKind
     name: str

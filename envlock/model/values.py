@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NoReturn
 
+from envlock.model.frozen import frozen
+
 _VERSION = re.compile(r"[vV]?(\d{1,18}(?:\.\d{1,18})*)(?!\d)(.*)", re.ASCII)
 _RELEASE = re.compile(r"R?((?:19|20)\d\d) ?([ab])", re.IGNORECASE | re.ASCII)
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) *(?:([kmgtp])(i?)b?|b|bytes)?", re.IGNORECASE)
 _MAX_NAMED = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Unknown:
     """An unknown stands for a fact that could not be learned. It is neither true nor false."""
 

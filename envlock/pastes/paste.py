@@ -10,6 +10,7 @@ from envlock.model.binaries import Binary
 from envlock.model.facts import Fact
 from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.registry import VERSION
+from envlock.model.frozen import frozen
 from envlock.model.readings import Precision, Provenance, Readings
 from envlock.model.values import Version
 from envlock.pastes.text import Hit, Text
@@ -42,7 +43,7 @@ class Rank(IntEnum):
     """A hint is indirect, such as part of a file's name."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     value: Any
     hit: Hit

@@ -6,8 +6,9 @@ import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
+
+from envlock.model.frozen import frozen
 
 _MAX_LINE_LENGTH = 8000
 _MAX_OVERRUN = 700
@@ -56,7 +57,7 @@ _BREAK = re.compile(
 _MAX_BREAK_SEARCH = 20_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Hit:
     """A hit is a match, with its place in the cleaned text."""
 

@@ -8,10 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from envlock.model.facts.python import package_name
+from envlock.model.frozen import frozen
 from envlock.model.values import Version
 from envlock.probes.listing import exists, importable_in, names_in, read_bytes, read_head
 
@@ -27,7 +27,7 @@ _MAX_HASHED_FILES = 64
 _MAX_HASHED_SIZE = 2**18
 
 
-@dataclass(frozen=True)
+@frozen
 class Distribution:
     name: str
     """The name is normalised."""

@@ -7,10 +7,11 @@ import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from envlock.model.frozen import frozen
 from envlock.model.values import Version
 
 
@@ -19,7 +20,7 @@ def _this_system() -> str:
     return "macos" if name == "darwin" else name
 
 
-@dataclass(frozen=True)
+@frozen
 class Machine:
     root: Path | None = None
     """The root is a directory that stands for `/`."""

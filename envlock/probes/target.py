@@ -4,13 +4,14 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from envlock.model.errors import InputError
+from envlock.model.frozen import frozen
 from envlock.model.values import Version
 from envlock.probes.context import Output, ProbeContext
 from envlock.probes.distributions import Distribution, current_of, distributions_in, is_plain
@@ -40,7 +41,7 @@ _RELEASE = re.compile(r"python(\d\.\d+)")
 _NOT_IN_PYENV = re.compile(r"pyenv: version `(.+?)' is not installed.*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     python: Path
     prefix: Path

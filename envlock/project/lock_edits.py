@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envlock.model.errors import InputError
 from envlock.model.facts import Level
+from envlock.model.frozen import frozen
 from envlock.model.lock import Lock
 from envlock.model.values import all_of
 from envlock.project import lock as lock_file
@@ -24,7 +25,7 @@ _CONFLICT = re.compile(
 _NAMES_A_MACHINE = re.compile(r"^(\[machines\]|\[shared\]|machine *=|version *= *2\b)", re.M)
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredLock:
     """A lock is edited as it was stored, so that what a later release added to a machine stays."""
 

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from envlock.model import codec
+from envlock.model.frozen import frozen
 from envlock.model.lock import check_machine_name
 
 Document = dict[str, Any]
@@ -25,7 +26,7 @@ _SHAREABLE_FACT = re.compile(r"python\.version$|env\.|package\.")
 _DEVICE_PACKAGE = re.compile(r"(package\.)?(nvidia-|cuda|rocm|(pytorch-)?triton|jax-(cuda|rocm))")
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     shared: Entries = field(default_factory=dict)
     own: dict[str, Entries] = field(default_factory=dict)

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from envlock.model.constraints import parse_expression
 from envlock.model.errors import InputError, one_of
 from envlock.model.finding_kinds import find_kind
+from envlock.model.frozen import frozen
 from envlock.model.lock import Lock, check_machine_name, select_machine
 from envlock.model.matrix import REPORTER_FILE, Matrix
 from envlock.model.needs import Needs
@@ -32,7 +33,7 @@ def _no_progress() -> AbstractContextManager[ReportProgress]:
     return nullcontext(lambda _: None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     matrix: PathName | None = None
     require: Words = None

@@ -1,16 +1,16 @@
 """A tracker's values become facts, each of which names the file that it came from."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
 from envlock.model.facts import Fact
+from envlock.model.frozen import frozen
 from envlock.model.readings import Precision, Provenance, Readings
 from envlock.model.values import Unknown
 
 
-@dataclass(frozen=True)
+@frozen
 class Stating:
     """One file states facts of the host, or of one device."""
 

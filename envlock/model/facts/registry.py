@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from envlock.model.frozen import frozen
 from envlock.model.values import Release, Unknown, Version, format_size, parse_size
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ class Level(IntEnum):
         return self.name.lower()
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind(Generic[T]):
     """A kind says how a type of value is read from JSON or TOML, written there, and shown."""
 

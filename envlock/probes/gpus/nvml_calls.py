@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
 from envlock.model.facts import Fact, Reading
+from envlock.model.frozen import frozen
 
 NOT_SUPPORTED, NO_FUNCTION = pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
 _UNREADABLE = (
@@ -19,7 +19,7 @@ _VALUE_MEMBERS = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "
 """Each nvmlValueType_t selects one member of nvmlValue_t."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     status: int
     text: str

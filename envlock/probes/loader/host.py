@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from envlock.knowledge.frameworks import spec_of
 from envlock.model.binaries import Binary
 from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.frozen import frozen
 from envlock.probes import installs
 from envlock.probes.loader.files import File
 from envlock.probes.machine import Machine
@@ -15,7 +16,7 @@ from envlock.probes.machine import Machine
 _MATLAB_FOLDERS = ("sys/os", "bin", "extern/lib", "runtime")
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     """A host has done these things by the time it loads a file. A program needs none."""
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envlock.model.binaries import SearchStep
+from envlock.model.frozen import frozen
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host
 from envlock.probes.loader.system import System
@@ -38,7 +39,7 @@ class Loaded:
         return str((self.file.real if self.is_program else self.file.path).parent)
 
 
-@dataclass(frozen=True)
+@frozen
 class Link:
     """A link is one file's need of one library."""
 

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 from envlock.model.binaries import Library
+from envlock.model.frozen import frozen
 from envlock.model.values import Version
 from envlock.probes.listing import names_in
 from envlock.probes.loader import names
@@ -35,7 +36,7 @@ _SYSTEM_LOADER = r"(/usr)?/lib[\w/-]*/ld(-linux|64)"
 _MAX_LACKS = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Resolution:
     libraries: list[Library] = field(default_factory=list)
     """The list has each usable copy once, and each fault once for each requester."""

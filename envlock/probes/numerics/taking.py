@@ -1,9 +1,9 @@
 """A framework's fingerprints are taken, and taken again where they must be shown to repeat."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
+from envlock.model.frozen import frozen
 from envlock.model.numerics import Fingerprint
 from envlock.probes import stack_script
 from envlock.probes.children import Child
@@ -12,7 +12,7 @@ from envlock.probes.numerics.reading import read
 from envlock.probes.numerics.repeating import confirmed, contradicts
 
 
-@dataclass(frozen=True)
+@frozen
 class Fingerprinter:
     context: ProbeContext
     python: Path

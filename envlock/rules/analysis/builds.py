@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envlock.knowledge.cuda import runs_on
 from envlock.knowledge.frameworks import FrameworkSpec, spec_of
@@ -10,6 +10,7 @@ from envlock.model.binaries import Binary, Role
 from envlock.model.facts.frameworks import FRAMEWORKS, JAX, TENSORFLOW, TORCH, Framework
 from envlock.model.facts.host import CPU_ARCH
 from envlock.model.facts.python import package
+from envlock.model.frozen import frozen
 from envlock.model.installs import build_tag, release_stage
 from envlock.model.needs import Needs
 from envlock.model.readings import Provenance
@@ -21,7 +22,7 @@ from envlock.rules.topics import file_topic
 _JAX_LIBRARIES = ("flax", "optax", "dm-haiku", "equinox")
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     name: str
     role: Role

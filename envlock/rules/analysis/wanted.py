@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 
 from envlock.model.facts import python as facts
+from envlock.model.frozen import frozen
 from envlock.model.installs import PackageSource, own_index
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
@@ -18,7 +18,7 @@ _REQUIREMENT = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Wanted:
     """A requirement has these parts. Anything else that pip takes has only its text."""
 

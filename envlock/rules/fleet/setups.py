@@ -7,10 +7,10 @@ import pickle
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 
 from envlock.model.difference import Difference
 from envlock.model.facts import Level
+from envlock.model.frozen import frozen
 from envlock.model.lock import locked_part
 from envlock.model.snapshot import Snapshot
 from envlock.rules.differences import compare
@@ -20,7 +20,7 @@ _SHOWN_FIRST = ("gpu.count", "gpu.name", "driver.version")
 """These facts are shown first, since they explain the differences that come with them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Setup:
     locked: Snapshot
     libraries: dict[str, str]
