@@ -42,7 +42,7 @@ _REINSTALL = "install envlock in a new virtual environment with pip, and export 
 def reporter() -> bytes:
     """Return the archive. The same envlock and libraries always give the same bytes."""
     files = dict(_sources(_PACKAGE))
-    # The command's own package imports typer, which the reporter does without.
+    # The command's own package imports click, which the reporter does without.
     files["envlock/cli/__init__.py"] = b""
     notices = [f"envlock {__version__}\n\n{_licence(_installed(DISTRIBUTION), b'')}"]
     for name, module in LIBRARIES.items():

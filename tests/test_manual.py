@@ -8,9 +8,8 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-import typer
 
-from envlock.cli import build_app
+from envlock.cli.options import COMMANDS
 from envlock.project.discovery import ready_matrices
 from envlock.project.lock import parse_lock
 from envlock.project.matrix import parse_matrix
@@ -50,7 +49,7 @@ def words(line):
 @pytest.mark.parametrize("line", list(commands()))
 def test_each_command_has_valid_options(line):
     name, *arguments = words(line)
-    command = typer.main.get_command(build_app(name)).commands[name]
+    command = COMMANDS[name]()
     assert command.make_context(name, arguments).params
 
 

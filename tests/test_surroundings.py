@@ -109,7 +109,7 @@ def test_closed_standard_streams():
     "command", [[ENVLOCK], [sys.executable, "-m", "envlock"]], ids=["script", "-m"]
 )
 def test_a_folder_with_its_own_json_and_numpy(command, tmp_path):
-    for name in ("json", "numpy", "typer", "pickle"):
+    for name in ("json", "numpy", "click", "pickle"):
         (tmp_path / f"{name}.py").write_text("open('ran', 'w').close(); raise SystemExit(9)")
     done = subprocess.run([*command, "check"], env=environment(own_device()), capture_output=True)
     assert done.returncode == 0 and b"6 of 6" in done.stdout

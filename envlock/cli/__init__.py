@@ -1,68 +1,91 @@
 """The `envlock` command holds only options, help, printing and exit codes."""
 
+import os
 import sys
-from typing import Annotated, Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from envlock.about import __version__
 from envlock.cli import subcommands  # noqa: F401 (importing it fills COMMANDS)
 from envlock.cli.options import COMMANDS
 from envlock.cli.output import emit, exit_after, say
-from envlock.model.errors import InputError
+from envlock.model.errors import InputError, nearest
 
-_FILE_OPTIONS = ("--matrix", "--lock", "--python", "--output", "--record")
+_HELP = """Will this machine run this project, and if not, why? Start with `envlock check`.
+
+Exit status: 0 pass, 1 rejected, 2 bad usage or input, 3 undetermined.
+"""
 
 
-class _Command(TyperCommand):
-    """A command notices a repeated option, of which typer would silently keep the last value."""
+class _Commands(click.Group):
+    """The group builds only the command that is asked for, and lists them in their own order."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
-        names = [] if ctx.resilient_parsing else [name for option in given for name in option.opts]
-        if names.count("--from") > 1 and self.name != "fit":
-            fix = "give one; `envlock diff A B` compares two, and `fleet --from DIR` judges many"
-            raise InputError("it is given more than once", where="--from", fix=fix)
-        # A script may override its own default, so these still work.
-        for name in _FILE_OPTIONS:
-            if names.count(name) > 1:
-                say(f"warning: {name} is given more than once, and only the last is used")
-        return super().parse_args(ctx, args)
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return COMMANDS[cmd_name]() if cmd_name in COMMANDS else None
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS and args[0][:1] != "-" and not ctx.resilient_parsing:
+            fix = nearest(args[0], COMMANDS)
+            raise InputError(f"`{args[0]}` is not one of envlock's commands", fix=fix)
+        return super().resolve_command(ctx, args)
 
 
 def main() -> NoReturn:
-    exit_after(lambda: build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="envlock"))
+    exit_after(lambda: sys.exit(_run()))
 
 
-def build_app(wanted: str = "") -> typer.Typer:
-    """Build the app. If `wanted` names a command, add only that one, so that it starts sooner."""
-    app = typer.Typer(
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        no_args_is_help=True,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    app.callback()(_root)
-    for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        function, settings = COMMANDS[name]()
-        app.command(name, cls=_Command, context_settings=settings)(function)
-    return app
+def build_app() -> click.Group:
+    """Build the parser. It runs no command, and returns the chosen one as a function."""
+    flags = [
+        _final_flag("--version", lambda: emit(f"envlock {__version__}\n"), "Show the version."),
+        _final_flag("--install-completion", _install, "Set up completion in the current shell."),
+        _final_flag("--show-completion", _show, "Print the current shell's completion script."),
+    ]
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    return _Commands("envlock", params=flags, help=_HELP, context_settings=settings)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        emit(f"envlock {__version__}\n")
-        raise typer.Exit
+def _run() -> int:
+    app = build_app()
+    if (asked := os.environ.get("_ENVLOCK_COMPLETE", "")).startswith("complete_"):
+        from envlock.cli.completion import answer_older_script
+
+        return answer_older_script(app, asked.removeprefix("complete_"))
+    if not (sys.argv[1:] or asked):
+        # click's releases differ in the stream and the status for this.
+        say(app.get_help(app.make_context("envlock", [], resilient_parsing=True)))
+        return 2
+    try:
+        chosen: Callable[[], int] | int = app.main(prog_name="envlock", standalone_mode=False)
+    except click.UsageError as error:
+        error.show()
+        return 2
+    except click.Abort:
+        return 130
+    return chosen if isinstance(chosen, int) else chosen()
 
 
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Will this machine run this project, and if not, why? Start with `envlock check`.
+def _final_flag(name: str, action: Callable[[], None], help: str) -> click.Option:
+    def act(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+        if is_given and not ctx.resilient_parsing:
+            action()
+            ctx.exit()
 
-    Exit status: 0 pass, 1 rejected, 2 bad usage or input, 3 undetermined.
-    """
+    return click.Option([name], is_flag=True, is_eager=True, callback=act, help=help)
+
+
+def _install() -> None:
+    from envlock.cli.completion import install
+
+    emit(install(build_app()))
+
+
+def _show() -> None:
+    from envlock.cli.completion import current_shell, script
+
+    emit(script(build_app(), current_shell()))

@@ -1,24 +1,20 @@
 """An option that several commands take is declared here once, with what a shell completes."""
 
-import functools
 import inspect
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Exit, Option
-
 from envlock.cli.output import progress_line
+from envlock.cli.parsing import Command, Declaration, Option
 from envlock.model.errors import one_of
 from envlock.render import FORMATS
 
 Text = str | None
 Texts = list[str] | None
-Declaration = tuple[Any, Any]
-"""A declaration is a parameter's annotation for typer, and its default."""
 
-COMMANDS: dict[str, Callable[[], tuple[Callable[..., None], dict[str, Any] | None]]] = {}
-"""Each entry builds a command's function and its context settings for typer."""
+COMMANDS: dict[str, Callable[[], Command]] = {}
+"""Each entry builds its command."""
 
 
 def fact_names() -> list[str]:
@@ -52,7 +48,7 @@ _COMPLETIONS: dict[str, Callable[[], list[str]]] = {
 
 def _option(kind: Any, default: Any, *names: str, metavar: str | None = None, help: str) -> Any:
     complete = _COMPLETIONS.get(names[0])
-    option = Option(*names, metavar=metavar, help=help, show_default=False, autocompletion=complete)
+    option = Option(*names, metavar=metavar, help=help, completes=complete)
     return Annotated[kind, option], default
 
 
@@ -107,7 +103,7 @@ def format_option(formats: Collection[str]) -> Any:
         "--format",
         metavar="|".join(formats),
         help="The form of the result.",
-        autocompletion=lambda: list(formats),
+        completes=lambda: list(formats),
     )
 
 
@@ -134,7 +130,9 @@ def fleet_flags() -> dict[str, Declaration]:
         *(flag for transport in TRANSPORTS for flag in transport.options),
     ]
     return {
-        name: _option(Text if metavar else bool, None, name, *aliases, metavar=metavar, help=help)
+        name: _option(Text, None, name, *aliases, metavar=metavar, help=help)
+        if metavar
+        else _option(bool, False, name, *aliases, help=help)
         for name, help, metavar, aliases in flags
     }
 
@@ -147,7 +145,7 @@ def subcommand(
     flags: Callable[[], dict[str, Declaration]] = dict,
     settings: dict[str, Any] | None = None,
 ) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Register a command under its function's name. These parameters need no typer annotation:
+    """Register a command under its function's name. These parameters need no `Option`:
 
     - `options` gets the `shared` options, as one `Options`.
     - `format` gets the user's choice among `formats`; `output` and `all_packages` get theirs.
@@ -155,12 +153,11 @@ def subcommand(
     """
     names = [name for name in shared if name not in without]
 
-    def build(function: Callable[..., int]) -> Callable[..., None]:
+    def build(function: Callable[..., int]) -> Command:
         declared = flags()
         flag_names = {f"flag_{n}": name for n, name in enumerate(declared)}
 
-        @functools.wraps(function)
-        def command(**given: Any) -> None:
+        def run(given: dict[str, Any]) -> int:
             if names:
                 from envlock.project.options import Options
 
@@ -173,9 +170,9 @@ def subcommand(
                 given["flags"] = {
                     name: "" if value is True else value
                     for name, value in values.items()
-                    if value is not None
+                    if value not in (None, False)
                 }
-            raise Exit(function(**given))
+            return function(**given)
 
         declarations = {key: declared[name] for key, name in flag_names.items()}
         for name, own in inspect.signature(function).parameters.items():
@@ -185,16 +182,10 @@ def subcommand(
             declarations["format"] = Annotated[Text, format_option(formats)], None
         for name in names:
             declarations[name] = (SHARED[name][0], depth) if name == "depth" else SHARED[name]
-        parameters = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=kind)
-            for name, (kind, value) in declarations.items()
-        ]
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
+        return Command(function.__name__, declarations, run, function.__doc__, settings)
 
     def register(function: Callable[..., int]) -> Callable[..., int]:
-        COMMANDS[function.__name__] = lambda: (build(function), settings)
+        COMMANDS[function.__name__] = lambda: build(function)
         return function
 
     return register

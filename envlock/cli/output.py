@@ -32,7 +32,7 @@ def exit_after(command: Callable[[], object]) -> NoReturn:
     try:
         command()
     except SystemExit as stop:
-        # typer exits 1 when its help meets a closed pipe, and 1 means rejected.
+        # click exits 1 when its help meets a closed pipe, and 1 means rejected.
         sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except KeyboardInterrupt:
         sys.exit(130)

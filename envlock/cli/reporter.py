@@ -1,4 +1,4 @@
-"""The reporter's command line is `envlock report` for a Python that has no typer."""
+"""The reporter's command line is `envlock report` for a Python that has no click."""
 
 import argparse
 import sys

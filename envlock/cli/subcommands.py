@@ -6,8 +6,6 @@ Each has one import, of its module in `envlock.commands`, so that no command pay
 import sys
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
-
 from envlock.cli.options import (
     PROBING,
     SHARED,
@@ -20,6 +18,7 @@ from envlock.cli.options import (
     subcommand,
 )
 from envlock.cli.output import describe_failure, emit, say, style_for, wants_colour, write
+from envlock.cli.parsing import Argument, Option
 from envlock.model.errors import InputError
 from envlock.render import EXPORTS, FLEET_RENDERERS, RESULT_RENDERERS
 
@@ -58,7 +57,12 @@ def fit(
     format: str,
     output: Text,
     all_packages: bool,
-    path: Annotated[str, Argument(metavar="[PATH]", help="A project's folder, or one file.")] = ".",
+    path: Annotated[
+        str,
+        Argument(
+            metavar="[PATH]", help="A project's folder, or one file. Default: the current folder."
+        ),
+    ] = ".",
     sources: Annotated[
         list[str] | None,
         Option("--from", metavar="FILE|DIR|-", help="A report, or a folder of them. Repeats."),
@@ -131,9 +135,7 @@ def facts(
     options: "Options",
     format: str,
     output: Text,
-    names: Annotated[
-        list[str] | None, Argument(metavar="[NAME]...", autocompletion=fact_names)
-    ] = None,
+    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", completes=fact_names)] = None,
 ) -> int:
     """Print facts, for scripts and for writing a matrix.
 
@@ -147,7 +149,7 @@ def facts(
 
 @subcommand(formats=["text", "json"])
 def inspect(
-    files: Annotated[list[str], Argument(metavar="FILE...", show_default=False)],
+    files: Annotated[list[str], Argument(metavar="FILE...")],
     format: str,
     output: Text,
 ) -> int:
@@ -168,8 +170,7 @@ def explain(
         list[str] | None,
         Argument(
             metavar="ID-OR-ERROR",
-            show_default=False,
-            autocompletion=finding_ids,
+            completes=finding_ids,
             help="A finding id; an error's name, number or text; or - to read the text from stdin.",
         ),
     ] = None,
@@ -213,9 +214,7 @@ def export(
     options: "Options",
     kind: Annotated[
         str,
-        Argument(
-            metavar="KIND", help=f"One of {', '.join(EXPORTS)}.", autocompletion=lambda: EXPORTS
-        ),
+        Argument(metavar="KIND", help=f"One of {', '.join(EXPORTS)}.", completes=lambda: EXPORTS),
     ],
     output: Text,
 ) -> int:
@@ -297,15 +296,14 @@ def labels(
     return write(run_labels(options, format, expire), output)
 
 
-def _answer(request: Text) -> None:
+def _answer(request: str) -> int:
     """Act as one node of a fleet, in place of `fleet`."""
-    if request is not None:
-        from envlock.commands.node import answer
+    from envlock.commands.node import answer
 
-        # Each line is one write, so that no other output can land inside it.
-        for line in answer(request):
-            emit(f"\n{line}\n")
-        raise Exit
+    # Each line is one write, so that no other output can land inside it.
+    for line in answer(request):
+        emit(f"\n{line}\n")
+    return 0
 
 
 @subcommand(*SHARED, without=["source"], flags=fleet_flags, formats=FLEET_RENDERERS)
@@ -314,12 +312,14 @@ def fleet(
     flags: dict[str, str],
     format: str,
     output: Text,
-    answer: Annotated[Text, Option("--answer", hidden=True, callback=_answer)] = None,
+    answer: Annotated[Text, Option("--answer", help="")] = None,
 ) -> int:
     """Check many nodes, and find the odd ones.
 
     Each node probes itself, and all are judged here: against the matrix, the lock and each other.
     """
+    if answer is not None:
+        return _answer(answer)
     from envlock.commands.fleet import run_fleet
 
     reply = run_fleet(options, flags, format, style_for(output))

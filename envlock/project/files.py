@@ -1,5 +1,6 @@
 """Text files are read as people save them, and a write never leaves half a file."""
 
+import codecs
 import contextlib
 import os
 import re
@@ -63,6 +64,11 @@ def read_bytes(path: str | Path, *, megabytes: int) -> bytes:
 
 def decode(data: bytes, name: str, encodings: Sequence[str]) -> tuple[str, str]:
     """Return a file's text, and the encoding that would write it back. Refuse a binary file."""
+    # Nearly every file is plain UTF-8, and the library's import would be most of reading it.
+    with contextlib.suppress(UnicodeDecodeError):
+        encoding = "utf_8_sig" if data.startswith(codecs.BOM_UTF8) else "utf_8"
+        if not _CONTROL_CODE.search(text := data.decode(encoding), 0, _HEAD_LENGTH):
+            return text, encoding
     from charset_normalizer import from_bytes
 
     matches = from_bytes(
@@ -131,6 +137,15 @@ def write_atomically(path: str | Path, content: str | bytes) -> None:
             _replace(Path(os.path.realpath(path)), data)
     except OSError as error:
         raise _cannot_write(path, error) from None
+
+
+def append_once(path: Path, lines: str) -> None:
+    """Add lines to the end of a text file that lacks them, in that file's own encoding."""
+    old = read_bytes(path, megabytes=10) if path.exists() else b""
+    text, encoding = decode(old, shown(path), TEXT_ENCODINGS)
+    if lines not in text:
+        added = f"{text}\n{lines}\n"
+        write_atomically(path, added.encode(encoding, errors="backslashreplace"))
 
 
 @contextlib.contextmanager

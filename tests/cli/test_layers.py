@@ -39,11 +39,11 @@ def test_each_command_has_one_lazy_import():
     assert lazy_imports(PACKAGE / "cli/subcommands.py") == expected
 
 
-def test_no_module_name_is_built_and_commands_know_no_typer():
+def test_no_module_name_is_built_and_commands_know_no_click():
     for path in [*PACKAGE.glob("cli/*.py"), *PACKAGE.glob("commands/*.py")]:
         names = {name.partition(".")[0] for name in imports(ast.parse(path.read_text()))}
         assert "importlib" not in names and "__import__" not in path.read_text(), path
-        assert path.parent.name == "cli" or "typer" not in names, path
+        assert path.parent.name == "cli" or "click" not in names, path
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,95 @@
+"""A command's annotated parameters become click's options and arguments here."""
+
+from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter
+from typing import Any, NamedTuple, get_args
+
+import click
+
+from envlock.cli.output import say
+from envlock.model.errors import InputError
+
+Words = Callable[[], Iterable[str]]
+Declaration = tuple[Any, Any]
+"""A declaration is a type annotated with an `Option` or an `Argument`, and its default."""
+
+_FILE_OPTIONS = ("--matrix", "--lock", "--python", "--output", "--record")
+
+
+class Argument(NamedTuple):
+    metavar: str
+    help: str = ""
+    completes: Words | None = None
+    """A shell offers these words, or else file names."""
+
+
+class Option:
+    def __init__(
+        self, *names: str, metavar: str | None = None, help: str, completes: Words | None = None
+    ) -> None:
+        """An option with an empty `help` is hidden."""
+        self.names, self.metavar, self.help, self.completes = names, metavar, help, completes
+
+
+class Command(click.Command):
+    def __init__(
+        self,
+        name: str,
+        declarations: Mapping[str, Declaration],
+        run: Callable[[dict[str, Any]], int],
+        help: str | None,
+        settings: dict[str, Any] | None,
+    ) -> None:
+        parameters = [_parameter(key, *declared) for key, declared in declarations.items()]
+        super().__init__(name, settings, params=parameters, help=help)
+        marks = (get_args(annotation)[1] for annotation, _ in declarations.values())
+        self._arguments = [(m.metavar, m.help) for m in marks if isinstance(m, Argument) and m.help]
+        self._run = run
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Notice a repeated option, of which click would silently keep the last value."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        names = [] if ctx.resilient_parsing else [name for option in given for name in option.opts]
+        if names.count("--from") > 1 and self.name != "fit":
+            fix = "give one; `envlock diff A B` compares two, and `fleet --from DIR` judges many"
+            raise InputError("it is given more than once", where="--from", fix=fix)
+        # A script may override its own default, so these still work.
+        for name in _FILE_OPTIONS:
+            if names.count(name) > 1:
+                say(f"warning: {name} is given more than once, and only the last is used")
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Callable[[], int]:
+        """Return the work undone, since click would turn some of its exceptions into status 1."""
+        given = {k: (list(v) or None) if isinstance(v, tuple) else v for k, v in ctx.params.items()}
+        return lambda: self._run(given)
+
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_help_text(ctx, formatter)
+        if self._arguments:
+            with formatter.section("Arguments"):
+                formatter.write_dl(self._arguments)
+
+
+def _parameter(name: str, annotation: Any, default: Any) -> click.Parameter:
+    kind, mark = get_args(annotation)
+    kinds = {kind, *get_args(kind)}
+    settings: dict[str, Any] = {"metavar": mark.metavar}
+    settings["shell_complete"] = lambda _, __, start: _offers(mark.completes, start)
+    if default not in (None, Parameter.empty):
+        settings["default"] = default
+    if isinstance(mark, Argument):
+        count = -1 if list[str] in kinds else 1
+        return click.Argument([name], default is Parameter.empty, nargs=count, **settings)
+    if bool in kinds:
+        settings["is_flag"] = True
+    else:
+        settings |= {"type": float if float in kinds else str, "multiple": list[str] in kinds}
+    return click.Option([*mark.names, name], help=mark.help, hidden=not mark.help, **settings)
+
+
+def _offers(words: Words | None, start: str) -> list[Any]:
+    from click.shell_completion import CompletionItem
+
+    found = [word for word in words() if word.startswith(start)] if words else []
+    return found or [CompletionItem(start, type="file")]
