@@ -1,5 +1,9 @@
-"""What `check` costs as a store grows: `python -m benchmarks.data`. Needs plyvel, and 1 GB."""
+"""What `check` costs with more rows, or a larger store: `python -m benchmarks.data`.
 
+It needs plyvel, and 1 GB.
+"""
+
+import itertools
 import os
 import random
 import sys
@@ -47,6 +51,10 @@ def make_directory(path, count):
             (path / str(n)).write_bytes(b"image")
 
 
+def make_file(path, count):
+    path.write_bytes(b"a line\n" * count)
+
+
 def project(folder, kind, make, count):
     folder.mkdir()
     make(folder / "store", count)
@@ -73,7 +81,25 @@ def compare(kind, make):
     target(f"{kind}: peak MB", many.megabytes, at_most=200)
 
 
+def many_rows():
+    """The rows take turns at being an LMDB, a LevelDB, a folder, a file and an output."""
+    makers = (make_lmdb, make_leveldb, make_directory, make_file, None)
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = []
+        for n, make in zip(range(100), itertools.cycle(makers)):
+            rows.append(f'[[data]]\npath = "{n}"\naccess = "{"read" if make else "write"}"\n')
+            if make:
+                make(Path(scratch, str(n)), 100)
+        commands = {}
+        for count in (1, 100):
+            (matrix := Path(scratch, f"{count}.toml")).write_text("".join(rows[:count]))
+            commands[f"check, [[data]] rows: {count}"] = Command([*CHECK, "--matrix", matrix])
+        one, many = measure(commands, rounds=11).values()
+    target("100 [[data]] rows / one row", many.seconds / one.seconds, at_most=3)
+
+
 if __name__ == "__main__":
+    many_rows()
     compare("lmdb", make_lmdb)
     compare("leveldb", make_leveldb)
     compare("directory", make_directory)

@@ -17,7 +17,8 @@ start = time.perf_counter()
 quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
 pid = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, usage = os.wait4(pid, 0)
-print(time.perf_counter() - start, usage.ru_maxrss, os.waitstatus_to_exitcode(status))
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, end=' ')
+print(os.waitstatus_to_exitcode(status))
 """
 
 
@@ -34,6 +35,8 @@ class Cost:
     seconds: float
     megabytes: float
     """Peak resident memory of the largest single process."""
+    cpu_seconds: float
+    """Of all its processes together."""
 
 
 def once(command):
@@ -46,11 +49,11 @@ def once(command):
             text=True,
             check=True,
         )
-    seconds, peak, status = done.stdout.split()
+    seconds, cpu, peak, status = done.stdout.split()
     if int(status) not in command.exits:
         sys.exit(f"{command.argv} exited with {status}:\n{done.stderr}")
     unit = 1 if sys.platform == "darwin" else 1024
-    return Cost(float(seconds), int(peak) * unit / 1e6)
+    return Cost(float(seconds), int(peak) * unit / 1e6, float(cpu))
 
 
 def measure(commands, rounds=7, warm=True):
@@ -63,11 +66,13 @@ def measure(commands, rounds=7, warm=True):
         name: Cost(
             statistics.median(run[name].seconds for run in runs),
             max(run[name].megabytes for run in runs),
+            statistics.median(run[name].cpu_seconds for run in runs),
         )
         for name in commands
     }
     for name, cost in costs.items():
-        print(f"  {name:58} {cost.seconds:8.3f} s {cost.megabytes:7.0f} MB", flush=True)
+        times = f"{cost.seconds:8.3f} s {cost.cpu_seconds:8.3f} s of CPU"
+        print(f"  {name:50} {times} {cost.megabytes:6.0f} MB", flush=True)
     return costs
 
 

@@ -31,21 +31,21 @@ def read(path: Path, need: DataNeed, full: bool) -> Messages:
         raise paths.not_a_store(path, "lmdb")
     header = yield from _check_file(file)
     fs_features.require_mapping(file)
-    name = noatime.name_for_libraries(file)
     yield WorkerStep(f"reading the records of {need.path}")
-    try:
-        options = {"readonly": True, "lock": False, "create": False, "readahead": full}
-        store = lmdb.open(name, subdir=False, max_dbs=_MAX_NAMED, **options)
-        databases = _databases(store)
-        yield _sample(databases)
-        if full:
-            yield from _read_all(databases, need.path)
-        elif header.size <= SMALL_BYTES and _total(databases) <= SMALL_RECORDS:
-            with _unless_rewritten(file, header):
-                yield from _read_all(databases, need.path)
-    except lmdb.Error as error:
-        detail = f"py-lmdb {lmdb.__version__} says: {str(error).replace(name, file.name)}"
-        raise DataError(_cause(error, header), detail) from None
+    options = {"readonly": True, "lock": False, "create": False, "readahead": full}
+    with noatime.name_for_libraries(file) as name:
+        try:
+            with lmdb.open(name, subdir=False, max_dbs=_MAX_NAMED, **options) as store:
+                databases = _databases(store)
+                yield _sample(databases)
+                if full:
+                    yield from _read_all(databases, need.path)
+                elif header.size <= SMALL_BYTES and _total(databases) <= SMALL_RECORDS:
+                    with _unless_rewritten(file, header):
+                        yield from _read_all(databases, need.path)
+        except lmdb.Error as error:
+            detail = f"py-lmdb {lmdb.__version__} says: {str(error).replace(name, file.name)}"
+            raise DataError(_cause(error, header), detail) from None
     if need.sha256:
         yield {"sha256": (yield from digests.sha256_of(file, f"hashing {need.path}"))}
 

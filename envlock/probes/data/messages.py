@@ -44,6 +44,10 @@ class Revision(NamedTuple):
     number: int
 
 
+class JobDone:
+    """The worker has ended one job, and waits for the next."""
+
+
 Messages = Iterator[dict[str, Any] | DataProblem | Scratch | Revision | WorkerStep | Progress]
 """A dict among the messages holds fields of the `DataStore`."""
 

@@ -40,11 +40,12 @@ def scan(folder: Path) -> Iterator[os.DirEntry[str]]:
             yield from stack.enter_context(os.scandir(folder))
 
 
-def name_for_libraries(path: Path) -> str:
-    """Return a name for the file under which a library's `open` leaves its access time alone.
+@contextlib.contextmanager
+def name_for_libraries(path: Path) -> Iterator[str]:
+    """Give a name for the file under which a library's `open` leaves its access time alone.
 
     That takes a read-only view of it, which Linux gives only to root. The view is attached to no
-    folder, and goes with this process.
+    folder, and goes when the context ends.
     """
     if sys.platform == "linux" and os.geteuid() == 0:
         import ctypes
@@ -54,9 +55,14 @@ def name_for_libraries(path: Path) -> str:
         wanted = struct.pack("4Q", _MOUNT_ATTR_RDONLY, 0, 0, 0)
         change = (long(view), b"", long(_AT_EMPTY_PATH), wanted, long(len(wanted)))
         name = f"/proc/self/fd/{view}"
-        if view >= 0 and call(long(_MOUNT_SETATTR), *change) == 0 and os.access(name, os.R_OK):
-            return name
-    return str(path)
+        if view >= 0:
+            try:
+                is_ready = call(long(_MOUNT_SETATTR), *change) == 0 and os.access(name, os.R_OK)
+                yield name if is_ready else str(path)
+            finally:
+                os.close(view)
+            return
+    yield str(path)
 
 
 def _open(path: Path) -> int:

@@ -1,23 +1,30 @@
-"""The data runner starts one worker for each path, so that a dead mount holds up no other."""
+"""The data runner hands paths to a few workers, and adds more when all of them are held up.
+
+So many quick paths share one Python's start, and a dead mount holds up no other path for long.
+"""
 
 import contextlib
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from envlock.model.data import DataProblem, DataStore
 from envlock.model.matrix import DataNeed
 from envlock.model.runs import ProbeFailure
+from envlock.probes.channel import STARTING
 from envlock.probes.context import ProbeContext, Worker, in_parallel
-from envlock.probes.data.messages import Revision, Scratch
+from envlock.probes.data.messages import JobDone, Revision, Scratch
 from envlock.probes.machine import mount_of, mounts
 
-_MAX_WORKERS = 8
+_FIRST_LANES = min(os.cpu_count() or 1, 4)
+_PATIENCE_SECONDS = 0.25
+"""When no waiting path has been taken up for this long, the lanes double."""
 _MAX_ATTEMPTS = 3
 _ALTERNATIVE_SECONDS = 3
 _NEEDS_ALTERNATIVE = ("refused", "read-only", "no-space", "no-inodes", "dead-mount")
@@ -31,18 +38,52 @@ shutil.rmtree(sys.argv[1], ignore_errors=True)"""
 
 def check_paths(context: ProbeContext) -> list[DataStore]:
     checks = [PathCheck(context, need) for need in context.request.data]
-    slots = threading.Semaphore(_MAX_WORKERS)
+    waiting, all_taken = deque(checks), threading.Event()
 
-    def run(position: int) -> None:
-        # Workers that hang keep their slots, so nobody waits long for one.
-        slots.acquire(timeout=min(position / 10, context.seconds_left / 2))
-        try:
-            checks[position].run()
-        finally:
-            slots.release()
+    def work() -> None:
+        with contextlib.closing(_Lane(context)) as lane:
+            while True:
+                try:
+                    check = waiting.popleft()
+                except IndexError:
+                    return
+                if not waiting:
+                    all_taken.set()
+                check.run(lane)
 
-    in_parallel([partial(run, n) for n in range(len(checks))], context.deadline)
+    def lanes() -> Iterator[Callable[[], None]]:
+        started, more = 0, _FIRST_LANES
+        while (left := len(waiting)) and context.seconds_left:
+            yield from [work] * min(more, left)
+            started += min(more, left)
+            all_taken.wait(_PATIENCE_SECONDS)
+            more = started if len(waiting) >= left - more else 0
+
+    in_parallel(lanes(), context.deadline)
     return [check.outcome() for check in checks]
+
+
+class _Lane:
+    """A lane runs one thread's jobs in one worker, and replaces a worker that has ended."""
+
+    def __init__(self, context: ProbeContext) -> None:
+        self._context = context
+        self._worker: Worker | None = None
+
+    def start(self, job: str, arguments: tuple[object, ...], limit: float | None) -> Worker:
+        """Start a job, or raise OSError. Its records end with `JobDone`, or with a failure."""
+        if self._worker is None or self._worker.failure:
+            self._worker = self._context.worker("data", f"{__package__}.worker:serve")
+        deadline = self._context.deadline
+        self._worker.child.deadline = min(deadline, time.monotonic() + limit) if limit else deadline
+        self._worker.step = STARTING
+        self._worker.send((job, arguments))
+        return self._worker
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.child.end()
+        self._worker = None
 
 
 class PathCheck:
@@ -58,23 +99,26 @@ class PathCheck:
         self._scratch: set[str] = set()
         context.on_close(self._remove_scratch)
 
-    def run(self) -> None:
-        store = self._found = self._confirmed()
+    def run(self, lane: _Lane) -> None:
+        store = self._found = self._confirmed(lane)
         needed = any(problem.cause in _NEEDS_ALTERNATIVE for problem in store.problems)
         if needed or (store.access == "write" and not self._has_room(store)):
-            self._found = replace(store, alternative=self._alternative(store.kind or "directory"))
+            self._found = replace(store, alternative=self._alternative(lane, store.kind))
 
     def outcome(self) -> DataStore:
         """Return what is known now, since a dead mount can keep `run` from ever ending."""
-        late = DataProblem("timeout", self._worker.step if self._worker else "starting")
+        late = DataProblem("timeout", self._worker.step if self._worker else STARTING)
         return self._found or _with_problems(self._partial, [late])
 
-    def _confirmed(self) -> DataStore:
+    def _confirmed(self, lane: _Lane) -> DataStore:
         """Check again after damage: a writer reuses pages under a reader that takes no lock."""
         earlier, full = None, self._context.request.depth == "full"
         for _ in range(_MAX_ATTEMPTS):
-            store = self._run_job(self._blank, "check_path", self._need, self._blank.location, full)
+            arguments = self._need, self._blank.location, full
+            store = self._run_job(lane, self._blank, "check_path", *arguments)
             faulty = any(problem.cause in ("cut", "damaged") for problem in store.problems)
+            if faulty:
+                lane.close()  # A library that has read a damaged store is trusted with no other.
             if not faulty or self._revision in (None, earlier):
                 return store
             earlier = self._revision
@@ -82,17 +126,23 @@ class PathCheck:
         return _with_problems(store, [changing])
 
     def _run_job(
-        self, store: DataStore, job: str, *arguments: object, limit: float | None = None
+        self,
+        lane: _Lane,
+        store: DataStore,
+        job: str,
+        *arguments: object,
+        limit: float | None = None,
     ) -> DataStore:
         """Run one of the worker's jobs, and return `store` with what it finds."""
         self._revision, made, problems = None, "", []
-        target = f"{__package__}.worker:{job}"
         try:
-            worker = self._context.worker("data", target, *arguments, limit=limit)
+            worker = lane.start(job, arguments, limit)
         except OSError as error:
             return replace(store, problems=(DataProblem("unknown", f"no worker started: {error}"),))
         self._worker = worker
         for message in worker:
+            if isinstance(message, JobDone):
+                break
             if isinstance(message, DataProblem):
                 problems.append(message)
             elif isinstance(message, Revision):
@@ -111,10 +161,13 @@ class PathCheck:
     def _has_room(self, store: DataStore) -> bool:
         return store.free is None or store.free >= (self._need.min_free or 0)
 
-    def _alternative(self, kind: str) -> str:
+    def _alternative(self, lane: _Lane, kind: str) -> str:
+        kind = kind or "directory"
         for folder in self._local_folders():
             blank = DataStore(folder, "write", kind, location=folder)
-            tried = self._run_job(blank, "try_folder", folder, kind, limit=_ALTERNATIVE_SECONDS)
+            tried = self._run_job(
+                lane, blank, "try_folder", folder, kind, limit=_ALTERNATIVE_SECONDS
+            )
             if not tried.problems and self._has_room(tried):
                 return folder
         return ""

@@ -1,14 +1,15 @@
-"""A data worker checks one `[[data]]` path."""
+"""A data worker checks `[[data]]` paths, one after another."""
 
 import os
 import shutil
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from envlock.model.matrix import DataNeed
-from envlock.probes.channel import WorkerStep
+from envlock.probes.channel import WorkerStep, receive
 from envlock.probes.data import paths, writing
-from envlock.probes.data.messages import DataError, Messages
+from envlock.probes.data.messages import DataError, JobDone, Messages
 from envlock.probes.machine import Machine, mount_of, mounts
 
 _KINDS = ("lmdb", "leveldb", "file", "directory")
@@ -21,6 +22,14 @@ _NAMES = {
     "directory": "a folder",
     "special": "a pipe or a device",
 }
+
+
+def serve() -> Iterator[object]:
+    jobs: dict[str, Callable[..., Messages]] = {"check_path": check_path, "try_folder": try_folder}
+    while True:
+        name, arguments = receive()
+        yield from jobs[name](*arguments)
+        yield JobDone()
 
 
 def check_path(need: DataNeed, location: str, full: bool) -> Messages:
