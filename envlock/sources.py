@@ -169,13 +169,13 @@ def observe(options: Options, needs: Needs, facts: frozenset[str] = frozenset())
 
                 read_ahead(project)
 
-    from envlock.probes.collect import collect
+    from envlock.probes.collect import collect, forks_for
 
     locks = (needs.lock,) if needs.lock else needs.machines
     locked = tuple(fingerprint for lock in locks for fingerprint in lock.snapshot.numerics)
     request = replace(request, facts=request.facts | facts, locked_numerics=locked)
-    with options.progress() as report:
-        return with_manager(collect(request, report, meanwhile), request)
+    with forks_for(request, may_fork=options.may_fork) as forks, options.progress() as report:
+        return with_manager(collect(request, report, meanwhile, forks), request)
 
 
 def with_manager(snapshot: Snapshot, request: Request) -> Snapshot:

@@ -162,7 +162,7 @@ def subcommand(
                 from envlock.project.options import Options
 
                 values = {name: given.pop(name) for name in names}
-                given["options"] = Options(**values, progress=progress_line)
+                given["options"] = Options(**values, may_fork=True, progress=progress_line)
             if formats:
                 given["format"] = choose_format(given["format"], given["output"], formats)
             if declared:

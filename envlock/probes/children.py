@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO
+from typing import IO, Any, Protocol
 
 from envlock.model.facts.host import TIGHT_MEMORY_LIMIT
 from envlock.model.runs import ProbeFailure
@@ -23,21 +23,41 @@ _REAPING_SECONDS = 0.25
 _M_ARENA_MAX = -8
 
 
+class Process(Protocol):
+    """A process is a `subprocess.Popen`, or a `Fork`."""
+
+    pid: int
+    returncode: int | None
+    stdin: Any
+    stdout: Any
+    stderr: Any
+
+    def wait(self, timeout: float) -> int: ...
+
+    def kill(self) -> None: ...
+
+
+class WaitingFork(Process, Protocol):
+    def assign(self, environ: Mapping[str, str], path: list[str]) -> bool: ...
+
+
+def spawn(argv: Sequence[str], environ: Mapping[str, str]) -> Process:
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environ, start_new_session=True
+    )
+
+
 class Child:
     """A child runs in a process group of its own, so that what it starts ends with it."""
 
-    def __init__(
-        self, argv: Sequence[str], environ: Mapping[str, str], deadline: float, watchdog: Watchdog
-    ) -> None:
-        """Start the process, or raise OSError. `deadline` is on `time.monotonic`'s clock."""
+    def __init__(self, process: Process, deadline: float, watchdog: Watchdog) -> None:
+        """Read a new process, or raise OSError. `deadline` is on `time.monotonic`'s clock."""
         self.deadline = deadline
         self.timed_out = False
         self._stderr = b""
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(
-            argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environ, start_new_session=True
-        )
+        self._process = process
         watchdog.watch(self._process)
         try:
             self._stderr_reader = start_thread(self._keep_stderr, self._process.stderr)
@@ -47,7 +67,6 @@ class Child:
             raise
 
     def write(self, data: bytes, *, close: bool = False) -> None:
-        assert self._process.stdin is not None
         with contextlib.suppress(OSError, ValueError):
             self._process.stdin.write(data)
             self._process.stdin.flush()
@@ -164,7 +183,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._shell: subprocess.Popen[bytes] | None = None
-        self._watched: list[subprocess.Popen[bytes]] = []
+        self._watched: list[Process] = []
         null = subprocess.DEVNULL
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
@@ -178,7 +197,7 @@ class Watchdog:
                     start_new_session=True,
                 )
 
-    def watch(self, process: subprocess.Popen[bytes]) -> None:
+    def watch(self, process: Process) -> None:
         """Watch a process, and forget reaped ones, since their numbers may be used again."""
         self._watched = [process, *(old for old in self._watched if old.returncode is None)]
         groups = " ".join(f"-{leader.pid}" for leader in self._watched)

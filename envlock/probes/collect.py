@@ -1,13 +1,15 @@
 """The collector runs every probe, at once where they are independent, and joins the results."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from envlock.model.request import Request
 from envlock.model.runs import ProbeFailure
 from envlock.model.snapshot import Snapshot
-from envlock.probes.children import economize_on_threads
+from envlock.probes.children import WaitingFork, economize_on_threads
 from envlock.probes.context import ProbeContext, Progress, in_parallel
 
 Probe = Callable[[ProbeContext, Snapshot], None]
@@ -47,16 +49,32 @@ def _probes(request: Request) -> Iterator[tuple[str, Probe]]:
     yield "toolchains", run_setup.probe
 
 
+def forks_for(request: Request, *, may_fork: bool) -> AbstractContextManager[list[WaitingFork]]:
+    """Fork a worker for each subject that is sure to need one. No thread may have started."""
+    if sys.platform == "linux" and may_fork:
+        # The forks inherit what the first probe imports, which it needs before any worker starts.
+        from envlock.probes import devices, forks  # noqa: F401
+
+        has_data = bool(request.data) and "data" not in request.skip
+        return forks.waiting_forks(sum(_starts_early(request).values()) + has_data)
+    return nullcontext([])
+
+
+def _starts_early(request: Request) -> dict[str, bool]:
+    return {"packages": request.depth != "facts", "devices": "gpu" not in request.skip}
+
+
 def collect(
     request: Request,
     on_progress: Callable[[Progress], None] | None = None,
     meanwhile: Callable[[], object] = lambda: None,
+    forks: list[WaitingFork] | None = None,
 ) -> Snapshot:
     """Probe this machine. The caller's `meanwhile` runs while the workers are awaited."""
     economize_on_threads()
-    context = ProbeContext(request, on_progress=on_progress)
+    context = ProbeContext(request, on_progress=on_progress, forks=forks)
     parts: dict[str, Snapshot] = {}
-    is_early = {"packages": request.depth != "facts", "devices": "gpu" not in request.skip}
+    is_early = _starts_early(request)
 
     def jobs() -> Iterator[Callable[[], None]]:
         for subject, probe in _probes(request):

@@ -18,7 +18,15 @@ from typing import Any, NamedTuple, TypeVar, cast
 from envlock.model.request import Request
 from envlock.model.runs import FailureKind, ProbeFailure
 from envlock.probes.channel import MARK, STARTING, Ended, WorkerStep, pack, unpack
-from envlock.probes.children import Child, Watchdog, crash, start_thread
+from envlock.probes.children import (
+    Child,
+    Process,
+    WaitingFork,
+    Watchdog,
+    crash,
+    spawn,
+    start_thread,
+)
 from envlock.probes.machine import Machine
 
 T = TypeVar("T")
@@ -56,8 +64,10 @@ class ProbeContext:
         request: Request,
         machine: Machine | None = None,
         on_progress: Callable[[Progress], None] | None = None,
+        forks: list[WaitingFork] | None = None,
     ) -> None:
         self.request = request
+        self._forks = [] if forks is None else forks
         self.machine = machine or Machine()
         self.deadline = time.monotonic() + request.timeout
         self.progress = on_progress or (lambda _: None)
@@ -86,6 +96,11 @@ class ProbeContext:
         self, argv: Sequence[str], *, env: Changes | None = None, limit: float | None = None
     ) -> Child:
         """Start a child, or raise OSError. `limit`, in seconds, can shorten the deadline."""
+        return self._start(partial(spawn, argv), env, limit)
+
+    def _start(
+        self, make: Callable[[dict[str, str]], Process], env: Changes | None, limit: float | None
+    ) -> Child:
         changed = {**self.machine.environ, **self._search_paths, **(env or {})}
         environ = {name: value for name, value in changed.items() if value is not None}
         seconds = self.seconds_left if limit is None else min(limit, self.seconds_left)
@@ -93,7 +108,7 @@ class ProbeContext:
             if self._closed:
                 raise OSError("probing has ended")
             self._watchdog = self._watchdog or Watchdog()
-            self._children.append(Child(argv, environ, time.monotonic() + seconds, self._watchdog))
+            self._children.append(Child(make(environ), time.monotonic() + seconds, self._watchdog))
             self.under_way.set()
             return self._children[-1]
 
@@ -132,15 +147,19 @@ class ProbeContext:
 
         On Linux it dies with the thread that starts it, so read it to its end in that thread.
         """
-        flags = ["-I", "-B"] if sys.dont_write_bytecode else ["-I"]
-        # The reporter's Python is the one under diagnosis, whose start-up hooks must not run.
-        flags += ["-S"] if sys.flags.no_site else []
-        argv = [sys.executable, *flags, "-c", _BOOTSTRAP, *worker_path()]
         # Workers do small sums: a BLAS thread pool would only slow their start.
-        child = self.start(argv, env={"OPENBLAS_NUM_THREADS": "1", **(env or {})}, limit=limit)
+        child = self._start(self._python, {"OPENBLAS_NUM_THREADS": "1", **(env or {})}, limit)
         worker = Worker(probe, child, self.progress)
         worker.send((target, arguments))
         return worker
+
+    def _python(self, environ: dict[str, str]) -> Process:
+        if self._forks and self._forks[-1].assign(environ, worker_path()):
+            return self._forks.pop()
+        flags = ["-I", "-B"] if sys.dont_write_bytecode else ["-I"]
+        # The reporter's Python is the one under diagnosis, whose start-up hooks must not run.
+        flags += ["-S"] if sys.flags.no_site else []
+        return spawn([sys.executable, *flags, "-c", _BOOTSTRAP, *worker_path()], environ)
 
     def once(self, find: Callable[[ProbeContext], T]) -> T:
         """Call `find` once for this context. Probes that ask at the same time share its answer."""

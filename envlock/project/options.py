@@ -58,6 +58,8 @@ class Options:
     """The snapshot will be compared later, so its fingerprints are taken twice."""
     is_bare: bool = False
     """envlock has none of its compiled libraries, as in the reporter."""
+    may_fork: bool = False
+    """The process is envlock's own, so a fork of it holds nothing of a caller's."""
     progress: Callable[[], AbstractContextManager[ReportProgress]] = _no_progress
 
     def __post_init__(self) -> None:
