@@ -4,12 +4,11 @@ Usage: python -m benchmarks.check
 """
 
 import compileall
-import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import ENVLOCK, Command, measure, once, target
+from benchmarks.measure import ENVLOCK, Command, import_typer, measure, once, target
 from tests.support.downloads import torch_cpu
 from tests.support.needs import ROOT
 from tests.support.opencl import platforms
@@ -31,11 +30,12 @@ def beside_collect_env(folder):
             "collect_env": Command([python, "-m", "torch.utils.collect_env"], env),
             "check": check,
             "check --depth facts": Command([ENVLOCK, "check", "--depth", "facts"], env),
-        }
+        },
+        rounds=11,
     )
     peer = costs["collect_env"].seconds
     print(f"       cold check / collect_env: {cold.seconds / peer:.3g}")
-    target("warm check / collect_env", costs["check"].seconds / peer, at_most=0.25)
+    target("warm check / collect_env", costs["check"].seconds / peer, at_most=0.2)
     target("--depth facts / collect_env", costs["check --depth facts"].seconds / peer, at_most=0.2)
     target("MB in check's largest process", costs["check"].megabytes, at_most=300)
 
@@ -44,7 +44,7 @@ def beside_typer():
     snapshot = ROOT / "tests/samples/snapshot-1.json"
     costs = measure(
         {
-            "import typer": Command([sys.executable, "-c", "import typer"]),
+            "import typer": import_typer(),
             "check --from": Command([ENVLOCK, "check", "--from", snapshot], exits=(0, 1)),
             "--help": Command([ENVLOCK, "--help"]),
         },
@@ -52,7 +52,7 @@ def beside_typer():
     )
     for name in ("check --from", "--help"):
         target(
-            f"{name} / import typer", costs[name].seconds / costs["import typer"].seconds, at_most=3
+            f"{name} / import typer", costs[name].seconds / costs["import typer"].seconds, at_most=2
         )
 
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from benchmarks.measure import ENVLOCK, Command, measure, target
+from benchmarks.measure import ENVLOCK, Command, import_typer, measure, target
 
 LOCKS = ("uv.lock", "poetry.lock", "pixi.lock", "pylock.toml")
 PEER = 'python -c "import typer"'
@@ -15,7 +15,7 @@ def main():
     if not locks:
         sys.exit(f"no project in {root} has a lock; name a folder of projects")
     locks.sort(key=lambda path: -path.stat().st_size)
-    commands = {PEER: Command([sys.executable, "-c", "import typer"])}
+    commands = {PEER: import_typer()}
     for lock in locks:
         name = f"{lock.name} of {lock.stat().st_size // 1000} KB, for an RTX 5090"
         commands[name] = Command([ENVLOCK, "fit", lock.parent, "--gpu", "RTX 5090"], exits=(0, 1))

@@ -1,5 +1,6 @@
 """Time and peak memory of whole commands, taken in turns so that noise falls on all alike."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -7,6 +8,8 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from tests.support.downloads import environment
 
 ENVLOCK = str(Path(sys.executable).with_name("envlock"))
 
@@ -37,6 +40,13 @@ class Cost:
     """Peak resident memory of the largest single process."""
     cpu_seconds: float
     """Of all its processes together."""
+
+
+def import_typer():
+    """The peer for start-up times, in an environment of its own."""
+    python = environment("typer", "typer==0.28.0")
+    compileall.compile_dir(python.parents[1] / "lib", quiet=2)
+    return Command([python, "-c", "import typer"])
 
 
 def once(command):

@@ -41,7 +41,7 @@ def beside_collect_env(folder):
         "check --depth facts": Command([ENVLOCK, "check", "--depth", "facts"], env),
     }
     peer, with_script, without, _ = measure(commands, rounds=11).values()
-    target("check --script / collect_env", with_script.seconds / peer.seconds, at_most=0.3)
+    target("check --script / collect_env", with_script.seconds / peer.seconds, at_most=0.25)
     print(f"       check, with no script / collect_env: {without.seconds / peer.seconds:.3g}")
 
 

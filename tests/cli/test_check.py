@@ -140,10 +140,12 @@ def test_each_command_has_help(name):
     assert ran.code == 0 and ran.out.startswith(f"Usage: envlock {name}")
 
 
-def test_the_shell_completes_commands_and_options():
+@pytest.mark.parametrize("protocol", ["bash_complete", "complete_bash"], ids=["now", "released"])
+def test_the_shell_completes_commands_and_options(protocol):
     def completions(*words):
         asked = {"COMP_WORDS": " ".join(words), "COMP_CWORD": len(words) - 1}
-        return envlock(env=asked | {"_ENVLOCK_COMPLETE": "complete_bash"}).out.split()
+        lines = envlock(env=asked | {"_ENVLOCK_COMPLETE": protocol}).out.split()
+        return [line.removeprefix("plain,") for line in lines]
 
     assert completions("envlock", "ch") == ["check"]
     assert completions("envlock", "check", "--str") == ["--strict"]
@@ -152,3 +154,31 @@ def test_the_shell_completes_commands_and_options():
     assert completions("envlock", "facts", "gpu.cou") == ["gpu.count"]
     assert completions("envlock", "explain", "kernel-w") == ["kernel-wrong"]
     assert completions("envlock", "export", "doc") == ["dockerfile"]
+
+
+def test_installed_completion_works_in_bash_and_keeps_the_start_up_file(tmp_path):
+    need_program("bash")
+    (tmp_path / ".bashrc").write_text("# mine: \xe9\n", encoding="utf-8")
+    script = """envlock --install-completion; envlock --install-completion; . ~/.bashrc
+        COMP_WORDS=(envlock check --dep) COMP_CWORD=2; _envlock_completion envlock
+        echo "${COMPREPLY[@]}" """
+    path = f"{os.path.dirname(ENVLOCK)}{os.pathsep}{os.environ['PATH']}"  # noqa: PTH120
+    env = environment({"HOME": tmp_path, "PATH": path})
+    assert subprocess.check_output(["bash", "-c", script], env=env).endswith(b"\n--depth\n")
+    kept, _, added = (tmp_path / ".bashrc").read_text(encoding="utf-8").partition("\n")
+    assert kept == "# mine: \xe9" and added.count("source ") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "Commands:"),
+        (["chek"], "did you mean `check`?"),
+        (["check", "--stric"], "--strict"),
+        (["check", "--timeout", "soon"], "'soon'"),
+        (["diff"], "Missing argument"),
+    ],
+)
+def test_bad_usage_exits_2_and_says_why(arguments, said):
+    ran = envlock(*arguments)
+    assert (ran.code, ran.out) == (2, "") and said in ran.err

@@ -66,7 +66,7 @@ def test_a_command_loads_only_what_it_uses(arguments, unused):
         [sys.executable, "-c", script, *arguments], capture_output=True, text=True
     )
     loaded = set(done.stderr.split())
-    assert "envlock.cli" in loaded
+    assert "envlock.cli" in loaded and not loaded & {"charset_normalizer", "rich", "shellingham"}
     assert loaded & {f"envlock.{name}" for name in unused} == set()
 
 

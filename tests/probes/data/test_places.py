@@ -182,6 +182,24 @@ def test_a_mount_whose_server_died(mounts):
     assert found["remote/out"]["fault"] == "machine"
 
 
+def test_rows_that_share_a_worker_get_what_each_would_alone():
+    make_lmdb("a", records(10))
+    make_lmdb("b", records(20))
+    make_lmdb("cut", records(500))
+    os.truncate("cut/data.mdb", 9000)
+    rows = [{"path": name} for name in ("a", "cut", "b", "gone")] + [writes("out", "lmdb")]
+
+    def stores(*rows):
+        write_matrix(*rows)
+        found = check(*QUICK).json["snapshot"]["data"]
+        return [{**store, "path": "", "free": 0, "free_inodes": 0} for store in found]
+
+    alone = [stores(row)[0] for row in rows]
+    assert [bool(store["problems"]) for store in alone] == [False, True, False, True, False]
+    again = [row | {"path": "./" * n + row["path"]} for n in range(8) for row in rows]
+    assert stores(*again) == alone * 8
+
+
 def test_a_mount_that_hangs_is_undetermined_and_holds_up_no_other(mounts):
     make_lmdb("sound", records(10))
     server = mounts.fuse("disk", "lower")

@@ -1,0 +1,12 @@
+"""The headline figures, each as a ratio to its peer: `python -m benchmarks`."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks import check, data, packages
+
+with tempfile.TemporaryDirectory() as scratch:
+    check.beside_collect_env(Path(scratch))
+    packages.beside_collect_env(Path(scratch))
+check.beside_typer()
+data.many_rows()
