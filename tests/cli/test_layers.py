@@ -39,11 +39,11 @@ def test_each_command_has_one_lazy_import():
     assert lazy_imports(PACKAGE / "cli/subcommands.py") == expected
 
 
-def test_no_module_name_is_built_and_commands_know_no_typer():
+def test_no_module_name_is_built_and_commands_know_no_click():
     for path in [*PACKAGE.glob("cli/*.py"), *PACKAGE.glob("commands/*.py")]:
         names = {name.partition(".")[0] for name in imports(ast.parse(path.read_text()))}
         assert "importlib" not in names and "__import__" not in path.read_text(), path
-        assert path.parent.name == "cli" or "typer" not in names, path
+        assert path.parent.name == "cli" or "click" not in names, path
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_command_loads_only_what_it_uses(arguments, unused):
         [sys.executable, "-c", script, *arguments], capture_output=True, text=True
     )
     loaded = set(done.stderr.split())
-    assert "envlock.cli" in loaded
+    assert "envlock.cli" in loaded and not loaded & {"charset_normalizer", "rich", "shellingham"}
     assert loaded & {f"envlock.{name}" for name in unused} == set()
 
 
