@@ -1,15 +1,11 @@
-"""Feed the LevelDB reader damaged stores: `python -m scripts.fuzz_leveldb SECONDS [SEED]`.
+"""`scripts.fuzz` feeds the LevelDB reader damaged stores here.
 
 With checksums on, damage must be noticed or harmless. With them off, so that it reaches the
 parsers, the reader must still end soon and raise nothing but its own error.
 """
 
 import io
-import random
-import sys
 import tempfile
-import time
-from collections import Counter
 from pathlib import Path
 
 import plyvel
@@ -17,7 +13,8 @@ import plyvel
 from envlock.formats.leveldb import LevelDBError, Store, coding, log, table
 from envlock.probes.data.digests import Digest, add_records
 
-MAX_SECONDS = 10
+TRIALS = 100
+"""Making a store takes longer than reading it, so one input is this many kinds of damage to it."""
 EDGES = (b"\0", b"\x7f", b"\x80", b"\xff", b"\xff" * 4, b"\xff" * 11, b"\0" * 8)
 
 
@@ -67,32 +64,16 @@ def trial(files, records, chance):
     log.checksum = table.checksum = coding.checksum if checked else lambda _: AnyChecksum()
     try:
         found = read(files | {name: damage(files[name], chance)})
-    except LevelDBError as error:
-        return error.cause
+    except LevelDBError:
+        return
+    finally:
+        log.checksum = table.checksum = coding.checksum
     # A log that is cut between two records is a valid log, to the library too.
     assert found == records or not (checked and name.endswith(".ldb")), f"{name} was misread"
-    return "read"
 
 
-def main(seconds, seed):
-    outcomes, end = Counter(), time.monotonic() + seconds
-    while time.monotonic() < end:
-        chance = random.Random(seed)
-        files, records = make_store(chance)
-        try:
-            assert read(files) == records, "an undamaged store was misread"
-            for _ in range(300):
-                start = time.monotonic()
-                outcomes[trial(files, records, chance)] += 1
-                assert time.monotonic() - start < MAX_SECONDS, "a trial was too slow"
-        except Exception:
-            print(f"failed with seed {seed}", file=sys.stderr)
-            raise
-        seed += 1
-    print(f"{outcomes.total():,} damaged stores, no failure: {dict(outcomes)}")
-
-
-if __name__ == "__main__":
-    if not 2 <= len(sys.argv) <= 3:
-        sys.exit(__doc__)
-    main(float(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) == 3 else 0)
+def damaged_stores(chance):
+    files, records = make_store(chance)
+    assert read(files) == records, "an undamaged store was misread"
+    for _ in range(TRIALS):
+        trial(files, records, chance)

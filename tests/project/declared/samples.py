@@ -1,4 +1,4 @@
-"""One project in each format, for the tests and for `scripts.fuzz_project`."""
+"""One project in each format, for the tests and for `scripts.fuzz`."""
 
 from pathlib import Path
 
@@ -210,7 +210,7 @@ RUN conda install -y -c conda-forge cupy=9
 def write(files, folder="."):
     for name, text in files.items():
         Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-        Path(folder, name).write_text(text)
+        Path(folder, name).write_bytes(text.encode(errors="surrogatepass"))
 
 
 def read(files, path=".", platform=LINUX):

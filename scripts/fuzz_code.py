@@ -1,0 +1,128 @@
+"""`scripts.fuzz` damages what a run is made of here: its command, its code and its packages."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from unittest import mock
+
+from envlock.fleet.kubernetes_jobs import job_for, read_pod_spec
+from envlock.model.errors import InputError
+from envlock.model.request import Request
+from envlock.model.script import Entry
+from envlock.model.secrets import Secrets
+from envlock.model.values import Version
+from envlock.probes.checkouts import Checkout
+from envlock.probes.machine import Machine
+from envlock.probes.packages import scan
+from envlock.probes.sites import ImportPath
+from envlock.probes.target import Target
+from envlock.project.command import read_command
+from scripts.fuzz_damage import damaged, with_one_damaged
+from tests.project.declared import samples
+from tests.project.declared.samples import write
+from tests.records.test_secrets import COMMANDS, HARMLESS
+
+SCRIPT = """\
+# /// script
+# dependencies = ["torch>=2"]
+# ///
+import os, sys
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+os.environ.update({"A": "1"}, B="2")
+sys.path.insert(0, os.path.join(os.path.dirname(__file__), "lib"))
+import alpha.core, beta
+from own import (model, data as d)
+try:
+    import gamma
+except ImportError:
+    sys.exit(1)
+if __name__ == "__main__":
+    torch.compile(importlib.import_module("own.model")).to("cuda", dtype=torch.bfloat16)
+"""
+CELLS = [
+    {"cell_type": "code", "source": ["%env A=1\n", "!pip install beta\n", "%cd lib\n"]},
+    {"cell_type": "code", "source": SCRIPT.splitlines(keepends=True)},
+]
+CODE = {
+    "train.py": SCRIPT,
+    "train.ipynb": json.dumps({"cells": CELLS, "metadata": {"kernelspec": {"language": "python"}}}),
+    "own/__init__.py": "from . import model\nfrom .model import *\ndata = 1\n",
+    "own/model.py": "from ..own import data\nclass Model:\n    import alpha\n",
+    "site/alpha/__init__.py": '"""Doc."""\nimport delta\ndef f():\n    pass\nfrom .core import a\n',
+    "site/alpha/core.py": "a = 1\n",
+    "site/alpha-1.0.dist-info/METADATA": "Name: alpha\nVersion: 1.0\nRequires-Python: >=3.8\n"
+    "Requires-Dist: beta[x] (>=2.0) ; python_version > '3'\nRequires-Dist: delta==1.*\n",
+    "site/alpha-1.0.dist-info/RECORD": "alpha/__init__.py,sha256=abc,70\nalpha/core.py,sha256=d,6\n",
+    "site/alpha-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nTag: cp311-cp311-linux_x86_64\n",
+    "site/alpha-0.9.dist-info/RECORD": "alpha/__init__.py,sha256=xyz,3\n",
+    "site/beta.egg-info/PKG-INFO": "Name: beta\nVersion: 1.5\n",
+    "site/beta.egg-info/requires.txt": "alpha<1\n[x:sys_platform == 'linux']\nzeta>=1\n",
+    "site/beta.egg-info/top_level.txt": "beta\n",
+    "site/a.pth": "../lib\nimport site; site.addsitedir('site')\nimport __editable___b_finder\n",
+    "site/__editable___b_finder.py": "MAPPING: dict = {'beta': 'own', 'g\\x61mma': 'own/model'}\n",
+    ".git/HEAD": "ref: refs/heads/main\n",
+    ".git/commondir": ".\n",
+    ".git/packed-refs": f"{'a' * 40} refs/heads/main\n",
+    ".gitmodules": '[submodule "own"]\n\tpath = own\n',
+}
+LINES = [
+    "python -uB -X dev -m torch.distributed.run --nproc_per_node 2 --standalone train.py",
+    "env -u A B=1 nice -n 5 timeout -k 1 5s taskset -c 0 python -c 'import torch'",
+    "uv run --extra cu128 --with 'torch>=2,<3' -p 3.11 --directory . --project . train.py",
+    "uv run --no-sync env A=1 torchrun --no-python -m python train.py",
+    "pixi run -e default -m pixi.toml train",
+    "poetry -C . run accelerate launch --num_processes=2 train.py",
+    "conda run -n lab -p env --cwd . numactl --membind 0 deepspeed --num_gpus 1 train.py",
+    "./launch train.py",
+]
+LAUNCHING = {
+    "launch": "#!/usr/bin/env -S A=1 python -u\n",
+    "train.py": SCRIPT,
+    "pyproject.toml": samples.SAMPLES["pyproject.toml"],
+    "pixi.toml": samples.SAMPLES["pixi.toml"]
+    + '\n[tasks]\ntrain = {cmd = "python train.py", cwd = ".", env = {A = "1"}}\n',
+    "spec.yaml": "runtimeClassName: nvidia\ntolerations: [{key: a}]\n"
+    "containers:\n  - resources: {limits: {memory: 8Gi}}\n    env: [{name: A, value: b}]\n",
+}
+# The command is only read, so these need only exist.
+PROGRAMS = ("uv", "pixi", "poetry", "conda", "numactl", "torchrun")
+NODE = {"metadata": {"name": "gpu1"}, "status": {"allocatable": {"nvidia.com/gpu": "8"}}}
+
+
+def script_and_packages(chance):
+    """A script or notebook is followed through a project and the packages of its environment."""
+    write(with_one_damaged(CODE, chance))
+    here, path = Path.cwd(), ImportPath()
+    Checkout(None, here, 0).submodules()
+    path.add_site(here / "site", 3)
+    version, folders = Version.parse("3.10.4"), tuple(path.folders)
+    target = Target(here / "bin/python", here, "venv", version, folders, mapped=path.mapped)
+    entry = Entry(str(here / chance.choice(["train.py", "train.ipynb"])), folder=here)
+    records = list(scan.run(Request(root=here, entry=entry), target, Machine()))
+    return isinstance(records[0], InputError)
+
+
+def command_line(chance):
+    """The command of `run` is read and masked, and `--pod-spec` goes into a Job."""
+    line = f"{chance.choice(LINES)} {chance.choice(COMMANDS + HARMLESS)}"
+    files = LAUNCHING | {"command": line}
+    if chance.random() < 0.6:
+        files["command"] = damaged(line[: chance.choice([100, None])], chance)
+    else:
+        files = with_one_damaged(files, chance)
+    write(files | {f"bin/{name}": "" for name in PROGRAMS})
+    for program in (Path("launch"), *Path("bin").iterdir()):
+        program.chmod(0o755)
+    # No argument holds a NUL, and a byte that is not UTF-8 arrives as an escape.
+    line = os.fsdecode(Path("command").read_bytes().replace(b"\0", b""))
+    try:
+        argv = shlex.split(line[:20_000]) or ["python"]
+    except ValueError:
+        argv = line.split()
+    folders = [str(Path("bin").absolute()), str(Path(sys.executable).parent), os.defpath]
+    with mock.patch.dict(os.environ, PATH=os.pathsep.join(folders)):
+        read_command(argv)
+    Secrets(argv, {"A_TOKEN": argv[-1]}).mask_command(argv)
+    json.dumps(job_for(NODE, "run", 0, "image", "true", 60, read_pod_spec(files["spec.yaml"])))
