@@ -13,8 +13,8 @@ _MIN_KNOWN_LENGTH = 6
 """A shorter secret is masked only beside its name, since it would also match other words."""
 _NAME = re.compile(
     r"""(?x) (?: ^ | _ )
-    (?: \w*(?:token|secret|password|passwd) | pwd | passphrase | pass | pat | credentials?
-      | auth | authorization | cookie | signature | sig | dsn | webhook(?:_url)?
+    (?: \w*(?:token|secret|password|passwd) | pwd? | passphrase | passcode | pass | pat
+      | credentials? | auth | authorization | cookie | signature | sig | dsn | webhook(?:_url)?
       | (?:api|access|secret|private|account|auth|license|master|signing|client)_?key(?:_id)?
       | (?:wandb|hf|hub|huggingface|comet|neptune|clearml|openai|anthropic|gemini|kaggle|ngc|aws
          |azure|s3|storage|app|service|session|subscription|encryption|deploy) _key
@@ -28,12 +28,20 @@ _PLAIN_NAME = re.compile(
     )$"""
 )
 _KEY_NAME = re.compile(r"(?:^|_)(?:key|tokens|keys|secrets)$")
-_KEY_VALUE = re.compile(r"(?=.*\d)[^\s/.]{16,}")
+_KEY_VALUE = re.compile(r"(?=.*\d)(?:[^\s/.]{16,}|(?=.*[A-Za-z])[^\s/._]{8,})")
+_VAGUE_OPTION = re.compile(r"-[kp]|--?key")
+"""Such an option takes a secret in one program, and a port, a version or a path in another."""
+_SETTING = re.compile(
+    r"""(?x) \d{1,5} (?: (?:[.:,]|e-?) \d+ )*   # 0.5, 3.11, 8080:80
+    | [/~.].* | [A-Za-z]:[/\\].* | [\w.-]+ (?:/[a-z\d_.-]*)+ | [\w-]+\.[a-z]{2,5}   # a path"""
+)
+_ATTACHED_PASSWORD = re.compile(r"-p(?![a-z_-]*(?:=|$))(.+)")
+"""mysql and 7z take `-pWORD`. `-pretrained` is some other program's option."""
 _REVISION_NAME = re.compile(r"(?:^|_)(?:commit|rev|revision|sha\d*|hash|ref|checksum|digest)$")
 _SWITCH = re.compile(r"(?i)true|false|none|null|yes|no|[01]|")
 _ASSIGNMENT = re.compile(
     r"""(?x) (?<![\w.-])
-    (?= [\w.-]{0,80}? (?i:token|secret|key|pa[st]|pwd|cred|auth|cookie|sig|dsn|webhook) )
+    (?= -[kp]\b | [\w.-]{0,80}? (?i:token|secret|key|pa[st]|pw|cred|auth|cookie|sig|dsn|webhook) )
     (?P<name> [\w.-]{1,80} )
     (?P<sign> \\?["']? (?: \ ?=\ ? | :\ ? | ["'],\ ?(?=["']) | \  ) )     # a=b, "a": , '--a', 'b'
     (?= (?P<value> \\?"[^"\n]{0,4000}" | '[^'\n]{0,4000}'
@@ -70,6 +78,8 @@ class Secrets:
         """Learn the secrets that a command line and its environment hold."""
         pairs = [*(environ or {}).items(), *_options(argv)]
         pairs += [(m["name"], _bare(m["value"])) for word in argv for m in _assignments(word)]
+        # A plain word after `-p` is masked there, and keeps its meaning in the errors.
+        pairs = [(n, v) for n, v in pairs if not (_VAGUE_OPTION.fullmatch(n) and v.isalpha())]
         known = {value for name, value in pairs if _is_secret(name, value)}
         for text in (*argv, *(environ or {}).values()):
             known.update(_PASSWORD_IN_ADDRESS.findall(text))
@@ -85,6 +95,8 @@ class Secrets:
             name, sign, value = word.partition("=")
             if _is_secret(option, word):
                 words.append(SECRET)
+            elif (attached := _ATTACHED_PASSWORD.match(word)) and _is_secret("-p", attached[1]):
+                words.append(f"-p{SECRET}")
             elif _LOGIN.match(f"{option} {word}"):
                 words.append(f"{word.partition(':')[0]}:{SECRET}")
             elif sign and re.fullmatch(r"[\w.+-]+", name) and _is_secret(name, value):
@@ -135,7 +147,7 @@ def _assignments(text: str) -> Iterator[re.Match[str]]:
     for found in _ASSIGNMENT.finditer(text):
         name, value = found["name"], _bare(found["value"])
         # In prose, such as `invalid token in line 3`, the next word is seldom the secret.
-        is_prose = found["sign"] == " " and not name.startswith("--")
+        is_prose = found["sign"] == " " and not name.startswith(("--", "-k", "-p"))
         if is_prose and not (len(value) >= _MIN_KNOWN_LENGTH and re.search(r"\d", value)):
             continue
         if _is_secret(name, value) and not value.startswith(("--", SECRET)):
@@ -156,6 +168,8 @@ def _is_secret(name: str, value: str) -> bool:
     is_folder = words in ("pwd", "oldpwd") and _FOLDER.match(value)
     if is_folder or _SWITCH.fullmatch(value) or _PLAIN_NAME.search(words):
         return False
+    if _VAGUE_OPTION.fullmatch(name):
+        return not (value.startswith("-") or _SETTING.fullmatch(value))
     return bool(_NAME.search(words) or (_KEY_NAME.search(words) and _KEY_VALUE.fullmatch(value)))
 
 

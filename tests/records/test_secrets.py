@@ -15,6 +15,7 @@ HEX = hashlib.sha1(b"made up").hexdigest()
 RANDOM = base64.b64encode(hashlib.sha256(b"made up").digest()).decode()[:40]
 LETTERS = "abcdefghijklmnopqrstuvwxyzabcdefgh"
 WORD = "opensesame"
+SHORT = "x7q2"
 
 COMMANDS = [
     f"--token {WORD}",
@@ -36,6 +37,15 @@ COMMANDS = [
     f"curl -u me:{WORD} https://store.example/a.tar",
     f"--db postgresql://me:a@b/{WORD}@db.example/runs",
     f"--odbc 'Server=db;Uid=me;Pwd={WORD};'",
+    f"--key {WORD}",
+    f"--key={SHORT}",
+    f"-k {SHORT}",
+    f"sshpass -p {WORD} ssh store",
+    f"mysql -p{SHORT} runs",
+    f"--pw {SHORT}",
+    f"--tracker-key {SHORT}{SHORT}",
+    f"sh -c 'train --key {SHORT} && echo done'",
+    f"sh -c 'sshpass -p {SHORT} scp a b && train'",
 ]
 ERRORS = [
     f"401 Client Error: Invalid credentials hf_{LETTERS}",
@@ -59,7 +69,9 @@ ERRORS = [
 HARMLESS = [
     "--max-tokens 512 --max_new_tokens=64 --tokenizer gpt2 --eos-token '</s>' --pad_token=eos",
     "docker run -u 1000:1000 -e PWD=/srv/app https://registry.example:8443/a@v1 http://[::1]:80/a@b",
-    "--key loss --sort-key accuracy --use-auth-token --lr 3e-4 --token true",
+    "--sort-key accuracy --metric-key top1_acc -pretrained -p 0.5 -k 10 -p 8080:80 -p 3.11 -p1e-4",
+    "conda run -p envs/lab python -P train.py --key ~/.ssh/id -p a.yaml",
+    "--use-auth-token --lr 3e-4 --token true",
     f"--revision {HEX} --commit={HEX}",
     f"--model meta-llama/Meta-Llama-3.1-8B-Instruct --resume /data/snapshots/{HEX}/model.pt",
     "--model Qwen/Qwen2-5-VL-7B-Instruct-AWQ TinyLlama/TinyLlama-1B-Chat-v1 runs/B32_Lr3e-4_Wd0_S1",
@@ -69,7 +81,8 @@ HARMLESS = [
 
 
 def leaks(text):
-    return [each for each in (HEX, RANDOM, LETTERS[:16], WORD) if each.lower() in text.lower()]
+    secrets = (HEX, RANDOM, LETTERS[:16], WORD, SHORT)
+    return [each for each in secrets if each.lower() in text.lower()]
 
 
 @pytest.mark.parametrize("line", COMMANDS)
