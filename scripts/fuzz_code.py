@@ -54,7 +54,7 @@ CODE = {
     "site/alpha/core.py": "a = 1\n",
     "site/alpha-1.0.dist-info/METADATA": "Name: alpha\nVersion: 1.0\nRequires-Python: >=3.8\n"
     "Requires-Dist: beta[x] (>=2.0) ; python_version > '3'\nRequires-Dist: delta==1.*\n",
-    "site/alpha-1.0.dist-info/RECORD": "alpha/__init__.py,sha256=abc,70\nalpha/core.py,sha256=d,6\n",
+    "site/alpha-1.0.dist-info/RECORD": "alpha/__init__.py,sha256=a,70\nalpha/core.py,sha256=d,6\n",
     "site/alpha-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nTag: cp311-cp311-linux_x86_64\n",
     "site/alpha-0.9.dist-info/RECORD": "alpha/__init__.py,sha256=xyz,3\n",
     "site/beta.egg-info/PKG-INFO": "Name: beta\nVersion: 1.5\n",

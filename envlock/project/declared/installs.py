@@ -22,6 +22,8 @@ _INSTALLER = re.compile(
     | (?P<manager>uv\ sync|poetry\ install|pixi\ install) ) (?=\ |$)""",
     re.VERBOSE,
 )
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
+"""A command that was copied from a web page may have these between its words."""
 _PIP_VALUES = (
     *VALUE_OPTIONS,
     *("--target", "--timeout", "--default-timeout", "--retries", "--root", "--prefix", "--src"),
@@ -34,9 +36,13 @@ _SAME_PACKAGE = {"pytorch": "torch", "tensorflow-gpu": "tensorflow", "tensorflow
 
 def add_script(draft: Draft, script: str, line: Line) -> None:
     """Apply the installs of one `RUN`. One that cannot be read is a gap, and no error."""
-    for words in _commands(script):
+    for typed in _commands(script):
+        words = [part for word in typed for part in _ODD_SPACE.split(word) if part or not word]
         if not (found := _INSTALLER.search(text := " ".join(w.replace(" ", "") for w in words))):
             continue
+        if words != typed:
+            cause = "a no-break or invisible space, which the shell takes for part of a word"
+            draft.gaps.append(f"{line} has an install with {cause}")
         arguments = words[text[: found.end()].count(" ") + 1 :]
         if "git clone" in script:  # The folder is then the clone, and not the project.
             arguments = [word for word in arguments if not re.match(r"\./?(\[|$)|-e$", word)]

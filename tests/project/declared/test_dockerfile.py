@@ -61,3 +61,14 @@ def test_stages_and_variables():
     expected = ["pytorch==1.7.1 *cuda11.0* pytorch", "torchvision==0.8.2", "cupy==9.* conda-forge"]
     assert brief(found) == expected
     assert [each.line.number for each in found.dependencies] == [2, 5, 7]
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u3000", " \u200b"])
+@pytest.mark.parametrize("command", ["pip_install torch==2.1.0", "pip install_torch==2.1.0"])
+def test_an_install_with_a_no_break_space_is_read_and_is_a_gap(command, space):
+    text = f"FROM python:3.11\nRUN echo a{space}b\nRUN {command.replace('_', space)}\n"
+    (found,) = read({"Dockerfile": text})
+    assert "torch==2.1.0" in brief(found)
+    assert [gap[:50] for gap in found.gaps] == [
+        "Dockerfile, line 3 has an install with a no-break "
+    ]
