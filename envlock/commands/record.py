@@ -25,8 +25,8 @@ from envlock.probes.code import is_optional_import, read_code
 from envlock.probes.host.cgroups import Cgroups
 from envlock.probes.listing import read_bytes
 from envlock.probes.machine import Machine
+from envlock.project.command import as_it_will_run
 from envlock.project.files import STDIN, is_descriptor, shown, write_atomically
-from envlock.project.wrappers import inside_wrappers
 from envlock.render import terminal
 from envlock.render.text import as_json, plain
 from envlock.rules.analysis.blame import answer_for
@@ -119,7 +119,7 @@ class Recorder:
     def _probe_again(self, before: Snapshot, ending: Ending) -> Snapshot | None:
         needs = self._checked.needs
         try:
-            with _interruptible(), inside_wrappers(self._argv):
+            with _interruptible(), as_it_will_run(self._argv):
                 after = observe(self._checked.options, needs)
         except (InputError, KeyboardInterrupt):
             return None

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
@@ -15,9 +15,8 @@ from envlock.model.errors import InputError
 from envlock.model.needs import Needs
 from envlock.model.result import EXIT_CODES, Result
 from envlock.model.script import Entry
-from envlock.project.command import is_python, read_command
+from envlock.project.command import Command, as_it_will_run, is_python
 from envlock.project.options import Options
-from envlock.project.wrappers import inside_wrappers
 from envlock.render import RESULT_RENDERERS, Style, terminal
 
 if TYPE_CHECKING:
@@ -61,18 +60,18 @@ class Checked(NamedTuple):
 
 def check_for(argv: list[str], options: Options) -> Checked:
     """Check the machine for a command whose program has been found."""
-    with inside_wrappers(argv) as command:
-        return _check_command(command, options)
+    with as_it_will_run(argv) as (program, command):
+        return _check_command(program, command, options)
 
 
-def _check_command(argv: Sequence[str], options: Options) -> Checked:
-    python, entry, project = read_command(argv)
+def _check_command(program: str, command: Command, options: Options) -> Checked:
+    python, entry, project = command
     found = options if options.python else replace(options, python=python, project=project)
     try:
         return _check(replace(found, command=entry or Entry()))
     except InputError as error:
         # A `#!` line may name a Python that envlock cannot ask, such as Python 2.
-        if error.where != "--python" or options.python or is_python(argv[0]):
+        if error.where != "--python" or options.python or is_python(program):
             raise
         return _check(replace(options, command=Entry()))
 

@@ -5,14 +5,14 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from envlock.model.projects import Project
 from envlock.model.script import Entry
-from envlock.project.wrappers import is_wrapper, redirects, wrapped
+from envlock.project.wrappers import inside_wrappers, is_wrapper, redirects, wrapped
 
 
 class Command(NamedTuple):
@@ -95,12 +95,40 @@ def read_command(argv: Sequence[str], depth: int = 0) -> Command:
     return Command()
 
 
+@contextmanager
+def as_it_will_run(argv: Sequence[str]) -> Iterator[tuple[str, Command]]:
+    """Take on what a command's wrappers give it, before a runner such as `uv run` and after.
+
+    Yield the first program that is no wrapper, and what the command starts.
+    """
+    with ExitStack() as stack:
+        argv = stack.enter_context(inside_wrappers(argv))
+        # What is set behind a runner does not steer the runner, so the command is read first.
+        found = argv[0], read_command(argv)
+        while inner := _behind_runner(argv):
+            argv = stack.enter_context(inside_wrappers(inner))
+        yield found
+
+
+def _behind_runner(argv: Sequence[str]) -> list[str]:
+    """Return the words that a runner starts, if they are the user's and not a project's task."""
+    program = shutil.which(argv[0])
+    if program is None or Path(program).stem not in _RUNNERS:
+        return []
+    from envlock.project.runners import read_runner
+
+    inner = start.argv if (start := read_runner(program, argv[1:])) else []
+    return inner if inner == list(argv[1:][-len(inner) :]) else []
+
+
 def _runner_command(program: str, arguments: Sequence[str], depth: int) -> Command:
     from envlock.project.runners import read_runner
 
     if (start := read_runner(program, arguments)) is None:
         return Command()
     project, argv = start.project, start.argv
+    while argv and is_wrapper(argv[0]) and wrapped(argv) and not redirects(argv):
+        argv = wrapped(argv)
     prefix = Path(start.python) if start.python else project.prefix
     folders = [prefix / name for name in ("bin", "Scripts", "")] if prefix else []
     try:
