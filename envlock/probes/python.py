@@ -47,6 +47,8 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
         readings[facts.PYTHON_VERSION] = Unknown(f"{target.python} does not state its version")
         return
     readings[facts.PYTHON_VERSION] = target.version or Unknown(f"{target.python} is broken")
+    if target.stated and str(target.stated) != str(target.version):
+        readings.set_formerly(facts.PYTHON_VERSION.name, str(target.stated))
     readings[facts.PYTHON_PREFIX] = str(target.prefix)
     readings[facts.PYTHON_KIND] = target.kind
     readings[facts.PYTHON_INSTALLER] = _installer(context, target)

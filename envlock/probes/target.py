@@ -15,6 +15,7 @@ from envlock.model.values import Version
 from envlock.probes.context import Output, ProbeContext
 from envlock.probes.distributions import Distribution, current_of, distributions_in, is_plain
 from envlock.probes.listing import names_in, read_head
+from envlock.probes.patch_release import present_version
 from envlock.probes.sites import ImportPath
 
 # With `-S`, importing `site` runs no `.pth` file and no `sitecustomize`.
@@ -56,6 +57,8 @@ class Target:
     """A faulty environment was made for this release, or pyenv is asked for it."""
     is_fallback: bool = False
     """No environment was named, active or found, so it comes from PATH."""
+    stated: Version | None = None
+    """A venv was made with this version, which the first release of envlock takes for its own."""
 
     mapped: Mapping[str, Path] = field(default_factory=dict)
     """An editable install's finder imports each of these modules from this path, less its `.py`."""
@@ -209,6 +212,8 @@ def _read(context: ProbeContext, python: Path, *, may_run: bool) -> Target:
             wanted = str(version.first(2)) if version else ""
             return Target(python, prefix, kind, None, (), fault, wanted)
         found = Target(python, prefix, kind, version, ())
+        if version and (base := _base_of(context, python, version, settings)):
+            found = replace(found, version=present_version(python, base, version), stated=version)
         return _with_path(found, _environment_path(context, found, settings))
     if may_run:
         return _ask(context, python)
