@@ -26,7 +26,10 @@ def run_labels(options: Options, format: str, expire: float | None = None) -> Re
     result = examine(options, needs)
     project = "" if needs.skip else _project_name(needs.matrix, options)
     unfit = fitness.unfit_gpus(result)
-    notes = [f"warning: GPU {n} earns no label: {plain(reason)}" for n, reason in unfit.items()]
+    notes = [
+        f"warning: GPU {result.snapshot.gpu_number(position)} earns no label: {plain(reason)}"
+        for position, reason in unfit.items()
+    ]
     if project and not result.ok:
         verdict = result.verdict
         notes.append(f"note: no `fits` label, since the verdict is {verdict}; see `envlock check`")

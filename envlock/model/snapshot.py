@@ -13,7 +13,14 @@ from envlock.model.binaries import Binary, Library
 from envlock.model.data import DataStore
 from envlock.model.device_tests import DEVICE_TESTS, KERNEL_NAMES
 from envlock.model.facts import Fact, Scope
-from envlock.model.facts.gpu import BY_CHOICE, GPU_COUNT, GPU_HIDDEN_BY, GPU_INDEX, GPU_NAME
+from envlock.model.facts.gpu import (
+    BY_CHOICE,
+    GPU_COUNT,
+    GPU_HIDDEN_BY,
+    GPU_INDEX,
+    GPU_NAME,
+    GPU_NUMBER,
+)
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID, OPENCL_TYPE
 from envlock.model.health import LoggedXid, RdmaPort
 from envlock.model.installs import Install, PackageSource
@@ -240,6 +247,11 @@ class Snapshot:
         """A vendor's driver did not answer, so the default device may be one that is not listed."""
         return any(vendor.state == "timeout" for vendor in self.opencl_vendors)
 
+    def gpu_number(self, position: int) -> int:
+        """Give the number that the user knows a GPU by, which `--device` does not change."""
+        number = self.gpus[position].get(GPU_NUMBER) if position < len(self.gpus) else None
+        return position if number is None else number
+
     def with_only_gpus(self, numbers: Sequence[int]) -> Snapshot:
         """Apply `--device cuda:…`: hide the other GPUs, and renumber the records of the rest."""
         if not self.gpus or any(gpu.get(GPU_HIDDEN_BY) == BY_CHOICE for gpu in self.hidden_gpus):
@@ -250,10 +262,15 @@ class Snapshot:
             for position, gpu in enumerate(self.gpus)
             if position not in chosen
         ]
+        gpus = [self.gpus[number] for number in chosen]
+        for position, number in enumerate(chosen):
+            if position != number:
+                values = gpus[position].values | {GPU_NUMBER.name: self.gpu_number(number)}
+                gpus[position] = replace(gpus[position], values=values)
         return replace(
             self,
             facts=replace(self.facts, values=self.facts.values | {GPU_COUNT.name: len(chosen)}),
-            gpus=[self.gpus[position] for position in chosen],
+            gpus=gpus,
             hidden_gpus=self.hidden_gpus + others,
             kernels=_renumbered(self.kernels, chosen),
             plan=_renumbered(self.plan, chosen),

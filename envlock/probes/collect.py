@@ -1,9 +1,11 @@
 """The collector runs every probe, at once where they are independent, and joins the results."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from envlock.model.facts.host import LIMIT_OPEN_FILES, LIMIT_OPEN_FILES_MAX
 from envlock.model.request import Request
 from envlock.model.runs import ProbeFailure
 from envlock.model.snapshot import Snapshot
@@ -15,6 +17,7 @@ Probe = Callable[[ProbeContext, Snapshot], None]
 
 _HEAD_START_SECONDS = 0.1
 """The first two subjects' workers take longest, and the others' imports would delay their start."""
+_MIN_OPEN_FILES = 32
 _GRACE_SECONDS = 0.5
 """A probe gets this long past the deadline to record which of its workers did not answer."""
 
@@ -53,6 +56,8 @@ def collect(
     meanwhile: Callable[[], object] = lambda: None,
 ) -> Snapshot:
     """Probe this machine. The caller's `meanwhile` runs while the workers are awaited."""
+    if starved := _without_descriptors():
+        return starved
     economize_on_threads()
     context = ProbeContext(request, on_progress=on_progress)
     parts: dict[str, Snapshot] = {}
@@ -92,6 +97,21 @@ def collect(
         return snapshot
     finally:
         context.close()
+
+
+def _without_descriptors() -> Snapshot | None:
+    """Probe nothing under so low a limit that a file which is there would seem to be absent."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _MIN_OPEN_FILES:
+            failure = ProbeFailure("host", "error", detail="too few files may be open")
+            snapshot = Snapshot(failures=[failure], taken=int(time.time()))
+            snapshot.facts[LIMIT_OPEN_FILES] = soft
+            snapshot.facts[LIMIT_OPEN_FILES_MAX] = None if hard == resource.RLIM_INFINITY else hard
+            return snapshot
+    return None
 
 
 def _run(subject: str, probe: Probe, context: ProbeContext, snapshot: Snapshot) -> None:

@@ -14,7 +14,7 @@ _MAX_LENGTH = 120
 
 def listing(snapshot: Snapshot) -> str:
     """List every fact but the private ones: the host's first, then each device's."""
-    devices = [(f"GPU {n}", gpu) for n, gpu in enumerate(snapshot.gpus)]
+    devices = [(f"GPU {snapshot.gpu_number(n)}", gpu) for n, gpu in enumerate(snapshot.gpus)]
     devices += [("a GPU that the job does not get", gpu) for gpu in snapshot.hidden_gpus]
     devices += [("an OpenCL device", device) for device in snapshot.opencl]
     blocks = [columns(list(_rows(snapshot.facts)))]

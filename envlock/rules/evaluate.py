@@ -112,11 +112,10 @@ def _on_gpus(requirement: Requirement, snapshot: Snapshot) -> Assessment:
     culprits = [position for position, answer in enumerate(answers) if answer is holds]
     first = _actual(requirement, snapshot.gpus[culprits[0]])
     alike = [n for n in culprits if _actual(requirement, snapshot.gpus[n]) == first]
+    is_brief = alike[1:] or requirement.fact.name == "gpu.name"
     place = (
-        f"GPUs {', '.join(map(str, alike))}" if alike[1:] else topics.gpu_label(snapshot, alike[0])
+        topics.gpu_numbers(snapshot, alike) if is_brief else topics.gpu_label(snapshot, alike[0])
     )
-    if requirement.fact.name == "gpu.name" and not alike[1:]:
-        place = f"GPU {alike[0]}"
     return Assessment(requirement, holds, f"{first} on {place}", topics.gpu_topic(culprits[0]))
 
 

@@ -44,8 +44,9 @@ def left_unknown(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
         if failure.place in planned:
             continue
         if failure.scope is Scope.GPU:
-            untried = not failure.proves_fault and failure.probe != "nvml" and needs.gpus
-            if failure.kind == "timeout" or untried:
+            # Kernels do not show what only NVML knows, and PyTorch and NCCL call it too.
+            is_open = failure.probe == "nvml" or not failure.proves_fault
+            if failure.kind == "timeout" or (is_open and needs.gpus):
                 about_gpus.append(summary)
         if _hides_opencl(failure, snapshot, needs):
             fix = "run again with a longer `--timeout`" if failure.kind == "timeout" else ""

@@ -164,7 +164,9 @@ def gpu_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     enough = len(usable) >= needs.gpus
     first, several = next(iter(reasons)), len(reasons) > 1
     subject = f"{len(reasons)} GPUs are" if several else f"{gpu_label(snapshot, first)} is"
-    evidence = [f"GPU {n}: {why}" if several else why for n, why in reasons.items()]
+    evidence = [
+        f"GPU {snapshot.gpu_number(n)}: {why}" if several else why for n, why in reasons.items()
+    ]
     if not enough:
         evidence.append(f"the job needs {count_of(needs.gpus, 'GPU')}, and has {len(usable)} free")
     fix = selecting(snapshot, usable) if usable and enough else ""
@@ -188,7 +190,9 @@ def maybe_busy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         evidence, full = [], list(gpus)
     else:
         return
-    evidence += [f"GPU {n} has {format_size(_used(gpus[n]))} in use" for n in full]
+    evidence += [
+        f"GPU {snapshot.gpu_number(n)} has {format_size(_used(gpus[n]))} in use" for n in full
+    ]
     yield kinds.GPU_BUSY.finding(Severity.WARNING, summary, about=GPUS, evidence=evidence)
 
 

@@ -128,7 +128,8 @@ def health_not_read(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
         for name, reason in sorted((n, v.reason) for n, v in values if isinstance(v, Unknown)):
             unread.setdefault((name, reason), []).append(position)
     for (name, reason), positions in unread.items():
-        yield StatusLine("GPUs", f"{name} of {gpu_numbers(positions)} ({reason})", ran=False)
+        gpus = gpu_numbers(snapshot, positions)
+        yield StatusLine("GPUs", f"{name} of {gpus} ({reason})", ran=False)
 
 
 def _finding(gpu: Readings, label: str, faults: list[_Fault], in_use: bool, about: str) -> Finding:

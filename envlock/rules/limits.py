@@ -1,6 +1,7 @@
 """These rules judge the limits that `ulimit` sets. An ordinary machine meets them all."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from envlock.knowledge.toolchains import device_of, gpus_for, import_of
@@ -11,7 +12,7 @@ from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH_VERSI
 from envlock.model.facts.gpu import GPU_MEMORY
 from envlock.model.facts.python import package
 from envlock.model.finding_kinds import LIMIT_TOO_LOW
-from envlock.model.findings import EVERYTHING, Finding, Severity
+from envlock.model.findings import EVERYTHING, Finding, Severity, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.runs import Cause
 from envlock.model.snapshot import Snapshot
@@ -19,6 +20,8 @@ from envlock.model.values import format_size
 from envlock.rules.topics import GPUS
 
 _USUAL_OPEN_FILES = 1024
+_TIGHT_OPEN_FILES = 128
+"""Each worker takes three descriptors, and a large machine has some dozens at once."""
 _MIN_LOCKED = 128 * 2**20
 """The minimum is above the defaults of 64 KiB, 8 MiB and 64 MiB, too small for NCCL's buffers."""
 _MIN_ADDRESSES_FOR_CUDA = 8 * 2**30
@@ -104,8 +107,13 @@ def few_addresses(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     )
 
 
-def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Undetermined]:
     limit = snapshot.get(host.LIMIT_OPEN_FILES)
+    if limit is not None and limit < _TIGHT_OPEN_FILES and snapshot.failures:
+        finding = _too_few_files(snapshot, limit, "envlock's own probes ran out of them")
+        yield replace(finding, about=EVERYTHING)
+        yield Undetermined("the machine was not checked in full", finding.summary, finding.fix)
+        return
     if limit is None or any(
         requirement.fact is host.LIMIT_OPEN_FILES for requirement in needs.matrix.require
     ):
@@ -119,11 +127,15 @@ def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         why = "LevelDB keeps up to 1,000 tables open"
     else:
         return
+    yield _too_few_files(snapshot, limit, why)
+
+
+def _too_few_files(snapshot: Snapshot, limit: int, why: str) -> Finding:
     most = snapshot.get(host.LIMIT_OPEN_FILES_MAX)
     fix = f"ulimit -n {min(most or 65536, 65536)}"
     if most is not None and most < _USUAL_OPEN_FILES:
         fix = _raising(snapshot, "nofile", "65536")
-    yield LIMIT_TOO_LOW.finding(
+    return LIMIT_TOO_LOW.finding(
         Severity.WARNING,
         f"a process may have only {limit:,} files open",
         about="limit:open-files",

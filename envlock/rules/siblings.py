@@ -77,7 +77,7 @@ def _tied(snapshot: Snapshot, places: tuple[Place, ...], groups: list[list[Kerne
 
 def _devices(snapshot: Snapshot, runs: list[KernelRun]) -> str:
     if runs[0].place.ref.scope is Scope.GPU:
-        return topics.gpu_numbers([run.device for run in runs])
+        return topics.gpu_numbers(snapshot, [run.device for run in runs])
     return topics.short_labels(snapshot, [run.place for run in runs])
 
 

@@ -84,9 +84,9 @@ def measured_speeds(snapshot: Snapshot, _: Needs) -> Iterator[StatusLine]:
         gpus = [snapshot.gpus[position] for position in positions]
         parts = filter(None, (_lowest(figure, gpus) for figure in _SHOWN))
         least = " at least" if positions[1:] else ""
-        yield StatusLine("speed", f"{gpu_numbers(positions)}{least}: {', '.join(parts)}")
+        yield StatusLine("speed", f"{gpu_numbers(snapshot, positions)}{least}: {', '.join(parts)}")
     for reason, positions in unmeasured.items():
-        yield StatusLine("speed", f"{gpu_numbers(positions)}: {reason}", ran=False)
+        yield StatusLine("speed", f"{gpu_numbers(snapshot, positions)}: {reason}", ran=False)
 
 
 def _shortfalls(snapshot: Snapshot) -> dict[int, list[_Shortfall]]:

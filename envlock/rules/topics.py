@@ -45,13 +45,14 @@ def package_topic(name: str) -> str:
 
 def gpu_label(snapshot: Snapshot, position: int) -> str:
     """Give `GPU 0 (Tesla K40c)`."""
-    name = snapshot.gpus[position].get(GPU_NAME)
-    return f"GPU {position} ({name})" if name else f"GPU {position}"
+    name, number = snapshot.gpus[position].get(GPU_NAME), gpu_numbers(snapshot, [position])
+    return f"{number} ({name})" if name else number
 
 
-def gpu_numbers(positions: Sequence[int | None]) -> str:
+def gpu_numbers(snapshot: Snapshot, positions: Sequence[int | None]) -> str:
     """Give `GPU 0`, or `GPUs 0, 1`."""
-    return f"{'GPUs' if len(positions) > 1 else 'GPU'} {', '.join(map(str, positions))}"
+    numbers = ", ".join(str(snapshot.gpu_number(position or 0)) for position in positions)
+    return f"{'GPUs' if len(positions) > 1 else 'GPU'} {numbers}"
 
 
 def opencl_label(device: Readings) -> str:
@@ -86,7 +87,7 @@ def short_labels(snapshot: Snapshot, places: Sequence[Place]) -> str:
     if len(gpus) == len(snapshot.gpus) > 1:
         names.append("each GPU")
     elif gpus:
-        names.append(gpu_numbers(gpus))
+        names.append(gpu_numbers(snapshot, gpus))
     return all_of(names)
 
 

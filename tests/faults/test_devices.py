@@ -216,3 +216,31 @@ def test_what_envlock_started_goes_when_it_is_killed(tmp_path):
             return False
 
     wait_for(have_gone, "gcc and its child to go")
+
+
+@pytest.mark.parametrize("files", [8, 16, 31])
+def test_too_few_open_files_are_named_and_nothing_passes(files):
+    ran = check(prefix=under(f"-n {files}"))
+    assert (ran.code, ran.raised) == (3, ["warning[limit-too-low]"])
+    assert "nofile" in ran.json["findings"][0]["fix"]
+    assert "ulimit -n" in envlock("check", prefix=under(f"-Sn {files}")).out
+
+
+@pytest.mark.parametrize("call", ["nvmlInitWithFlags", "nvmlDeviceGetMemoryInfo"])
+def test_a_gpu_whose_health_crashes_nvml_does_not_pass_where_it_is_needed(tmp_path, call):
+    saved = check(*GPU, env=machine(tmp_path, "H100", faults={call: "crash"}))
+    assert (saved.code, saved.raised) == (3, ["warning[probe-failed]"])
+    assert check("--from", "-", stdin=saved.out).code == 0
+
+
+def test_a_chosen_gpu_keeps_the_number_that_it_was_chosen_by(tmp_path):
+    env = machine(tmp_path, "H100", card("H100", ecc_errors=3))
+    asked = ("--device", "cuda:1", "--require", "gpu.memory>=900GB")
+    whole, narrowed = check(env=env).out, check(*asked, env=env).out
+    for text in (
+        envlock("check", *asked, env=env).out,
+        envlock("check", *asked, "--from", "-", stdin=whole).out,
+        envlock("check", *asked, "--from", "-", stdin=narrowed).out,
+        envlock("facts", "--from", "-", stdin=narrowed).out,
+    ):
+        assert "GPU 1" in text and "GPU 0" not in text

@@ -41,6 +41,7 @@ GPU_KERNEL_DRIVER = declare(
 )
 GPU_INDEX = declare("gpu.index", COUNT, "Number in nvidia-smi, which is in PCI order")
 GPU_SELECTOR = declare("gpu.selector", TEXT, "The entry in CUDA_VISIBLE_DEVICES that selects it")
+GPU_NUMBER = declare("gpu.number", COUNT, "The N of `--device cuda:N`, where that renumbers it")
 GPU_UUID = declare("gpu.uuid", TEXT, "UUID", private=True)
 GPU_MIG = declare("gpu.mig", NAME, "MIG profile; absent for a whole GPU", lock=Level.RESULTS)
 GPU_UNIFIED_MEMORY = declare("gpu.unified_memory", FLAG, "Whether it shares the CPU's memory")

@@ -98,7 +98,7 @@ def all_capabilities(snapshot: Snapshot) -> list[Version]:
 
 
 def names_at(snapshot: Snapshot, positions: Sequence[int]) -> str:
-    names = (snapshot.gpus[n].get(GPU_NAME) or f"GPU {n}" for n in positions)
+    names = (snapshot.gpus[n].get(GPU_NAME) or f"GPU {snapshot.gpu_number(n)}" for n in positions)
     return " and ".join(dict.fromkeys(names))
 
 
