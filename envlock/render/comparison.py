@@ -27,7 +27,7 @@ def as_text(comparison: Comparison, old: str, new: str) -> str:
                 continue
             lines.append(plain(f"  {difference.subject}: {difference.old} -> {difference.new}"))
             if difference.level is not Level.EXACT:
-                lines.append(f"    {difference.why}")
+                lines.append(f"    {plain(difference.why)}")
         blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, "\n".join(map(plain, _closing(comparison, new)))]) + "\n"
 

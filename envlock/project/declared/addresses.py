@@ -4,25 +4,21 @@ import re
 from typing import Literal
 from urllib.parse import unquote
 
+from envlock.model import privacy
 from envlock.model.declared import Index, Line
 
 PYPI = Index("", "only")
 """This ties a package of a draft to PyPI, so that the common indexes do not serve it."""
-_CREDENTIALS = re.compile(
-    r"""
-    (?<=://) (?!git@) [^\s/"']{1,2000}@  # a user and a password
-    | (?<=/) t/(?:[\w-]{30,200}|\$[\w{}]{1,200})/  # a conda channel's token
-    | (?<=[?&]) [\w-]{0,30}(?:token|key|sig|signature|secret|password|credential)=[^\s&\#"']*&?
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+_ADDRESS = re.compile(r"""[A-Za-z]{1,10}://[^\s"'`]+""")
 _PYPI = re.compile(r"https?://(pypi\.org|pypi\.python\.org|files\.pythonhosted\.org)(/|$)")
 _DEFAULTS = ("pkgs/main", "pkgs/r", "pkgs/free", "pkgs/msys2", "main")
 _SUBFOLDER = re.compile(r"/(noarch|(linux|osx|win)-\w+)$")
 
 
 def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("", text) if "://" in text else text
+    if "://" not in text:
+        return text
+    return _ADDRESS.sub(lambda address: privacy.without_credentials(address[0]), text)
 
 
 def indexes(url: str, kind: Literal["only", "extra", "links"], line: Line) -> tuple[Index, ...]:

@@ -1,0 +1,101 @@
+"""No output holds a secret, and no text from a file or a machine leaves its place in one."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from envlock.commands.diff import run_diff
+from envlock.commands.fit import run_fit
+from envlock.commands.fleet import judge_fleet
+from envlock.fleet.folder import SavedFleet
+from envlock.model.snapshot import Snapshot
+from envlock.project.options import Options
+from envlock.render import FLEET_RENDERERS, RESULT_RENDERERS, Style
+from tests.project.declared.samples import write
+from tests.support import fleets
+from tests.support.needs import ROOT
+from tests.support.outputs import HOSTILE, assert_contained
+
+SECRET = "Zx81Qw7Lm2Kp9Rt4Vb6N"
+FORMATS = [name for name in RESULT_RENDERERS if name != "blame"]
+ADDRESSES = [
+    f"https://me:{SECRET}@index.example/whl",
+    f"https://me:a@{SECRET}@index.example/whl",
+    f"https://index.example/whl?X-Amz-Signature={SECRET}",
+    f"https://index.example/whl?auth={SECRET}",
+    f"https://dl.cloudsmith.io/{SECRET}/lab/python/simple",
+    f"https://pypi.fury.io/{SECRET}/lab",
+    f"https://conda.example/t/{SECRET}/lab",
+]
+PROJECTS = {
+    "an index": ("requirements.txt", "--index-url URL\ntorch==1.12.1\n"),
+    "a wheel": ("requirements.txt", "torch @ URL/torch-1.12.1+cu113-cp39-cp39-linux_x86_64.whl\n"),
+    "an include": ("requirements.txt", "-r URL\ntorch==1.12.1\n"),
+    "a bad line": ("dev/requirements-a.txt", "torch = URL\n"),
+    "a channel": ("environment.yml", "channels: ['URL']\ndependencies: [pytorch=1.12.1]\n"),
+    "an install": ("Dockerfile", "FROM python:3.9\nRUN pip install torch==1.12.1 -f URL\n"),
+    "a source": (
+        "pyproject.toml",
+        "[project]\ndependencies = ['torch==1.12.1']\n[[tool.uv.index]]\nurl = 'URL'\n",
+    ),
+}
+
+
+def fitted(path="."):
+    return {name: run_fit(Options(), path, [], ["RTX 5090"], name, Style()).text for name in FORMATS}
+
+
+@pytest.mark.parametrize("address", ADDRESSES)
+@pytest.mark.parametrize("case", PROJECTS)
+def test_fit_shows_no_token_of_a_dependency_file(case, address):
+    name, text = PROJECTS[case]
+    write({"requirements.txt": "torch==1.12.1\n"} if "/" in name else {})
+    write({name: text.replace("URL", address)})
+    outputs = fitted()
+    assert "torch" in outputs["text"]
+    assert [name for name, shown in outputs.items() if SECRET in shown] == []
+
+
+def test_a_dependency_files_name_and_lines_stay_text():
+    name = f"{HOSTILE}.txt"
+    write({name: f"torch==1.12.1  # {HOSTILE.splitlines()[0]}x\n-r https://<intruder>\n"})
+    for format, text in fitted(name).items():
+        assert_contained(format, text)
+
+
+def test_a_records_command_stays_text_in_a_reply():
+    sample = ROOT / "tests/samples/record-1.json"
+    record = json.loads(sample.read_text())
+    record["snapshot"]["run"] |= {"command": [HOSTILE], "modified": {HOSTILE: HOSTILE}}
+    Path("run.json").write_text(json.dumps(record))
+    for format in ("text", "markdown", "json"):
+        assert_contained(format, text := run_diff(Options(), str(sample), "run.json", format).text)
+        assert "intruder" in text
+
+
+def odd_node(text):
+    facts = {"env.NCCL_SOCKET_IFNAME": text, "env.XLA_FLAGS": text, "cpu.name": text}
+    failed = {"status": "failed", "detail": text}
+    node = fleets.changed(fleets.measured(), facts, gpus={"gpu.slowdown": text}, on=[1])
+    return fleets.changed(node, kernel=failed, on=[2])
+
+
+def fleet_outputs(node, name="odd"):
+    nodes = {name: node} | {f"gpu{seed}": fleets.measured(seed) for seed in range(4)}
+    write({f"nodes/{each}.json": json.dumps(nodes[each]) for each in nodes})
+    fleet = judge_fleet(Options(), {"--from": "nodes"})
+    return {format: render(fleet, Style()) for format, render in FLEET_RENDERERS.items()}
+
+
+def test_a_nodes_name_and_facts_stay_text():
+    for format, text in fleet_outputs(odd_node(HOSTILE), HOSTILE).items():
+        assert_contained(format, text)
+        assert "intruder" in text
+
+
+def test_a_fleet_shows_and_saves_no_token_of_a_node():
+    node = odd_node(f"https://me:{SECRET}@proxy.example token={SECRET} hf_{SECRET}")
+    assert [name for name, text in fleet_outputs(node).items() if SECRET in text] == []
+    SavedFleet("saved").write("odd", Snapshot.from_dict(node))
+    assert SECRET not in Path("saved/odd.json").read_text()
