@@ -43,7 +43,9 @@ PROJECTS = {
 
 
 def fitted(path="."):
-    return {name: run_fit(Options(), path, [], ["RTX 5090"], name, Style()).text for name in FORMATS}
+    return {
+        name: run_fit(Options(), path, [], ["RTX 5090"], name, Style()).text for name in FORMATS
+    }
 
 
 @pytest.mark.parametrize("address", ADDRESSES)

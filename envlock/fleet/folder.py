@@ -109,3 +109,5 @@ def read_silence(text: str) -> Undetermined | None:
         return codec.decode(Undetermined, json.loads(text), "file") if is_silence else None
     except ValueError as error:
         return Undetermined("its file cannot be read", str(error))
+    except RecursionError:
+        return Undetermined("its file cannot be read", "it nests too deep")

@@ -15,12 +15,20 @@ NODE_KEY = "envlock/node"
 GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 _TOLERATED = (*GPU_RESOURCES, "envlock/unhealthy")
 SECONDS_KEPT = 600
+MAX_ALIASES = 10
+MAX_SPEC_LENGTH = 20_000
 _FIXED = ("affinity", "nodeName", "restartPolicy", "name", "image", "command", "args")
 
 
 def read_pod_spec(text: str) -> Object:
     fix = "write a pod's spec, such as '{runtimeClassName: nvidia}' or \"$(cat FILE)\""
+    if len(text) > MAX_SPEC_LENGTH:
+        message = f"it is over the limit of {MAX_SPEC_LENGTH:,} characters"
+        raise InputError(message, where="--pod-spec", fix=fix)
     try:
+        if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)) > MAX_ALIASES:
+            message = f"it is over the limit of {MAX_ALIASES} aliases"
+            raise InputError(message, where="--pod-spec", fix="write the values out")
         # YAML has dates, and JSON has none.
         spec = json.loads(json.dumps(yaml.safe_load(text) or {}, default=str))
     except (yaml.YAMLError, RecursionError, ValueError, TypeError) as error:

@@ -25,7 +25,8 @@ _IMPORT_LINE = re.compile(
     )"""
 )
 _MAGIC = re.compile(
-    r"(?m)^([ \t]*)(?:[\w, ]+=[ \t]*)?([!%](?![ =]).*|! .*|(?:pip|conda|cd) [\w./-].*|[\w.]+\?\??)$"
+    r"(?m)^([ \t]*)(?:\w[\w, ]*=[ \t]*)?"
+    r"([!%](?![ =]).*|! .*|(?:pip|conda|cd) [\w./-].*|[\w.]+\?\??)$"
 )
 _RUNS_AS_PYTHON = re.compile(r"\s*%%(time|timeit|capture|prun)\b")
 _IMPORT_ERRORS = r"\b(?:ImportError|ModuleNotFoundError)\b"
@@ -127,6 +128,9 @@ def parse_notebook(data: bytes) -> list[Code]:
         raise FormatError("is not a Jupyter notebook of format 4") from None
     if "python" not in str(language).lower():
         raise FormatError(f"is a notebook for {language}")
+    # A notebook may be large for its pictures, but all of its code is held at once.
+    if sum(map(len, texts)) > _MAX_PARSED_LENGTH:
+        raise FormatError(f"has code over the limit of {_MAX_PARSED_LENGTH // 10**6} MB")
     return [parse(_without_magics(text), cell=number) for number, text in enumerate(texts, 1)]
 
 

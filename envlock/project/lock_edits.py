@@ -10,16 +10,17 @@ from envlock.model.facts import Level
 from envlock.model.lock import Lock
 from envlock.model.values import all_of
 from envlock.project import lock as lock_file
-from envlock.project.lock_layout import Layout
+from envlock.project.lock_layout import MAX_MACHINES, Layout
 
 UNNAMED = "default"
 """A machine that was locked without a name gets this one when another joins it."""
+_SIDE = r"(?:(?![<|=>]{7}).*\n)*"
 _CONFLICT = re.compile(
-    r"""(?xms)
-    ^<{7} [^\n]*\n  (?P<ours>.*?)
-    (^\|{7} [^\n]*\n .*?)?            # the base, in git's diff3 style
-    ^={7} \r?\n     (?P<theirs>.*?)
-    ^>{7} [^\n]* (\n|\Z)"""
+    rf"""(?xm)
+    ^<{{7}} .*\n  (?P<ours>{_SIDE})
+    (\|{{7}} .*\n {_SIDE})?            # the base, in git's diff3 style
+    ={{7}} \r?\n  (?P<theirs>{_SIDE})
+    >{{7}} .* (\n|\Z)"""
 )
 _NAMES_A_MACHINE = re.compile(r"^(\[machines\]|\[shared\]|machine *=|version *= *2\b)", re.M)
 
@@ -43,6 +44,9 @@ class StoredLock:
         """Add a machine, or replace the one of its name."""
         document = lock_file.read_document(lock_file.format_lock(new), new.name)
         others = [each for each in self.machines if (each.machine or UNNAMED) != new.machine]
+        if len(others) >= MAX_MACHINES:
+            message = f"it has the limit of {MAX_MACHINES} machines"
+            raise InputError(message, where=new.name, fix="lock one machine of each kind")
         layout = self.layout.with_machine(new.machine, document)
         is_alone_and_unnamed = [each.machine for each in others] == [""]
         if is_alone_and_unnamed and layout.document(UNNAMED) == layout.document(new.machine):

@@ -17,6 +17,9 @@ Document = dict[str, Any]
 Entries = dict[tuple[str, ...], Any]
 """An entry is named by its table and its key there. A top-level value has only its own name."""
 
+MAX_MACHINES = 256
+MAX_SHARED = 500_000
+"""A shared value counts once for each machine, since each gets its own copy."""
 HEAD_KEYS = ("format", "version", "match", "machine", "end")
 _ROW_KEYS = {"data": "path", "origins": "package", "more-origins": "package"}
 """The rows of these arrays go by a field. Those of any other array go by their position."""
@@ -39,13 +42,17 @@ class Layout:
         machines = codec.decode(dict[str, dict], document.get("machines"), "machines")  # type: ignore[type-arg]
         if not machines:
             raise ValueError("it holds no machine")
+        if len(machines) > MAX_MACHINES:
+            raise ValueError(f"it is over the limit of {MAX_MACHINES} machines")
         for name, tables in machines.items():
             check_machine_name(name)
             codec.decode(dict[str, list[str]], tables.get(_LACKS, {}), f"{name}.{_LACKS}")
             for table in ("facts", _ABSENT, *_ROW_KEYS):
                 codec.decode(dict, tables.get(table, {}), f"{name}.{table}")
-        shared = codec.decode(dict, document.get("shared", {}), "shared")
-        return Layout(_flat(shared), {name: _flat(machines[name]) for name in sorted(machines)})
+        shared = _flat(codec.decode(dict, document.get("shared", {}), "shared"))
+        if len(shared) * len(machines) > MAX_SHARED:
+            raise ValueError(f"its machines are over the limit of {MAX_SHARED:,} shared values")
+        return Layout(shared, {name: _flat(machines[name]) for name in sorted(machines)})
 
     def document(self, machine: str) -> Document:
         """Return one machine as a format-1 lock has it, without that lock's head."""
@@ -89,11 +96,8 @@ class Layout:
 
     def _resolved(self, machine: str) -> Entries:
         own = self.own[machine]
-        kept = {
-            key: value
-            for key, value in self.shared.items()
-            if key[-1] not in own.get((_LACKS, key[0]), ())
-        }
+        lacks = {(key[-1], name) for key in own if key[0] == _LACKS for name in own[key]}
+        kept = {key: value for key, value in self.shared.items() if (key[0], key[-1]) not in lacks}
         return kept | {key: value for key, value in own.items() if key[0] != _LACKS}
 
 

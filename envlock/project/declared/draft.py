@@ -38,6 +38,9 @@ class Draft:
         self.gaps: list[str] = []
         self.visited: set[tuple[str, ...]] = set()
         """These files, extras and groups have been added, and are not added again."""
+        self.entries = 0
+        """The requirements files have had this many entries, with all that they include."""
+        self.installs = 0
         self.requires_python = self.python = self.image = ""
         self.python_line: Line | None = None
 

@@ -14,8 +14,9 @@ from envlock.project.declared.addresses import channel
 from envlock.project.declared.draft import Draft, matters
 from envlock.project.declared.matchspec import add_spec
 from envlock.project.declared.pip import VALUE_OPTIONS, Pip, options
-from envlock.project.declared.source import exists, load
+from envlock.project.declared.source import error, exists, load
 
+MAX_INSTALLS = 300
 _INSTALLER = re.compile(
     r"""(?:^|[ /]) (?: (?P<pip>pip[\d.]*) (?:\ -\S+)* \ (?P<action>(?:un)?install)
     | (?:conda|mamba|micromamba) \ (?P<env>env\ )?(?:install|create|update)
@@ -46,7 +47,12 @@ def add_script(draft: Draft, script: str, line: Line) -> None:
         arguments = words[text[: found.end()].count(" ") + 1 :]
         if "git clone" in script:  # The folder is then the clone, and not the project.
             arguments = [word for word in arguments if not re.match(r"\./?(\[|$)|-e$", word)]
+        draft.installs += 1
+        if draft.installs > MAX_INSTALLS:
+            message = f"it is over the limit of {MAX_INSTALLS} installs"
+            raise error(line, message, "check that it is the right file")
         step = Draft("docker", draft.source, draft.platform)
+        step.entries = draft.entries
         step.python, step.requires_python = draft.python, draft.requires_python
         try:
             if found["manager"]:
@@ -149,6 +155,7 @@ def _apply(draft: Draft, step: Draft, upgrades: bool) -> None:
     replaced = {_identity(each.name) for each in added}
     kept = [each for each in draft.dependencies if _identity(each.name) not in replaced]
     draft.dependencies = kept + added
+    draft.entries = step.entries
     draft.files += step.files
     draft.constraints += step.constraints
     draft.gaps += step.gaps

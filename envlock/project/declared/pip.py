@@ -60,6 +60,8 @@ class Pip:
             self.draft.files.append(source.name)
             self._including.append(real)
             for text, line in source.derive(_logical_lines):
+                self.draft.entries += 1
+                check_size(line, count=self.draft.entries)
                 self.add_line(text, line, source.path.parent)
             self._including.pop()
 

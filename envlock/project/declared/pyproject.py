@@ -72,7 +72,7 @@ class Project:
                 continue
             for dependency in applying(draft, entries.members(), (extra,)):
                 if dependency.name == self.name:
-                    pending += chosen(dependency.extras, self.extras)
+                    pending += filter(self.extras.__contains__, dependency.extras)
                 else:
                     draft.dependencies.append(dependency)
 

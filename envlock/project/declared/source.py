@@ -17,6 +17,8 @@ MAX_LOCK_MEGABYTES = 20
 MAX_MEGABYTES = 1
 MAX_ENTRIES = 10_000
 MAX_LENGTH = 10_000
+MAX_DIGITS = 4000
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 LOCK_FIX = "restore the lock from version control, or have its tool write it again"
 _T = TypeVar("_T")
 
@@ -25,6 +27,10 @@ class Source:
     def __init__(self, path: Path, name: str, megabytes: int) -> None:
         self.path, self.name = path, name
         self.text = read_text(path, megabytes=megabytes, encodings=TOML_ENCODINGS)
+        # Python refuses such a number, and `packaging` converts one only when it compares.
+        if b"0" * (MAX_DIGITS + 1) in self.text.encode(errors="replace").translate(_AS_ZEROS):
+            message = f"it has a number over the limit of {MAX_DIGITS:,} digits"
+            raise InputError(message, where=name, fix="check that it is the right file")
         self.numbers: dict[Place, int] = {}
         self._derived: dict[object, Any] = {}
 
