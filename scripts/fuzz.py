@@ -29,6 +29,7 @@ TARGETS = {
     "tracked": fuzz_project.tracker_folder,
     "code": fuzz_code.script_and_packages,
     "commands": fuzz_code.command_line,
+    "settings": fuzz_code.settings_and_kernel_log,
     "pastes": fuzz_pastes.pasted_text,
     "formats": fuzz_formats.compiled_file,
     "leveldb": fuzz_leveldb.damaged_stores,

@@ -1,28 +1,38 @@
-"""`scripts.fuzz` damages what a run is made of here: its command, its code and its packages."""
+"""`scripts.fuzz` damages what a run is made of here: its command, code, packages and settings."""
 
 import json
 import os
 import shlex
 import sys
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 from envlock.fleet.kubernetes_jobs import job_for, read_pod_spec
+from envlock.knowledge.variables import JUDGED
 from envlock.model.errors import InputError
+from envlock.model.facts.env import RECORDED
+from envlock.model.needs import Needs
 from envlock.model.request import Request
 from envlock.model.script import Entry
 from envlock.model.secrets import Secrets
 from envlock.model.values import Version
 from envlock.probes.checkouts import Checkout
+from envlock.probes.context import ProbeContext
+from envlock.probes.gpus import kernel_log
 from envlock.probes.machine import Machine
 from envlock.probes.packages import scan
 from envlock.probes.sites import ImportPath
 from envlock.probes.target import Target
 from envlock.project.command import read_command
-from scripts.fuzz_damage import damaged, with_one_damaged
+from envlock.render import terminal
+from envlock.rules.judge import judge
+from scripts.fuzz_damage import NUMBERS, damaged, with_one_damaged
 from tests.project.declared import samples
 from tests.project.declared.samples import write
 from tests.records.test_secrets import COMMANDS, HARMLESS
+from tests.rules import test_settings
+from tests.support.outputs import assert_contained
 
 SCRIPT = """\
 # /// script
@@ -89,6 +99,19 @@ LAUNCHING = {
 # The command is only read, so these need only exist.
 PROGRAMS = ("uv", "pixi", "poetry", "conda", "numactl", "torchrun")
 NODE = {"metadata": {"name": "gpu1"}, "status": {"allocatable": {"nvidia.com/gpu": "8"}}}
+STACK = test_settings.TORCH | test_settings.JAX | {"tensorflow.version": "2.19.0"}
+SETTINGS = {
+    "PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:128,garbage_collection_threshold:0.8,"
+    "roundup_power2_divisions:[256:1,>:8],backend:native,expandable_segments:True",
+    "CUDA_VISIBLE_DEVICES": "0,GPU-1a2b,MIG-3c",
+    "NCCL_SOCKET_IFNAME": "^=lo,eth0",
+    "JAX_PLATFORMS": "cuda,cpu",
+    "TORCH_CUDA_ARCH_LIST": "8.0;9.0a+PTX",
+}
+KERNEL_LOG = """\
+4,10,2000000,-;NVRM: Xid (PCI:0000:1a:00): 95, pid=1, Uncontained: FBHUB
+4,11,3000000,-;NVRM: GPU 0000:1a:00.0: GPU has fallen off the bus.
+"""
 
 
 def script_and_packages(chance):
@@ -126,3 +149,16 @@ def command_line(chance):
         read_command(argv)
     Secrets(argv, {"A_TOKEN": argv[-1]}).mask_command(argv)
     json.dumps(job_for(NODE, "run", 0, "image", "true", 60, read_pod_spec(files["spec.yaml"])))
+
+
+def settings_and_kernel_log(chance):
+    """Each variable that a rule reads gets an odd value, and the kernel's log an odd record."""
+    names = chance.sample([*JUDGED, *sorted(RECORDED)], 6) + chance.sample(list(SETTINGS), 2)
+    values = {name: SETTINGS.get(name) or chance.choice(NUMBERS) for name in names}
+    values = {name: "".join(damaged(value, chance).split()) for name, value in values.items()}
+    settings = " ".join(f"{name}={value}" for name, value in values.items())
+    write({"settings": settings, "dev/kmsg": damaged(KERNEL_LOG, chance), "proc/uptime": "99.5 1"})
+    snapshot = test_settings.machine(settings, STACK, test_settings.GROUP)
+    with closing(ProbeContext(Request(), Machine(Path.cwd()))) as context:
+        kernel_log.read(context, snapshot)
+    assert_contained("text", terminal.render(judge(snapshot, Needs())))

@@ -14,6 +14,7 @@ VALUES += ['">=1,<"', '"*"', '"R2099b"', '"gfx"', '"`|<"', '"1!2"', '"/"', '"wro
 VALUES += ['"~=2.1"', '"~=2"', '"===1.0"', '">=2.6.0rc1"', '"<1.0.post1"', "9" * 400, "0.5"]
 VALUES += ["[[]]", "[1]", "[{}]", "{ a = 1 }", "*a", "&a", "-r .", "$A", '"^"', '"a @"', '"a;b"']
 VALUES += ["\0", *HOSTILE_VALUES * 3]
+_TEXTS = [value for value in VALUES if value.startswith('"')]
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|[\w.]+')
 
 
@@ -47,15 +48,16 @@ def _with_other_token(text, chance):
     tokens = list(_TOKEN.finditer(text)) or [re.match("", text)]
     token, other = chance.choice(tokens), chance.choice(tokens)
     is_key = text[token.end() : token.end() + 2].lstrip()[:1] in (":", "=")
-    choices = [f'"{chance.choice(list(FACTS))}"'] if is_key else [chance.choice(VALUES), other[0]]
-    new = chance.choice(choices) if chance.random() < 0.95 else chance.choice('[]{},"\n\\=.')
+    is_text = token[0].startswith('"') and chance.random() < 0.8
+    value = chance.choice(_TEXTS if is_text else [*VALUES, *[other[0]] * 20])
+    new = f'"{chance.choice(list(FACTS))}"' if is_key else value
     return text[: token.start()] + new + text[token.end() :]
 
 
 def damaged(text, chance):
     """Most damage swaps a key or a value, so that it gets past the syntax."""
-    for _ in range(chance.randint(1, 4)):
-        is_blind = chance.random() < 0.25
+    for _ in range(chance.choice([1, 1, 2, 4])):
+        is_blind = chance.random() < 0.2
         text = mangled(text, chance, [text]) if is_blind else _with_other_token(text, chance)
     return text
 

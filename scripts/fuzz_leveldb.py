@@ -8,8 +8,6 @@ import io
 import tempfile
 from pathlib import Path
 
-import plyvel
-
 from envlock.formats.leveldb import LevelDBError, Store, coding, log, table
 from envlock.probes.data.digests import Digest, add_records
 
@@ -25,6 +23,8 @@ class AnyChecksum:
 
 def make_store(chance):
     """Return a new store's files by name, and the records that the library reads from them."""
+    import plyvel  # It has no wheel for the newest Pythons, where the other targets still run.
+
     options = {
         "block_size": chance.choice([64, 1024]),
         "compression": chance.choice(["snappy", None]),

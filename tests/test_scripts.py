@@ -19,3 +19,13 @@ def test_imports(module):
     command = [sys.executable, "-c", f"import {module}"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "target", ["declared", "saved", "fleet", "tracked", "code", "commands", "settings"]
+)
+def test_a_fuzzer_gets_inputs_past_the_syntax(target):
+    refused = f"[attempt('{target}', seed) for seed in range(12)]"
+    code = f"from scripts.fuzz import attempt; assert not all({refused})"
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -47,7 +47,7 @@ def _from_buffer(machine: Machine) -> list[Message] | None:
     except OSError:
         return None
     # A record reads `priority,sequence,microseconds,flags;text`.
-    records = re.findall(r"(?m)^(\d+),\d+,(\d+),[^;\n]*;(.*NVRM.*)", text)
+    records = re.findall(r"(?m)^(\d{1,4}),\d+,(\d{1,20}),[^;\n]*;(.*NVRM.*)", text)
     messages = [(int(at) / 1e6, rest) for n, at, rest in records if int(n) < _FIRST_USER_PRIORITY]
     # Some containers have an empty file in the log's place.
     return messages if text else None

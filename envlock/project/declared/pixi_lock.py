@@ -68,7 +68,7 @@ def _records(source: Source) -> dict[str, dict[str, str]]:
 def _pypi(entry: Node) -> Dependency:
     address, line = entry["pypi"].text(), entry.line
     record = entry.source.derive(_records).get(address, {})
-    if "name" not in record:
+    if not record.get("name"):
         raise error(line, "this package has no record under `packages`", LOCK_FIX)
     name, is_indexed = file_name(address), address.startswith(("https://", "http://"))
     return Dependency(

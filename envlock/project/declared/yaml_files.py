@@ -25,6 +25,9 @@ def parse_yaml(source: Source, text: str | None = None) -> Node:
             number = source.text.encode().count(b"\n", 0, getattr(cause, "position", 0)) + 1
         problem = getattr(cause, "problem", None) or getattr(cause, "reason", "")
         fix = "indent with spaces, start each entry with `- `, and close every quote and bracket"
+        # The parser stops up to a line after one.
+        if "\xa0" in "".join(source.lines[max(0, number - 2) : number]):
+            fix = "use a plain space in place of the non-breaking one"
         raise error(source.line(number), f"it is not valid YAML: {problem}", fix) from None
 
 

@@ -71,3 +71,14 @@ def test_a_huge_file_is_refused():
         file.truncate(10**9)
     with pytest.raises(InputError, match="limit of 20 MB"):
         read({})
+
+
+def test_a_no_break_space_in_yaml_is_named():
+    with pytest.raises(InputError) as raised:
+        read({"environment.yml": "name:\xa0lab\ndependencies:\n  - python\n"})
+    assert "non-breaking" in raised.value.fix
+
+
+def test_a_package_without_a_name_is_not_dropped_from_a_lock():
+    with pytest.raises(InputError, match="no record"):
+        read({"pixi.lock": SAMPLES["pixi.lock"].replace("name: torch", "name: ''")})
