@@ -11,6 +11,7 @@ from envlock.model.values import Release, Version
 
 T = TypeVar("T")
 
+_MAX_NUMBER = 2**64
 _TYPE_NAMES = {
     str: "text",
     int: "a whole number",
@@ -48,6 +49,8 @@ def decode(kind: type[T], raw: Any, where: str) -> T:
 
 def _decode(kind: Any, raw: Any, where: str) -> Any:
     if type(raw) is kind or (kind is float and isinstance(raw, int | float)):
+        if kind in (int, float) and abs(raw) > _MAX_NUMBER:
+            raise ValueError(f"`{where}` is too large a number")
         return raw
     if kind in _TYPE_NAMES:
         raise ValueError(f"`{where}` must be {_TYPE_NAMES[kind]}")

@@ -272,6 +272,11 @@ def test_a_programs_record_is_not_the_kernels(tmp_path):
     assert in_log(logging(tmp_path, line(79), priority=12))[DRIVER_LOGGED_XIDS] == 0
 
 
+def test_a_record_with_an_impossible_time_is_passed_over(tmp_path):
+    root = write(tmp_path, MODULE | {"/dev/kmsg": f"4,1,{'9' * 400},-;{line(48)}\n"})
+    assert in_log(root).logged_xids == []
+
+
 def test_a_log_is_read_to_where_it_would_block(tmp_path):
     (tmp_path / "dev").mkdir()
     os.mkfifo(tmp_path / "dev/kmsg")

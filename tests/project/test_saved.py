@@ -64,6 +64,11 @@ def test_other_text_is_left_to_the_paste_reader():
         ('{"counts": {}, "format": "envlock-fleet", "version": 1}', "a fleet's verdicts"),
         ('{"facts": {"a": ' + "[" * 100_000, "nests deeper"),
         ('{"facts": {"a": ' + "1" * 5000 + "}", "damaged"),
+        ('{"gpus": [], "taken": ' + "9" * 400 + "}", "taken` is too large"),
+        (
+            '{"gpus": [], "exchanges": [{"partner": "a", "status": "ok", "bandwidth": 1e999}]}',
+            "bandwidth` is too large",
+        ),
         (json.dumps({"gpus": [{}] * 2000}), "limit of 1024 devices"),
     ],
     ids=lambda value: value[:30],
