@@ -14,14 +14,17 @@ from envlock.project.declared.addresses import channel
 from envlock.project.declared.draft import Draft, matters
 from envlock.project.declared.matchspec import add_spec
 from envlock.project.declared.pip import VALUE_OPTIONS, Pip, options
-from envlock.project.declared.source import exists, load
+from envlock.project.declared.source import error, exists, load
 
+MAX_INSTALLS = 300
 _INSTALLER = re.compile(
     r"""(?:^|[ /]) (?: (?P<pip>pip[\d.]*) (?:\ -\S+)* \ (?P<action>(?:un)?install)
     | (?:conda|mamba|micromamba) \ (?P<env>env\ )?(?:install|create|update)
     | (?P<manager>uv\ sync|poetry\ install|pixi\ install) ) (?=\ |$)""",
     re.VERBOSE,
 )
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
+"""A command that was copied from a web page may have these between its words."""
 _PIP_VALUES = (
     *VALUE_OPTIONS,
     *("--target", "--timeout", "--default-timeout", "--retries", "--root", "--prefix", "--src"),
@@ -34,13 +37,22 @@ _SAME_PACKAGE = {"pytorch": "torch", "tensorflow-gpu": "tensorflow", "tensorflow
 
 def add_script(draft: Draft, script: str, line: Line) -> None:
     """Apply the installs of one `RUN`. One that cannot be read is a gap, and no error."""
-    for words in _commands(script):
+    for typed in _commands(script):
+        words = [part for word in typed for part in _ODD_SPACE.split(word) if part or not word]
         if not (found := _INSTALLER.search(text := " ".join(w.replace(" ", "") for w in words))):
             continue
+        if words != typed:
+            cause = "a no-break or invisible space, which the shell takes for part of a word"
+            draft.gaps.append(f"{line} has an install with {cause}")
         arguments = words[text[: found.end()].count(" ") + 1 :]
         if "git clone" in script:  # The folder is then the clone, and not the project.
             arguments = [word for word in arguments if not re.match(r"\./?(\[|$)|-e$", word)]
+        draft.installs += 1
+        if draft.installs > MAX_INSTALLS:
+            message = f"it is over the limit of {MAX_INSTALLS} installs"
+            raise error(line, message, "check that it is the right file")
         step = Draft("docker", draft.source, draft.platform)
+        step.entries = draft.entries
         step.python, step.requires_python = draft.python, draft.requires_python
         try:
             if found["manager"]:
@@ -143,6 +155,7 @@ def _apply(draft: Draft, step: Draft, upgrades: bool) -> None:
     replaced = {_identity(each.name) for each in added}
     kept = [each for each in draft.dependencies if _identity(each.name) not in replaced]
     draft.dependencies = kept + added
+    draft.entries = step.entries
     draft.files += step.files
     draft.constraints += step.constraints
     draft.gaps += step.gaps
