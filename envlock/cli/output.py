@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import errno
 import gc
 import io
 import os
@@ -33,7 +34,7 @@ def exit_after(command: Callable[[], object]) -> NoReturn:
         command()
     except SystemExit as stop:
         # typer exits 1 when its help meets a closed pipe, and 1 means rejected.
-        sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
+        sys.exit(0 if _is_closed_pipe(stop.__context__) else stop.code)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
@@ -44,6 +45,10 @@ def exit_after(command: Callable[[], object]) -> NoReturn:
 def set_up_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
+            # Windows would give a file or a pipe its code page and CRLF, unlike `-o`.
+            is_redirected = sys.platform == "win32" and not stream.isatty()
+            if is_redirected and not os.environ.get("PYTHONIOENCODING"):
+                stream.reconfigure(encoding="utf-8", newline="\n")
             stream.reconfigure(errors="backslashreplace")
 
 
@@ -155,6 +160,11 @@ def progress_line() -> Iterator[Callable[[tuple[str, int, int]], None]]:
             thread.join(1)
 
 
+def _is_closed_pipe(error: BaseException | None) -> bool:
+    closed = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
+    return isinstance(error, OSError) and error.errno in closed
+
+
 def _write(stream: TextIO | None, text: str | bytes) -> None:
     if stream is None:
         return
@@ -167,6 +177,6 @@ def _write(stream: TextIO | None, text: str | bytes) -> None:
     except OSError as error:
         # Otherwise Python's last flush would fail too, and replace the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        if not isinstance(error, BrokenPipeError):
+        if not _is_closed_pipe(error):
             message = f"cannot write the output: {error.strerror}"
             raise InputError(message, fix="send it somewhere else") from None

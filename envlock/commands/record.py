@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from envlock.commands.run import Checked, cannot_start
+from envlock.commands.run import Checked, as_exit_status, cannot_start
 from envlock.launch import Exit, launcher
 from envlock.launch.ranks import path_for_rank
 from envlock.model import codec
@@ -87,8 +87,7 @@ class Recorder:
             from envlock.launch.posix import die_of
 
             die_of(-exit.code)
-        # Windows takes its statuses of 32 bits only as signed numbers.
-        return status - 2**32 if status >= 2**31 else status
+        return as_exit_status(status)
 
     def _explain(self, exit: Exit, ending: Ending) -> None:
         from envlock.pastes.crash import read_crash

@@ -1,7 +1,6 @@
 """`envlock run` checks the machine, and then becomes the user's command."""
 
 import os
-import shutil
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from envlock.api import examine, warn_only
 from envlock.commands import Reply, StartError
 from envlock.model.errors import InputError
 from envlock.model.needs import Needs
+from envlock.model.programs import which
 from envlock.model.result import EXIT_CODES, Result
 from envlock.model.script import Entry
 from envlock.project.command import is_python, read_command
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from envlock.commands.record import Recorder
 
 HELD_BACK, CANNOT_RUN, NOT_FOUND = 125, 126, 127
+_ON_WINDOWS = "put its interpreter before it, as in `python train.py`"
 
 
 def find_program(name: str) -> str:
-    if program := shutil.which(name):
+    if program := which(name):
         return program
     if Path(name).name == name or not os.path.lexists(name):
         fix = "check its spelling, or give its path"
@@ -35,7 +36,8 @@ def find_program(name: str) -> str:
     if Path(name).is_symlink() and not os.access(name, os.F_OK):
         fix = "restore what it leads to; for a Python, `envlock check --python` says how"
         raise StartError(CANNOT_RUN, f"`{name}` is a link to a file that is gone", fix)
-    raise StartError(CANNOT_RUN, f"`{name}` is not executable", "use `chmod +x`, or an interpreter")
+    fix = _ON_WINDOWS if sys.platform == "win32" else "use `chmod +x`, or an interpreter"
+    raise StartError(CANNOT_RUN, f"`{name}` is not executable", fix)
 
 
 class Checked(NamedTuple):
@@ -104,7 +106,7 @@ def start(program: str, argv: list[str]) -> NoReturn:
 
             # The console sends Ctrl-C to the command too, and it decides what that means.
             signal.signal(signal.SIGINT, lambda *_: None)
-            sys.exit(subprocess.call([program, *argv[1:]]))
+            sys.exit(as_exit_status(subprocess.call([program, *argv[1:]])))
         else:
             # Python ignores these, and a new program would inherit that.
             for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -114,5 +116,11 @@ def start(program: str, argv: list[str]) -> NoReturn:
         raise cannot_start(program, error) from None
 
 
+def as_exit_status(status: int) -> int:
+    """Python on Windows takes a status of 32 bits only as a signed number."""
+    return status - 2**32 if status >= 2**31 else status
+
+
 def cannot_start(program: str, error: OSError) -> StartError:
-    return StartError(CANNOT_RUN, f"cannot start {program}: {error.strerror}", "check its #! line")
+    fix = _ON_WINDOWS if sys.platform == "win32" else "check its #! line"
+    return StartError(CANNOT_RUN, f"cannot start {program}: {error.strerror}", fix)

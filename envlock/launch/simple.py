@@ -7,6 +7,7 @@ import subprocess
 import threading
 
 from envlock.launch import TAIL_SIZE, Exit, whole_lines
+from envlock.model.programs import decode_output
 
 _DRAIN_SECONDS = 2
 """What the command has left running can keep its errors open for ever."""
@@ -30,7 +31,7 @@ class SimpleLauncher:
     def wait(self) -> Exit:
         code = self._process.wait()
         self._copier.join(_DRAIN_SECONDS)
-        return Exit(code, whole_lines(self._tail), self._request)
+        return Exit(code, decode_output(whole_lines(self._tail)).encode(), self._request)
 
     def _note(self, number: int, _: object) -> None:
         self._request = number

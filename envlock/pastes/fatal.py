@@ -2,6 +2,7 @@
 
 import re
 
+from envlock.model.programs import WINDOWS_CRASHES
 from envlock.model.run import SHELL_OFFSET
 from envlock.pastes.text import Hit, Text
 
@@ -16,8 +17,6 @@ _SIGNAL_WORDS = {
 }
 _NUMBERS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 """These are Linux's numbers, whatever system reads the text."""
-_STATUSES = {0xC0000005: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
-"""Windows has these exit statuses in the signals' place."""
 _WORDS = "|".join(re.escape(words.capitalize()) for words in _SIGNAL_WORDS)
 _SIGNAL_CUES = "sig|kill|segmentation|bus error|illegal |aborted|floating point|exit|return"
 _SIGNAL = rf"""(?x) [Ss]ignal\ \d+\ \((SIG[A-Z]+)\)                     # torchrun
@@ -80,4 +79,4 @@ def _name(hit: Hit) -> str:
     except ValueError:
         return ""
     by_shell = _NUMBERS.get(number - SHELL_OFFSET)
-    return _STATUSES.get(number % 2**32) or by_shell or _NUMBERS.get(abs(number), "")
+    return WINDOWS_CRASHES.get(number % 2**32) or by_shell or _NUMBERS.get(abs(number), "")

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO
 
 from envlock.model.facts.host import TIGHT_MEMORY_LIMIT
+from envlock.model.programs import WINDOWS_CRASHES, decode_output
 from envlock.model.runs import ProbeFailure
 from envlock.probes.channel import OWN_EXIT
 
@@ -86,7 +87,7 @@ class Child:
     @property
     def stderr(self) -> str:
         """Return the end of the child's standard error."""
-        return self._stderr.decode(errors="replace").strip()
+        return decode_output(self._stderr).strip()
 
     def kill(self) -> None:
         if self._process.returncode is not None:
@@ -126,6 +127,8 @@ def crash(probe: str, status: int | None, stderr: str = "") -> ProbeFailure:
         with contextlib.suppress(ValueError):
             name = signal.Signals(-status).name
         how = f"was killed by {name}"
+    elif status in WINDOWS_CRASHES:
+        name, how = WINDOWS_CRASHES[status], f"crashed with status 0x{status:X}"
     detail = ": ".join([f"the process {how}", *(line[:300] for line in stderr.splitlines()[-1:])])
     return ProbeFailure(probe, "crash", detail=detail, signal=name)
 

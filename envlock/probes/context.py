@@ -15,6 +15,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
+from envlock.model.programs import decode_output
 from envlock.model.request import Request
 from envlock.model.runs import FailureKind, ProbeFailure
 from envlock.probes.channel import MARK, STARTING, Ended, WorkerStep, pack, unpack
@@ -106,7 +107,7 @@ class ProbeContext:
         except OSError as error:
             return Output(None, "", str(error))
         child.write(b"", close=True)
-        text = b"".join(child.lines()).decode(errors="replace")
+        text = decode_output(b"".join(child.lines()))
         status = None if child.timed_out else child.wait()
         child.end()
         return Output(status, text, "it ran out of time" if child.timed_out else child.stderr)

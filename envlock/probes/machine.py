@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from envlock.model import programs
 from envlock.model.values import Version
 
 
@@ -46,12 +46,14 @@ class Machine:
     def absolute_entries(self, variable: str) -> list[str]:
         """List a variable's absolute entries. Empty and relative ones lead into the project."""
         entries = self.environ.get(variable, "").replace(";", os.pathsep).split(os.pathsep)
+        if self.system == "windows":
+            entries = [entry.strip('"') for entry in entries]
         return [entry for entry in entries if Path(entry).is_absolute()]
 
     def which(self, program: str) -> Path | None:
         """Find a program on PATH."""
         for folder in self.absolute_entries("PATH"):
-            if found := shutil.which(str(self.path(folder) / program)):
+            if found := programs.which(str(self.path(folder) / program)):
                 return Path(folder) / Path(found).name
         return None
 

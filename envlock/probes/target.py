@@ -171,9 +171,8 @@ def _named(context: ProbeContext, name: str) -> Target:
 
 def _on_path(context: ProbeContext) -> Iterator[Path]:
     names = ("python.exe",) if context.machine.system == "windows" else ("python", "python3")
-    for folder in map(Path, context.machine.environ.get("PATH", "").split(os.pathsep)):
-        if folder.is_absolute():
-            yield from (folder / name for name in names if os.access(folder / name, os.X_OK))
+    for folder in map(Path, context.machine.absolute_entries("PATH")):
+        yield from (folder / name for name in names if os.access(folder / name, os.X_OK))
 
 
 def _is_tool(prefix: Path) -> bool:

@@ -5,7 +5,6 @@ Nothing is run or written. Where releases of a library search different places, 
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -13,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from envlock.knowledge import toolchains as known
+from envlock.model.programs import which
 from envlock.model.run_setup import Hardware, Lack, Obstacle, Part
 from envlock.probes.context import ProbeContext
 from envlock.probes.listing import names_in, read_head
@@ -62,7 +62,7 @@ class _Search:
 
     def which(self, name: str) -> str | None:
         if name not in self._programs:
-            self._programs[name] = shutil.which(name, path=self._path)
+            self._programs[name] = which(name, self._path)
         return self._programs[name]
 
     def first_set(self, *names: str) -> str:

@@ -3,13 +3,13 @@
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from envlock.model.programs import which
 from envlock.model.projects import Project
 from envlock.model.script import Entry
 from envlock.project.wrappers import is_wrapper, redirects, wrapped
@@ -76,7 +76,7 @@ def is_python(program: str) -> bool:
 
 def read_command(argv: Sequence[str], depth: int = 0) -> Command:
     """Read a command line. Nothing is run, and what is not understood is no error."""
-    program = shutil.which(argv[0]) if argv and depth < _MAX_LAUNCHERS else None
+    program = which(argv[0]) if argv and depth < _MAX_LAUNCHERS else None
     if program is None or Path(program).stem in _MANAGERS:
         return Command()
     if is_wrapper(program):
@@ -88,7 +88,7 @@ def read_command(argv: Sequence[str], depth: int = 0) -> Command:
     if python := _interpreter(Path(program)):
         return _script_command(python, program, argv[1:], depth)
     # pyenv's shims and Windows's `.exe` files show no Python, and lie beside theirs.
-    beside = shutil.which(str(Path(program).absolute().with_name("python")))
+    beside = which(str(Path(program).absolute().with_name("python")))
     is_opaque = Path(program).parent.name == "shims" or program.lower().endswith(".exe")
     if is_opaque and beside:
         return _launched(beside, _PROGRAMS, [Path(program).stem, *argv[1:]], depth) or Command()
@@ -154,7 +154,7 @@ def _interpreter(script: Path) -> str | None:
             folder = shlex.quote(str(script.resolve().parent))
             words = shlex.split(found[1].replace(_OWN_FOLDER, folder))
         if words and Path(words[0]).name == "env":
-            words = [shutil.which(_after_env(words[1:])) or ""]
+            words = [which(_after_env(words[1:])) or ""]
     except (OSError, ValueError):
         return None
     return words[0] if words and is_python(words[0]) and os.path.lexists(words[0]) else None

@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
 from envlock.model.errors import InputError
+from envlock.model.programs import which
 from envlock.model.projects import Project
 from envlock.project.files import PYPROJECT_FILE, TOML_ENCODINGS, read_text
 from envlock.project.syntax import parse_toml
@@ -178,7 +178,7 @@ def _poetry_folder(kind: str) -> Path:
 
 
 def _python_on_path() -> Path:
-    return Path(os.path.realpath(shutil.which("python") or shutil.which("python3") or "/"))
+    return Path(os.path.realpath(which("python") or which("python3") or "/"))
 
 
 def _has(pyproject: str, tool: str) -> bool:

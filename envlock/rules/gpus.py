@@ -20,6 +20,7 @@ from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of, format_size
+from envlock.rules.analysis.hardware import is_windows
 from envlock.rules.topics import (
     GPUS,
     card_label,
@@ -283,6 +284,8 @@ def _hiding(snapshot: Snapshot, gpu: Readings) -> tuple[str, str]:
     if snapshot.get(OS_CONTAINER):
         options = "--device /dev/kfd --device /dev/dri" if is_amd else "--gpus all"
         return "this container has no access to a GPU", f"start it with `{options}`"
+    if is_windows(snapshot):
+        return "the driver shows this process no GPU", "see what Device Manager says of the card"
     if is_amd:
         fix = "run `sudo usermod -aG render,video $USER`, and log in again"
         return "this user may not open /dev/kfd and /dev/dri", fix

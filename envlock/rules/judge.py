@@ -8,7 +8,7 @@ from functools import cache
 from typing import TypeVar
 
 from envlock import rules
-from envlock.model.facts.host import OS_SHELL, OS_SYSTEM
+from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.finding_kinds import KINDS
 from envlock.model.findings import (
     ANYTHING,
@@ -75,11 +75,11 @@ def all_rules() -> list[Rule]:
 
 def for_the_system(snapshot: Snapshot, result: _Fixable) -> _Fixable:
     """Respell a fix for the system and the shell of the machine that was judged."""
-    if (system := snapshot.get(OS_SYSTEM)) not in ("windows", "macos"):
+    if snapshot.get(OS_SYSTEM) not in ("windows", "macos"):
         return result
     from envlock.rules.analysis.shells import respelt
 
-    return replace(result, fix=respelt(result.fix, system, snapshot.get(OS_SHELL)))
+    return replace(result, fix="\n".join(filter(None, respelt(result.fix, snapshot))))
 
 
 def _noting(finding: Finding, unused: set[str]) -> Finding:

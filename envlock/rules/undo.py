@@ -14,7 +14,7 @@ from envlock.model.projects import ProjectState
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version, all_of, count_of
 from envlock.rules.analysis import managers
-from envlock.rules.analysis.installer import Pin, for_this_user, restore, spelt
+from envlock.rules.analysis.installer import Pin, activation, for_this_user, restore, spelt
 from envlock.rules.topics import selecting
 
 _FRAMEWORKS = {framework.name: framework for framework in FRAMEWORKS}
@@ -86,7 +86,7 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
     project = now.project or ProjectState("")
     own = now.get(facts.PYTHON_UNUSED_VENV)
     if names and own and not (project.runner or now.get(facts.PYTHON_MANAGER)):
-        return f"activate the project's environment: `. {shlex.quote(own)}/bin/activate`"
+        return f"activate the project's environment: `{activation(now, own)}`"
     is_system = now.get(facts.PYTHON_KIND) == "system" and not now.get(facts.PYTHON_MANAGER)
     if names and is_system and not project.manifest:
         return "activate the locked environment, or make one from `envlock export requirements`"
@@ -94,7 +94,7 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
         asked = [f"{name}=={found}" for name in added if (found := locked.get(facts.package(name)))]
         change = f"ask for {all_of(asked)}" if asked else f"leave out {all_of(added)}"
         rest = undo_packages([name for name in names if name not in added], now, locked)
-        return f"{change} in `--with` or the script's own metadata" + (rest and f"; then {rest}")
+        return f"{change} in `--with` or the script's own metadata" + (rest and f"; then\n{rest}")
     was, installed = (
         {source.package: source for source in side.package_sources} for side in (locked, now)
     )

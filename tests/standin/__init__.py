@@ -8,6 +8,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from tests.standin.cards import CARDS, card
 from tests.support.command import environment
 from tests.support.needs import CACHE
 
-__all__ = ["CARDS", "calls", "card", "holding", "machine"]
+__all__ = ["CARDS", "calls", "card", "holding", "installed_in", "machine"]
 
 # fmt: off
 _CUDA_OF_BRANCH = {
@@ -68,7 +69,7 @@ def machine(
     if sys.platform != "linux":
         pytest.skip("the stand-in driver needs Linux")
     library = library or driver
-    cuda = max(v for branch, v in _CUDA_OF_BRANCH.items() if branch <= int(library.split(".")[0]))
+    cuda = _cuda_of(library)
     Path(parent).mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="driver-", dir=parent))
     folder.chmod(0o755)
@@ -79,22 +80,28 @@ def machine(
         (folder / f"{name}.so.{library}").write_bytes(code)
         (folder / f"{name}.so.{library}").chmod(0o755)
         (folder / f"{name}.so.1").symlink_to(f"{name}.so.{library}")
-    (folder / "contexts").mkdir()
-    (folder / "dev").mkdir()
-    (folder / "dev/nvidia-uvm").touch()
-    (folder / "calls").touch()
     assembled = CACHE / "standin" / "assembled"
     assembled.mkdir(parents=True, exist_ok=True)
-    host = {"driver": driver, "cuda": cuda, "gpus": len(gpus), "assembled": assembled}
-    parts = [host | {"pid_offset": pid_offset} | (faults or {}), *map(_settings, gpus)]
-    lines = [
-        f"{gpu}.{key}={int(value) if isinstance(value, bool) else value}\n"
-        for gpu, settings in enumerate(parts, -1)
-        for key, value in settings.items()
-        if value is not None
-    ]
-    (folder / "machine").write_text("".join(lines))
+    host = {"driver": driver, "cuda": cuda, "assembled": assembled, "pid_offset": pid_offset}
+    _describe(folder, host | (faults or {}), [*map(_settings, gpus)])
     return {"LD_LIBRARY_PATH": str(folder), "CUDA_VISIBLE_DEVICES": None, "CUDA_DEVICE_ORDER": None}
+
+
+@contextlib.contextmanager
+def installed_in(windows, gpus=("H100",), driver="580.65.06", *, faults=None):
+    """The same driver as DLLs in the System32 of a `tests.support.wine.Windows`."""
+    folder, cuda = windows.system32, _cuda_of(driver)
+    before = set(folder.iterdir())
+    for dll in build.dlls(cuda).glob("*.dll"):
+        shutil.copy(dll, folder)
+    host = {"driver": driver, "cuda": cuda, "assembled": r"C:\windows\temp"}
+    cards = [_settings(gpu) | {"ptxas": windows.ptxas} for gpu in gpus]
+    _describe(folder, host | (faults or {}), cards)
+    try:
+        yield
+    finally:
+        for path in set(folder.iterdir()) - before:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def calls(env):
@@ -111,6 +118,25 @@ def holding(env, ordinal=0):
     with subprocess.Popen(command, env=environment(env), text=True, **pipes) as process:
         assert process.stdout.readline() == "0\n"
         yield process
+
+
+def _cuda_of(driver):
+    return max(v for branch, v in _CUDA_OF_BRANCH.items() if branch <= int(driver.split(".")[0]))
+
+
+def _describe(folder, host, cards):
+    """Write the files that the libraries look for beside themselves."""
+    (folder / "contexts").mkdir()
+    (folder / "dev").mkdir()
+    (folder / "dev/nvidia-uvm").touch()
+    (folder / "calls").touch()
+    lines = [
+        f"{gpu}.{key}={int(value) if isinstance(value, bool) else value}\n"
+        for gpu, settings in enumerate([{"gpus": len(cards)} | host, *cards], -1)
+        for key, value in settings.items()
+        if value is not None
+    ]
+    (folder / "machine").write_text("".join(lines))
 
 
 def _settings(gpu):

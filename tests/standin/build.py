@@ -15,22 +15,37 @@ from tests.support import downloads
 from tests.support.needs import need_program
 
 HERE = Path(__file__).parent
+MINGW = "x86_64-w64-mingw32-"
+_SOURCES = {"libcuda": "nvcuda.dll", "libnvidia-ml": "nvml.dll"}
 OLD_PTXAS = "nvidia-cuda-nvcc-cu11==11.7.99"
 
 
 @cache
 def libraries(cuda):
     """A folder with libcuda.so and libnvidia-ml.so, which export what that CUDA version does."""
+    link = "-fPIC -Wl,-Bsymbolic,-soname,{}.so.1 -ldl"
+    files = {f"{name}.so": (name, link.format(name).split()) for name in _SOURCES}
+    return _built(f"cuda-{cuda}", cuda, "", files)
+
+
+@cache
+def dlls(cuda):
+    """A folder with nvcuda.dll and nvml.dll, from the same source."""
+    files = {dll: (name, ["-static", "-lucrtbase"]) for name, dll in _SOURCES.items()}
+    return _built(f"windows-{cuda}", cuda, MINGW, files)
+
+
+def _built(label, cuda, tools, files):
     sources = [path.read_bytes() for path in sorted(HERE.glob("*.[ch]"))]
-    gcc, kernels = need_program("gcc"), _kernels()
+    gcc, kernels = need_program(f"{tools}gcc"), _kernels(tools)
 
     def build(folder):
-        for name, extra in {"libcuda": [kernels, "-lm"], "libnvidia-ml": []}.items():
-            link = ["-shared", f"-Wl,-Bsymbolic,-soname,{name}.so.1", "-o", folder / f"{name}.so"]
-            flags = ["-O1", "-fPIC", f"-DCUDA={cuda}", *link]
-            subprocess.run([gcc, *flags, HERE / f"{name}.c", *extra, "-ldl"], check=True)
+        for file, (name, link) in files.items():
+            flags = ["-O1", "-shared", f"-DCUDA={cuda}", "-o", folder / file]
+            extra = [kernels, "-lm"] if name == "libcuda" else []
+            subprocess.run([gcc, *flags, HERE / f"{name}.c", *extra, *link], check=True)
 
-    return downloads.once("standin", f"cuda-{cuda}", [kernels.read_bytes(), *sources], build)
+    return downloads.once("standin", label, [kernels.read_bytes(), files, *sources], build)
 
 
 @cache
@@ -51,19 +66,22 @@ def tensor_kernels():
             yield instruction, Mma(instruction).timed_kernel()
 
 
-def _kernels():
+def _kernels(tools):
     ptx = PTX.read_text() + "".join(kernel.ptx for _, kernel in tensor_kernels())
     translated, source = translate(ptx), HERE / "kernels.cpp"
+    compiler = need_program(f"{tools}g++")
 
     def build(folder):
         flags = ["-std=c++17", "-O2", "-fPIC", "-fno-exceptions", "-fcf-protection=none"]
         (folder / "translated.h").write_text(translated)
         given = [f"-I{folder}", "-fwrapv", "-fno-strict-aliasing"]
-        command = [need_program("g++"), *flags, *given, "-c", source, "-o", folder / "kernels.o"]
+        command = [compiler, *flags, *given, "-c", source, "-o", folder / "kernels.o"]
         subprocess.run(command, check=True)
 
-    recipe = [translated, source.read_bytes()]
-    recipe += [(HERE / name).read_bytes() for name in ("silicon.h", "tensor_core.hpp")]
+    recipe = [tools, translated, source.read_bytes()]
+    recipe += [
+        (HERE / name).read_bytes() for name in ("silicon.h", "fibers.hpp", "tensor_core.hpp")
+    ]
     return downloads.once("standin", "kernels", recipe, build) / "kernels.o"
 
 

@@ -1,11 +1,10 @@
 // Runs the shipped PTX, as ptx.py translates it. Threads that meet at a barrier run as fibers.
-#undef _FORTIFY_SOURCE  // Its longjmp refuses to change stacks.
+#include "fibers.hpp"
+
 #include <fenv.h>
 #include <math.h>
-#include <setjmp.h>
-#include <stdlib.h>
+#include <stdint.h>
 #include <string.h>
-#include <ucontext.h>
 
 #include <initializer_list>
 #include <utility>
@@ -18,24 +17,21 @@ extern "C" Silicon silicon;
 namespace {
 
 struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
-struct Fiber { jmp_buf place; bool started, done; } fibers[1024];
-jmp_buf scheduler;
+struct Fiber { Stack stack; bool done; } fibers[1024];
 void (*thread_body)(void **);
 void **thread_arguments;
 
-void barrier() {
-    if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1);
-}
+void barrier() { fibers[threadIdx.x].stack.leave(); }
 
 // A register holds bits, and each instruction says what they mean.
-template <class T> T as(unsigned long held) {
+template <class T> T as(uint64_t held) {
     T value;
     memcpy(&value, &held, sizeof value);
     return value;
 }
 
-template <class T> unsigned long bits(T value) {
-    unsigned long held = 0;
+template <class T> uint64_t bits(T value) {
+    uint64_t held = 0;
     memcpy(&held, &value, sizeof value);
     return held;
 }
@@ -68,17 +64,8 @@ void run_threads_forever() {
 
 // Runs one thread up to its next barrier or its end.
 void advance(unsigned thread) {
-    const size_t stack_size = 16384;
     threadIdx.x = thread;
-    if (_setjmp(scheduler)) return;
-    if (fibers[thread].started) _longjmp(fibers[thread].place, 1);
-    static ucontext_t start;
-    getcontext(&start);
-    start.uc_stack.ss_sp = malloc(stack_size);
-    start.uc_stack.ss_size = stack_size;
-    makecontext(&start, run_threads_forever, 0);
-    fibers[thread].started = true;
-    setcontext(&start);
+    fibers[thread].stack.enter(run_threads_forever);
 }
 
 void run_block() {
@@ -104,7 +91,7 @@ template <auto kernel> void launch(unsigned groups, unsigned group_size, void **
 // The blocks of tensor.ptx all do the same. So that a check stays quick, the last one's records
 // stand for those of all but the first and a faulty one, unless the card says to run them all.
 template <auto kernel> void launch_alike(unsigned groups, unsigned group_size, void **arguments) {
-    struct Record { unsigned long place, hash; } *records = *(Record **)arguments[1];
+    struct Record { uint64_t place, hash; } *records = *(Record **)arguments[1];
     unsigned each = group_size / 32;
     double operations = 0;
     thread_body = kernel;

@@ -1,10 +1,9 @@
-/* A stand-in for libcuda.so.1. It gives PTX to the real ptxas, and executes the shipped PTX on the
- * CPU. It is strict where the real one is: contexts, bounds, launch limits and symbol versions. */
+/* A stand-in for libcuda.so.1 and nvcuda.dll. It gives PTX to the real ptxas, and executes the
+ * shipped PTX on the CPU. It is strict where the real one is: contexts, bounds, launch limits and
+ * symbol versions. */
 #include "machine.h"
 #include "silicon.h"
 #include <math.h>
-#include <sys/file.h>
-#include <sys/mman.h>
 
 enum {
     INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, DEVICE_UNAVAILABLE = 46,
@@ -209,19 +208,14 @@ static int take(Device *device) {
     char path[LONGEST_PATH];
     unsigned pids[256];
     int gpu = device->gpu, mode = number(gpu, "mode");
-    snprintf(path, sizeof path, "%s/contexts", folder);
-    int gate = open(path, O_RDONLY);
-    flock(gate, LOCK_EX);
+    snprintf(path, sizeof path, "%s/contexts/gate", folder);
+    int gate = lock_file(path);
     int refused = mode == PROHIBITED || (mode == EXCLUSIVE_PROCESS && !number(gpu, "mps") && holders(gpu, pids));
     if (!refused) {
         snprintf(path, sizeof path, "%s/contexts/%d.%d", folder, gpu, getpid());
-        device->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-        fcntl(device->lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK});
-        /* A context shows in its process's maps, by the name of a device file. */
+        device->lock = lock_file(path);
         snprintf(path, sizeof path, "%s/dev/nvidia-uvm", folder);
-        int file = open(path, O_RDONLY);
-        mmap(NULL, 4096, PROT_NONE, MAP_SHARED, file, 0);
-        close(file);
+        map_device(path);
     }
     close(gate);
     return refused ? DEVICE_UNAVAILABLE : 0;
@@ -280,8 +274,8 @@ int cuMemAlloc_v2(Address *start, size_t size) {
     Buffer *slot = current->buffers;
     while (slot->start)
         if (++slot == current->buffers + 64) return OUT_OF_MEMORY;
-    void *memory = size < HOLLOW ? malloc(size) : mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!memory || memory == MAP_FAILED) return OUT_OF_MEMORY;
+    void *memory = size < HOLLOW ? malloc(size) : reserve_addresses(size);
+    if (!memory) return OUT_OF_MEMORY;
     *slot = (Buffer){*start = (Address)memory, size};
     if (size < HOLLOW) current->allocated += size;
     return 0;
@@ -292,7 +286,7 @@ int cuMemFree_v2(Address start) {
     for (Buffer *each = current->buffers; each < current->buffers + 64; each++) {
         if (each->start != start) continue;
         if (each->size < HOLLOW) free((void *)start), current->allocated -= each->size;
-        else munmap((void *)start, each->size);
+        else release_addresses((void *)start, each->size);
         *each = (Buffer){0};
         return 0;
     }
@@ -427,17 +421,19 @@ int cuEventDestroy_v2(Event *event) {
 
 static int assembles(const char *ptx, int gpu) {
     unsigned long long hash = 14695981039346656037ull;
-    char done[LONGEST_PATH], command[3 * LONGEST_PATH];
+    char done[LONGEST_PATH], source[LONGEST_PATH + 32], draft[LONGEST_PATH + 32], command[4 * LONGEST_PATH];
     for (const char *c = ptx; *c; c++) hash = (hash ^ (unsigned char)*c) * 1099511628211ull;
     snprintf(done, sizeof done, "%s/%llx.%s", text(HOST, "assembled"), hash, text(gpu, "arch"));
     if (!access(done, F_OK)) return 1;
-    snprintf(command, sizeof command,
-             "export PATH=/usr/bin:/bin; f='%s'; cat >\"$f.$$.ptx\"; '%s' -arch=%s \"$f.$$.ptx\" -o \"$f.$$\" "
-             "&& mv \"$f.$$\" \"$f\"; s=$?; rm \"$f.$$.ptx\"; exit $s",
-             done, text(gpu, "ptxas"), text(gpu, "arch"));
-    FILE *pipe = popen(command, "w");
-    fputs(ptx, pipe);
-    return pclose(pipe) == 0;
+    snprintf(source, sizeof source, "%s.%d.ptx", done, getpid());
+    snprintf(draft, sizeof draft, "%s.%d", done, getpid());
+    FILE *file = fopen(source, "wb");
+    fputs(ptx, file);
+    fclose(file);
+    snprintf(command, sizeof command, ASSEMBLE, text(gpu, "ptxas"), text(gpu, "arch"), source, draft);
+    if (!system(command)) rename(draft, done);
+    remove(source);
+    return !access(done, F_OK);
 }
 
 int cuModuleLoadData(char **module, const char *ptx) {
@@ -504,8 +500,8 @@ int cuLaunchKernel(Function *function, unsigned grid_x, unsigned grid_y, unsigne
     if (!grid_x || !block_x || block_x > 1024 || grid_y * grid_z * block_y * block_z != 1) return INVALID_VALUE;
     if (shared || stream || extra || (capability(gpu) < 30 && grid_x > 65535)) return INVALID_VALUE;
     if (block_x > number(gpu, "kernel_threads")) return LAUNCH_OUT_OF_RESOURCES;
-    if (is_set_to(gpu, "crashes_in", function->name)) raise(SIGSEGV);
-    while (is_set_to(gpu, "hangs_in", function->name)) pause();
+    if (is_set_to(gpu, "crashes_in", function->name)) crash();
+    if (is_set_to(gpu, "hangs_in", function->name)) hang();
     if (is_set_to(gpu, "faults_in", function->name)) {
         /* A fault on the device shows in the next call, and in every one after it. */
         current->sticky_error = 700;

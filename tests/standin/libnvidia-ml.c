@@ -1,4 +1,5 @@
-/* A stand-in for libnvidia-ml.so.1. It lists GPUs in PCI order, whatever CUDA_VISIBLE_DEVICES says. */
+/* A stand-in for libnvidia-ml.so.1 and nvml.dll. It lists GPUs in PCI order, whatever
+ * CUDA_VISIBLE_DEVICES says. */
 #include "machine.h"
 
 #include <sys/stat.h>

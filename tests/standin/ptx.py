@@ -6,7 +6,7 @@ It knows only the instructions that the kernels use, and raises KeyError at any 
 import re
 
 _TYPES = {"f32": "float", "s32": "int", "u32": "unsigned", "b32": "unsigned", "pred": "bool"}
-_TYPES |= {"s64": "long", "u64": "unsigned long", "b64": "unsigned long", "f64": "double"}
+_TYPES |= {"s64": "int64_t", "u64": "uint64_t", "b64": "uint64_t", "f64": "double"}
 _SPECIAL = {"%tid.x": "threadIdx.x", "%ntid.x": "blockDim.x"}
 _SPECIAL |= {"%ctaid.x": "blockIdx.x", "%nctaid.x": "gridDim.x", "%smid": "smid()"}
 _OPERATORS = {
@@ -18,14 +18,14 @@ _VALUES = {name: f"{{0}} {sign} {{1}}" for name, sign in _OPERATORS.items()} | {
     "mov": "{0}",
     "cvta.to.global": "{0}",
     "cvt.u32": "(unsigned){0}",
-    "cvt.u64": "(unsigned long){0}",
+    "cvt.u64": "(uint64_t){0}",
     "cvt.rn.f32": "(float){0}",
     "cvt.sat.f32": "fminf(fmaxf({0}, 0), 1)",
     "neg": "-{0}",
     "not": "~{0}",
     "abs": "fabsf({0})",
     "max": "({0} > {1} ? {0} : {1})",
-    "mul.wide": "(long){0} * {1}",
+    "mul.wide": "(int64_t){0} * {1}",
     "mad.lo": "{0} * {1} + {2}",
     "fma.rn": "fmaf({0}, {1}, {2})",
     "fma.rm": "fma_down({0}, {1}, {2})",
@@ -56,9 +56,9 @@ def translate(ptx):
 
 def _function(name, parameters, body):
     places = enumerate(re.findall(r"\.param \.\w+ (\w+)", parameters))
-    lines = [f"auto {place} = (unsigned long)arguments[{n}];" for n, place in places]
+    lines = [f"auto {place} = (uint64_t)arguments[{n}];" for n, place in places]
     registers = set(re.findall(r"%[\w.]+", body)) - _SPECIAL.keys()
-    lines += [f"unsigned long {each[1:]} = 0;" for each in sorted(registers)]
+    lines += [f"uint64_t {each[1:]} = 0;" for each in sorted(registers)]
     for array, size in re.findall(r"\.shared .* (\w+)\[(\d+)\];", body):
         lines.append(f"alignas(4) static char shared[{size}]; const unsigned {array} = 0;")
     for line in map(str.strip, body.splitlines()):

@@ -5,7 +5,7 @@
 
 enum Format { f16, bf16, tf32, f64, s8, e4m3, e5m2 };
 struct Mma { Format format; int m, k, a_registers, b_registers, c_registers; };
-struct Fragments { unsigned long a[32][4], b[32][2], c[32][8]; };
+struct Fragments { uint64_t a[32][4], b[32][2], c[32][8]; };
 
 // A layout maps an index to a sum: each digit of the index, lowest first, times its stride.
 struct Layout {
@@ -43,7 +43,7 @@ const Encoding ENCODINGS[] = {{16, 5, 10}, {16, 8, 7}, {32, 8, 10}, {64}, {8}, {
 struct Term { double value; int exponent; };
 
 // A subnormal has its format's lowest exponent. The tests hold no infinity and no NaN.
-Term decoded(unsigned long held, Encoding as) {
+Term decoded(uint64_t held, Encoding as) {
     held >>= as.width - 1 - as.exponent_bits - as.fraction_bits;
     int fraction = held & ((1 << as.fraction_bits) - 1);
     int field = held >> as.fraction_bits & ((1 << as.exponent_bits) - 1);
@@ -68,7 +68,7 @@ Rounding rounding_of(Format format) {
 
 double cut(double value, int exponent, int kept) { return ldexp(trunc(ldexp(value, kept - exponent)), exponent - kept); }
 
-unsigned long dot(Format format, int k, const unsigned long *a, const unsigned long *b, unsigned long c) {
+uint64_t dot(Format format, int k, const uint64_t *a, const uint64_t *b, uint64_t c) {
     if (format == s8 || format == f64) {
         for (int n = 0; n < k; n++)
             c = format == s8 ? bits(as<int>(c) + as<signed char>(a[n]) * as<signed char>(b[n]))
@@ -92,7 +92,7 @@ unsigned long dot(Format format, int k, const unsigned long *a, const unsigned l
     return c;
 }
 
-void multiply(Mma mma, const Fragments &in, unsigned long (&out)[32][8]) {
+void multiply(Mma mma, const Fragments &in, uint64_t (&out)[32][8]) {
     int width = ENCODINGS[mma.format].width, parts = width < 32 ? 32 / width : 1;
     const Layouts *layouts = LAYOUTS;
     while (layouts->m != mma.m || layouts->k != mma.k || layouts->width != width)
@@ -103,10 +103,10 @@ void multiply(Mma mma, const Fragments &in, unsigned long (&out)[32][8]) {
     auto place = [&](const Fragment &fragment, int lane, int element) {
         return fragment.lane.at(is_volta ? lane % 4 + lane / 16 * 4 : lane) + fragment.element.at(element);
     };
-    auto part = [&](const unsigned long *registers, int element) {
-        return registers[element / parts] >> element % parts * width & ~0ul >> (64 - width);
+    auto part = [&](const uint64_t *registers, int element) {
+        return registers[element / parts] >> element % parts * width & ~0ull >> (64 - width);
     };
-    static unsigned long a[4][16][32], b[4][8][32];
+    static uint64_t a[4][16][32], b[4][8][32];
     for (int lane = 0; lane < 32; lane++) {
         for (int n = 0; n < mma.a_registers * parts; n++) {
             int at = place(layouts->a, lane, n);
@@ -124,10 +124,10 @@ void multiply(Mma mma, const Fragments &in, unsigned long (&out)[32][8]) {
         }
 }
 
-struct Warp { Fragments in; unsigned long out[32][8]; int instructions; } warps[32];
+struct Warp { Fragments in; uint64_t out[32][8]; int instructions; } warps[32];
 
 // Warps that are given the same registers get the same results, which are computed once.
-struct Memo { Mma mma; int capability, kept_bits; Fragments in; unsigned long out[32][8]; };
+struct Memo { Mma mma; int capability, kept_bits; Fragments in; uint64_t out[32][8]; };
 
 void multiply_once(Mma mma, Warp &warp) {
     static Memo memos[64];
@@ -141,7 +141,7 @@ void multiply_once(Mma mma, Warp &warp) {
 }
 
 // Each lane hands in its registers and waits for the others. The first to go on does the work.
-void mma_sync(Mma mma, std::initializer_list<unsigned long *> d, std::initializer_list<unsigned long> operands) {
+void mma_sync(Mma mma, std::initializer_list<uint64_t *> d, std::initializer_list<uint64_t> operands) {
     Warp &warp = warps[threadIdx.x / 32];
     unsigned lane = threadIdx.x % 32;
     auto next = operands.begin();
@@ -156,6 +156,6 @@ void mma_sync(Mma mma, std::initializer_list<unsigned long *> d, std::initialize
         if (warp.instructions++ == 3 && is_faulty) warp.out[21][1] ^= 1;
         silicon.operations += 2. * mma.m * 8 * mma.k * (mma.format == f16 && mma.k == 4 ? 4 : 1);
     }
-    unsigned long *result = warp.out[lane];
-    for (unsigned long *target : d) *target = *result++;
+    uint64_t *result = warp.out[lane];
+    for (uint64_t *target : d) *target = *result++;
 }

@@ -30,8 +30,8 @@ OS_CONTAINER = declare("os.container", NAME, "Container runtime; absent outside 
 OS_SHELL = declare(
     "os.shell",
     NAME,
-    "The shell of Windows whose prompt a pasted text shows; no probe gives it",
-    choices=("cmd", "powershell"),
+    "On Windows, the shell that started envlock, or whose prompt a pasted text shows",
+    choices=("cmd", "powershell", "bash"),
 )
 GLIBC_VERSION = declare("glibc.version", VERSION, "Version of GNU libc", lock=Level.EXACT)
 CPU_ARCH = declare(

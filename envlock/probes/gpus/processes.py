@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envlock.probes import channel
+from envlock.probes.lineage import windows_ancestors
 
 _LAUNCHERS = (
     ("LOCAL_RANK", "LOCAL_WORLD_SIZE"),  # torchrun
@@ -91,6 +92,9 @@ def _has_context(pid: int) -> bool:
 
 def _ancestors() -> Iterator[int]:
     """Yield envlock's ancestors, since a script or notebook may have a context already."""
+    # A venv's launcher stands between the caller and each Python that it starts. Windows also
+    # lists the desktop and the terminal as users of the GPU, and those are not the job.
+    yield from (each.pid for each in windows_ancestors() if "python" in each.program)
     pid = os.getppid()
     while pid > 0:
         # In a container, the first process is often the job itself.

@@ -10,6 +10,7 @@ from contextlib import suppress
 from envlock.model.facts import Fact, Reading
 from envlock.model.facts import host as facts
 from envlock.model.values import Version
+from envlock.probes.lineage import windows_shell
 from envlock.probes.machine import Machine, glibc_version
 
 _RUNTIME_VARIABLES = {
@@ -94,6 +95,8 @@ def _runtimes(machine: Machine) -> Iterator[str]:
 
 def _windows() -> Iterator[Reading]:
     yield facts.OS_NAME.known("Windows")
+    if shell := windows_shell():
+        yield facts.OS_SHELL.known(shell)
     if sys.platform == "win32":
         running = sys.getwindowsversion()
         yield from windows_versions(running.major, running.minor, running.build)

@@ -166,6 +166,11 @@ def left_behind(snapshot: Snapshot, *requirements: str) -> str:
     return ""
 
 
+def activation(snapshot: Snapshot, venv: str) -> str:
+    scripts = "Scripts" if snapshot.get(OS_SYSTEM) == "windows" else "bin"
+    return spelt([".", f"{venv}/{scripts}/activate"])
+
+
 def spelt(command: Iterable[str]) -> str:
     """Quote a command for a shell, which must still expand the `~` of a masked path."""
     return " ".join(
@@ -347,14 +352,19 @@ def _over_system(snapshot: Snapshot, steps: list[Command]) -> str:
     project, python = snapshot.project, snapshot.get(facts.PYTHON_PATH) or "python3"
     if project and project.environment == "missing" and project.manifest:
         return managers.sync(project)
-    scripts = "Scripts" if snapshot.get(OS_SYSTEM) == "windows" else "bin"
     if project and project.manager in ("pixi", "conda") and project.prefix:
-        return "pixi shell" if project.manager == "pixi" else f"conda activate {project.prefix}"
+        return (
+            "pixi shell"
+            if project.manager == "pixi"
+            else spelt(["conda", "activate", project.prefix])
+        )
     if own := snapshot.get(facts.PYTHON_UNUSED_VENV) or (project and project.prefix):
-        return spelt([".", f"{own}/{scripts}/activate"])
+        return activation(snapshot, own)
     # Debian's Python cannot give an environment a pip of its own.
     has_pip = _is_uv(snapshot) or version_of(snapshot, "pip") is not None
     make = [python, "-m", "venv", "--system-site-packages", *["--without-pip"] * has_pip]
     installs = [step for step in steps if "uninstall" not in step]
     inside = [["python" if word == python else word for word in step] for step in installs]
-    return " && ".join(map(spelt, [[*make, ".venv"], [".", f".venv/{scripts}/activate"], *inside]))
+    return " && ".join(
+        [spelt([*make, ".venv"]), activation(snapshot, ".venv"), *map(spelt, inside)]
+    )

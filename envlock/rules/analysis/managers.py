@@ -12,6 +12,8 @@ from pathlib import PurePath
 from envlock.model.facts.python import package_name
 from envlock.model.projects import ProjectState
 
+SED = "sed -i -z -E"
+"""An edit sees the whole file, and keeps to the patterns that Perl and PowerShell read alike."""
 _PYPROJECT = "pyproject.toml"
 _PARTS = re.compile(r"([\w.-]*)\s*(?:\[(.*?)\])?\s*([^;]*)")
 
@@ -56,12 +58,13 @@ def use_python(manager: str, python: str, *, manifest: str = "") -> str:
     drops the oldest of those.
     """
     allowed = f'">={python},<3.{int(python.split(".")[1]) + 1}"'
-    edit = f"s/^requires-python *=.*/requires-python = {allowed}/"
+    edit = r"(\nrequires-python) *=[^\r\n]*", rf"\1 = {allowed}"
     if manager == "uv":
         steps = [_sed(edit), f"uv python pin {python}"]
     elif manager == "poetry":
-        edit += rf"; /^\[tool.poetry.dependencies]/,/^\[/s/^python *=.*/python = {allowed}/"
-        steps = [_sed(edit), f"poetry env use {python}"]
+        table = r"\[tool.poetry.dependencies]([^\n]|\n+[^\n[])*"
+        own = rf"({table}\n+python) *=[^\r\n]*", rf"\1 = {allowed}"
+        steps = [_sed(edit, own), f"poetry env use {python}"]
     else:
         steps = [_sed(edit)] if manifest.endswith(_PYPROJECT) else []
         steps.append(f"pixi add --frozen python={python}")
@@ -114,15 +117,16 @@ def _uv_add(
         return [step(f"uv add{group}", others)]
     if old_index == index or (old_index and extra):
         # `uv add --index` would put one source in place of those of all the extras.
-        moved = "" if old_index == index else _sed(rf"""s|{old_index}/\?\(["']\)|{index}\1|""")
+        old = re.sub(r"[^\w:/-]", ".", old_index)
+        moved = "" if old_index == index else _sed((rf"""{old}/?(["'])""", rf"{index}\1"))
         return [moved, step(f"uv add{group}", [*named, *others])]
     name = _index_name(index)
-    line = f'/^name *= *"{name}"/'
+    line = rf'\nname *= *"{name}"'
     sync = f"uv sync --extra {shlex.quote(extra)}" if extra else "uv sync"
     return [
         step(f"uv add --frozen{group}", ["--index", f"{name}={index}", *named]),
         # Otherwise uv takes every package that the index has from there alone, in its few versions.
-        _sed(rf"{line},/^\[/{{/^explicit/d}}; {line}a explicit = true"),
+        _sed((rf"({line}[^[]*)\nexplicit[^\n]*", r"\1"), (f"({line})", r"\1\nexplicit = true")),
         step(f"uv add{group}", others) or sync,
     ]
 
@@ -179,5 +183,6 @@ def _index_name(index: str) -> str:
     return "pytorch-" + re.sub(r"\W", "-", variant)
 
 
-def _sed(script: str) -> str:
-    return step("sed -i", [script, _PYPROJECT])
+def _sed(*edits: tuple[str, str]) -> str:
+    script = "; ".join(f"s#{pattern}#{replacement}#g" for pattern, replacement in edits)
+    return step(SED, [script, _PYPROJECT])

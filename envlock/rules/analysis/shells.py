@@ -1,73 +1,240 @@
-"""Rules write a fix for a POSIX shell on Linux. These functions respell it for another system."""
+"""Rules write a fix for a POSIX shell on Linux. These functions respell it for another system.
+
+A command stands between backticks, or alone on its line. What is not understood stays as it is.
+"""
 
 import re
-import shlex
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from typing import NamedTuple
 
-_VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s`'";&])*"""
-_EXPORT = re.compile(rf"(?:^|(?<=`)|(?<=&& ))export((?: \w+={_VALUE})+)")
-_UNSET = re.compile(r"(?:^|(?<=`)|(?<=&& ))unset (\w+)(?=$|`|,| &&)")
-_ASSIGNED = re.compile(r"(?<=`)([A-Z_]+)='([^'`]*)'(?=`)")
-_COMMAND = re.compile(r"`([^`\n]+)`|^((?:uv|pip|conda|poetry|pixi|\S*python\S*) [^`\n]+)$")
-_ACTIVATE = re.compile(r"\. (\S+)/(?:Scripts|bin)/activate")
+from envlock.model.facts.host import OS_SHELL, OS_SYSTEM
+from envlock.model.snapshot import Snapshot
+from envlock.rules.analysis.managers import SED
+
+_QUOTED = r"""'[^']*'|"[^"\n]*\""""
+_TEXT = rf"""(?:{_QUOTED}|[^'"`\n])+"""
+_COMMAND = re.compile(
+    rf"""(?xm) `(?P<inner>{_TEXT})` | `[^`\n]*`
+    | ^(?= export\ \w+= | unset\ \w+(?:$|\ &&) | \.\  | (?:{_QUOTED}|\S+)\ -m\  # PYTHON -m pip
+         | \(?(?:cd|sudo|sed|printf|git|docker|py|pip|uv|poetry|pixi|conda|mamba|micromamba)\ )
+      (?P<line>{_TEXT})$"""
+)
+_TOKEN = re.compile(rf"""&&|\|\||[()]|(?:{_QUOTED}|[^\s'"()&|;])+""")
+_LIBRARY_PATH = re.compile(r"(?<!unset )\bLD_LIBRARY_PATH\b(?!=(?!.*\$\{LD_))")
+"""A command that would replace the whole variable must not be turned on PATH."""
 _LIBRARY_PATHS = {"windows": "PATH", "macos": "DYLD_LIBRARY_PATH"}
+_REST_OF_PATH = re.compile(r""":"\$PATH"$|"\$\{PATH:\+:\$PATH\}"$""")
+_PLAIN = re.compile(r"[\w+=:./\\-]+")
+_USERS = "*S-1-5-32-545"
+"""The group of all users has this id in every language."""
 
 
-def respelt(fix: str, system: str, shell: str | None) -> str:
-    """Where no prompt shows which of Windows's shells is in use, give both forms."""
-    fix = re.sub(r"\bLD_LIBRARY_PATH\b", _LIBRARY_PATHS.get(system, "LD_LIBRARY_PATH"), fix)
-    if system != "windows":
-        return fix
-    forms = {name: _for_shell(fix, name) for name in ([shell] if shell else ["cmd", "powershell"])}
-    if shell or forms["cmd"] == forms["powershell"]:
-        return forms[shell or "cmd"]
-    own, others = (re.findall(r"`[^`]+`", forms[name]) for name in ("cmd", "powershell"))
-    different = [command for command in others if command not in own]
-    return f"{forms['cmd']}\nin PowerShell: {', '.join(different) or forms['powershell']}"
+class Respelt(NamedTuple):
+    text: str
+    aside: str = ""
+    """Where Windows's shell is not known, the text is for cmd, and this gives PowerShell's form."""
 
 
-def _for_shell(fix: str, shell: str) -> str:
-    is_cmd = shell == "cmd"
-    joiner = " && " if is_cmd else "; "
-
-    def setting(name: str, value: str) -> str:
-        if is_cmd:
-            return f'set "{name}={value}"'
-        return f"$env:{name} = '{value.replace(chr(39), chr(39) * 2)}'"
-
-    def exported(match: re.Match[str]) -> str:
-        with suppress(ValueError):
-            pairs = (word.partition("=") for word in shlex.split(match[1]))
-            return joiner.join(setting(name, _expanded(value, is_cmd)) for name, _, value in pairs)
-        return match[0]
-
-    fix = _COMMAND.sub(_quoting(is_cmd), fix)
-    fix = _ASSIGNED.sub(lambda match: setting(match[1], match[2]), fix)
-    fix = _EXPORT.sub(exported, fix)
-    fix = _UNSET.sub(lambda m: setting(m[1], "") if is_cmd else f"$env:{m[1]} = $null", fix)
-    fix = re.sub(r"\$env:(\w+) = '([^']*\$env:PATH)'", r'$env:\1 = "\2"', fix)
-    return fix.replace(" && ", joiner)
+def respelt(fix: str, snapshot: Snapshot) -> Respelt:
+    system, shell = snapshot.get(OS_SYSTEM), snapshot.get(OS_SHELL)
+    if system not in _LIBRARY_PATHS:
+        return Respelt(fix)
+    fix = _LIBRARY_PATH.sub(_LIBRARY_PATHS[system], fix)
+    if system == "macos":
+        return Respelt(fix.replace(f"{SED} ", "perl -0pi -e "))
+    if shell == "bash":
+        return Respelt(fix)
+    fix = re.sub(r"(?m)^(unset \w+),", r"run `\1`,", fix)
+    first = _POWERSHELL if shell == "powershell" else _CMD
+    commands = [found for found in _COMMAND.finditer(fix) if not shell]
+    others = [
+        form for each in commands if (form := _POWERSHELL.respell(each)) != _CMD.respell(each)
+    ]
+    return Respelt(
+        _COMMAND.sub(first.respell, fix), f"in PowerShell: {', '.join(others)}" if others else ""
+    )
 
 
-def _expanded(value: str, is_cmd: bool) -> str:
-    """Respell a folder that is put ahead of PATH."""
-    rest = ";%PATH%" if is_cmd else ";$env:PATH"
-    return re.sub(r":\$PATH$|\$\{PATH:\+:\$PATH\}$", lambda _: rest, value)
+class _Step(NamedTuple):
+    text: str
+    must_succeed: bool = True
 
 
-def _quoting(is_cmd: bool) -> Callable[[re.Match[str]], str]:
-    """Both shells take double quotes, and cmd takes no others."""
+class _Shell:
+    """cmd and PowerShell differ in the methods that this class leaves open."""
 
-    def respell(match: re.Match[str]) -> str:
-        command = (match[1] or match[2]).removeprefix("sudo ")
-        if not (command.startswith("export ") or _ASSIGNED.search(match[0])):
-            command = re.sub(r"(?<!\S)'([^'\"]*)'(?!\S)", r'"\1"', command)
-            command = _ACTIVATE.sub(
-                lambda m: m[1].replace("/", "\\") + r"\Scripts\activate", command
-            )
-            # PowerShell takes a quoted program for a string.
-            command = command if is_cmd else re.sub(r'(^|&& )"', r'\1& "', command)
-        return f"`{command}`" if match[1] else command
+    home: str
+    rest_of_path: str
 
-    return respell
+    def respell(self, found: re.Match[str]) -> str:
+        line = found["inner"] or found["line"]
+        if not line or _TOKEN.sub("", line).strip():
+            return found[0]
+        commands: list[list[str]] = [[]]
+        for token in _TOKEN.findall(line):
+            if token == "&&":
+                commands.append([])
+            else:
+                commands[-1].append(token)
+        steps = [step for words in commands for step in self._steps(words)]
+        if (
+            " && ".join(step.text for step in steps) == " ".join(_TOKEN.findall(line))
+            and not (commands[1:])
+        ):
+            return found[0]
+        return f"`{self.chain(steps)}`" if found["inner"] else self.chain(steps)
+
+    def _steps(self, words: list[str]) -> Iterator[_Step]:
+        match words:
+            case ["(", "cd", folder]:
+                yield _Step(f"pushd {self.word(folder)}")
+            case ["(", *inner, "||", "true", ")"]:
+                yield _Step(self.optional(self._program(inner)), must_succeed=False)
+            case [*inner, ")"] if "(" not in inner:
+                yield from self._steps(inner)
+                yield _Step("popd")
+            case ["sudo", *rest] if rest:
+                yield from self._steps(rest)
+            case ["export", *settings] if settings and all("=" in each for each in settings):
+                yield from map(self._assignment, settings)
+            case [setting] if re.fullmatch(r"[A-Z_]+='[^']*'", setting):
+                yield self._assignment(setting)
+            case ["unset", name]:
+                yield _Step(self.setting(_unquoted(name), None), must_succeed=False)
+            case [".", script] if _unquoted(script).endswith("/activate"):
+                yield _Step(self._program([script]))
+            case ["chmod", "a+rX", path]:
+                yield _Step(f'icacls {self.word(path)} /grant "{_USERS}:RX"')
+            case [*sed, script, file] if sed == SED.split():
+                yield _Step(self.script(_replacing(_unquoted(script), _unquoted(file))))
+            case ["printf", text, ">>", file]:
+                yield _Step(self.script(_appending(_unquoted(text), _unquoted(file))))
+            case _:
+                yield _Step(self._program(words))
+
+    def _assignment(self, word: str) -> _Step:
+        name, _, value = _unquoted(head := _REST_OF_PATH.sub("", word)).partition("=")
+        if head != word:
+            return _Step(self.setting(name, value.replace("/", "\\"), self.rest_of_path), False)
+        return _Step(self.setting(name, value), must_succeed=False)
+
+    def _program(self, words: list[str]) -> str:
+        if words and re.search(r"/(python[^/]*|activate)$", _unquoted(words[0])):
+            words = [words[0].replace("/", "\\"), *words[1:]]
+        return self.call(" ".join(map(self.word, words)))
+
+    def word(self, word: str) -> str:
+        """Quote a word afresh. Both shells take double quotes, and cmd takes no others."""
+        if "'" not in word and not word.startswith("~\\"):
+            return word
+        text = _unquoted(word)
+        if text.startswith(("~/", "~\\")) and not re.search(r'[%$`"\u201c-\u201e]', text):
+            return f'"{self.home}{text[1:]}"'
+        return text if _PLAIN.fullmatch(text) else self.quoted(text)
+
+    def quoted(self, text: str) -> str:
+        raise NotImplementedError
+
+    def setting(self, name: str, value: str | None, expanded: str = "") -> str:
+        raise NotImplementedError
+
+    def chain(self, steps: list[_Step]) -> str:
+        raise NotImplementedError
+
+    def call(self, command: str) -> str:
+        return command
+
+    def optional(self, command: str) -> str:
+        return command
+
+    def script(self, powershell: str) -> str:
+        return powershell
+
+
+class _Cmd(_Shell):
+    home, rest_of_path = "%USERPROFILE%", ";%PATH%"
+
+    def quoted(self, text: str) -> str:
+        # Programs read a backslash before a quote as an escape.
+        escaped = re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + (m[2] and '\\"'), text)
+        return self._enclosed(escaped)
+
+    def setting(self, name: str, value: str | None, expanded: str = "") -> str:
+        return f"set {self._enclosed(f'{name}={value or str()}', expanded)}"
+
+    def chain(self, steps: list[_Step]) -> str:
+        return " && ".join(step.text for step in steps)
+
+    def optional(self, command: str) -> str:
+        return f"({command} || cd .)"
+
+    def script(self, powershell: str) -> str:
+        return f"powershell -NoProfile -Command {self.quoted(powershell)}"
+
+    def _enclosed(self, text: str, expanded: str = "") -> str:
+        """Quotes do not stop cmd from reading `"` and `%NAME%`, and nothing carries a line end."""
+        text = re.sub(r"[\r\n]", " ", text)
+        if not re.search(r'"|%[^\W\d][^%]*%', text):
+            return f'"{text}{expanded}"'
+        escaped = re.sub(r'[()%^"<>&|]', r"^\g<0>", text)
+        return f'^"{escaped}{expanded}^"'
+
+
+class _PowerShell(_Shell):
+    home, rest_of_path = "$HOME", ' + ";$env:PATH"'
+
+    def quoted(self, text: str) -> str:
+        return _literal(text) if re.search(r'[$`"\u201c-\u201e]', text) else f'"{text}"'
+
+    def setting(self, name: str, value: str | None, expanded: str = "") -> str:
+        if not re.fullmatch(r"\w+", name):
+            name = re.sub(r"[`{}]", r"`\g<0>", name)
+            variable = f"${{env:{name}}}"
+        else:
+            variable = f"$env:{name}"
+        return f"{variable} = {'$null' if value is None else _literal(value)}{expanded}"
+
+    def chain(self, steps: list[_Step]) -> str:
+        """The PowerShell that comes with Windows has no `&&`."""
+        first, *rest = steps
+        if not rest:
+            return first.text
+        then = self.chain(rest)
+        return (
+            f"{first.text}; if ($?) {{ {then} }}" if first.must_succeed else f"{first.text}; {then}"
+        )
+
+    def call(self, command: str) -> str:
+        """PowerShell takes a quoted program for a string."""
+        return f"& {command}" if re.match(rf"(?:{_QUOTED})(?: -|$)", command) else command
+
+
+_CMD, _POWERSHELL = _Cmd(), _PowerShell()
+
+
+def _unquoted(word: str) -> str:
+    return re.sub(_QUOTED, lambda found: found[0][1:-1], word)
+
+
+def _literal(text: str) -> str:
+    """PowerShell takes curly quotes for straight ones."""
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+
+
+def _coded(text: str) -> str:
+    """Double quotes do not survive the way from cmd to PowerShell."""
+    return _literal(text.replace('"', r"\x22"))
+
+
+def _replacing(script: str, file: str) -> str:
+    """Give sed's substitutions in PowerShell, whose own commands would change the encoding."""
+    text = "[IO.File]::ReadAllText($f)"
+    for pattern, replacement in re.findall(r"s#(.*?)#(.*?)#g", script):
+        numbered = re.sub(r"\\(\d)", r"${\1}", replacement)
+        text += f" -creplace {_coded(pattern)}, [regex]::Unescape({_coded(numbered)})"
+    return f"$f = Convert-Path {_literal(file)}; [IO.File]::WriteAllText($f, ({text}))"
+
+
+def _appending(text: str, file: str) -> str:
+    added = f"[regex]::Unescape({_coded(text.replace('%%', '%'))})"
+    return f"[IO.File]::AppendAllText((Convert-Path {_literal(file)}), {added})"

@@ -171,4 +171,12 @@ def _proposals(
 
     manifest = project.manifest(stack.declaration, stack.platform)
     found = solutions(stack, moving, hosts)
-    return [proposal_for(each, stack, manifest, worst.machine, hosts) for each in found]
+    proposals = (proposal_for(each, stack, manifest, worst.machine, hosts) for each in found)
+    return [_for_the_system(worst.machine, each) for each in proposals]
+
+
+def _for_the_system(machine: Snapshot, proposal: Proposal) -> Proposal:
+    from envlock.rules.analysis.shells import respelt
+
+    command, aside = respelt(proposal.command, machine)
+    return proposal._replace(command=command, notes=(*filter(None, [aside]), *proposal.notes))
