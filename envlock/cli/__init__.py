@@ -32,7 +32,9 @@ class _Command(TyperCommand):
 
 
 def main() -> NoReturn:
-    exit_after(lambda: build_app(sys.argv[1] if len(sys.argv) > 1 else "")(prog_name="envlock"))
+    wanted = sys.argv[1] if len(sys.argv) > 1 else ""
+    # On Windows click expands wildcards and variables, but those of a run are its own.
+    exit_after(lambda: build_app(wanted)(prog_name="envlock", windows_expand_args=wanted != "run"))
 
 
 def build_app(wanted: str = "") -> typer.Typer:

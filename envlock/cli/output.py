@@ -34,11 +34,11 @@ def exit_after(command: Callable[[], object]) -> NoReturn:
         command()
     except SystemExit as stop:
         # typer exits 1 when its help meets a closed pipe, and 1 means rejected.
-        sys.exit(0 if _is_closed_pipe(stop.__context__) else stop.code)
+        sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        sys.exit(describe_failure(error))
+        sys.exit(0 if _is_unread_help(error) else describe_failure(error))
     sys.exit(0)
 
 
@@ -163,6 +163,17 @@ def progress_line() -> Iterator[Callable[[tuple[str, int, int]], None]]:
 def _is_closed_pipe(error: BaseException | None) -> bool:
     closed = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
     return isinstance(error, OSError) and error.errno in closed
+
+
+def _is_unread_help(error: Exception) -> bool:
+    """Only help bypasses `_write`. Windows's error has other causes, so a flush confirms it."""
+    try:
+        if _is_closed_pipe(error) and sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        _write(sys.stdout, "")
+        return True
+    return False
 
 
 def _write(stream: TextIO | None, text: str | bytes) -> None:

@@ -2,15 +2,18 @@
 
 import difflib
 import re
+import sys
 from dataclasses import replace
 
 from envlock.commands import Reply
 from envlock.knowledge import errors, xids
 from envlock.knowledge.signatures import signatures
 from envlock.model.errors import InputError
+from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.finding_kinds import KINDS
-from envlock.model.findings import Finding
+from envlock.model.findings import Finding, FindingKind
 from envlock.model.needs import Needs
+from envlock.model.readings import Readings
 from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.project.files import STDIN, read_text
 from envlock.project.saved import MEGABYTES
@@ -33,7 +36,7 @@ def run_explain(words: list[str] | None) -> Reply:
 def _explain(query: str) -> str:
     id = re.sub(r"^(?:error|warning|note)\[|\]:?$", "", query).lower().replace("_", "-")
     if id in KINDS:
-        return explanation.of_kind(KINDS[id])
+        return _of_kind(KINDS[id])
     if xid := re.fullmatch(r"(?ai)xid[ :=]*(\d{1,6})", query):
         return explanation.of_lines(_xid_lines(str(int(xid[1]))))
     if signal := re.fullmatch(r"(?ai)(SIG[A-Z]{3,4})|signal (\d\d?)", query):
@@ -58,6 +61,25 @@ def _explain(query: str) -> str:
     raise InputError(f"no finding or known error matches `{query[:80]}`", fix=fix)
 
 
+def _of_kind(kind: FindingKind) -> str:
+    if sys.platform == "win32":
+        from envlock.rules.analysis.shells import respelt
+
+        remedy, aside = respelt(kind.remedy, _addressee(Snapshot()))
+        kind = replace(kind, remedy="; ".join(filter(None, [remedy, aside])))
+    return explanation.of_kind(kind)
+
+
+def _addressee(text: Snapshot) -> Snapshot:
+    """Fixes are for the system that a text shows, or else for this one."""
+    if sys.platform == "win32" and text.get(OS_SYSTEM) is None:
+        from envlock.probes.host import system
+        from envlock.probes.machine import Machine
+
+        text = Snapshot(Readings.of(system.read(Machine())))
+    return text
+
+
 def _of_text(snapshot: Snapshot) -> str:
     """Explain each known line, with what `check` would add from the rest of the text."""
     from envlock.rules import error_lines, failed_runs
@@ -68,8 +90,9 @@ def _of_text(snapshot: Snapshot) -> str:
     # A line that has a signature comes with its own advice.
     more = [each for each in more if not lines or isinstance(each, Finding)]
     findings = (error_lines.finding_of(snapshot, line) for line in lines)
-    fitted = [finding and for_the_system(snapshot, finding) for finding in findings]
-    others = [for_the_system(snapshot, each) for each in more]
+    addressee = _addressee(snapshot)
+    fitted = [finding and for_the_system(addressee, finding) for finding in findings]
+    others = [for_the_system(addressee, each) for each in more]
     return explanation.of_text(list(zip(lines, fitted, strict=True)), others)
 
 

@@ -36,6 +36,7 @@ from envlock.render import terminal
 from envlock.render.comparison import as_text
 from envlock.rules.analysis import managers
 from envlock.rules.differences import compare
+from envlock.rules.judge import for_the_system
 from envlock.rules.python import falls_back
 
 _ADVICE = """\
@@ -111,7 +112,7 @@ def _require_python(result: Result) -> Result:
             f"{project.manager} has made no environment yet",
             f"run `{managers.sync(project)}`, or name a Python with `--python`",
         )
-        return replace(result, verdict="undetermined", gaps=(wrong,))
+        return replace(result, verdict="undetermined", gaps=(for_the_system(snapshot, wrong),))
     if snapshot.live:
         unread = ALL_PACKAGES not in snapshot.facts.complete
     else:

@@ -11,6 +11,11 @@
 
 #include "silicon.h"
 
+#ifdef _WIN32  // The DLL takes its mathematics from Windows's UCRT, whose number for this is not MinGW's.
+#undef FE_DOWNWARD
+#define FE_DOWNWARD 0x100
+#endif
+
 extern "C" int lean;
 extern "C" Silicon silicon;
 

@@ -57,8 +57,8 @@ class Windows:
         return Ran(process.returncode, out.decode(), err.decode(errors="replace"))
 
     def envlock(self, *arguments, **options):
-        ran = self.run("envlock", *arguments, **options)
-        assert 'envlock\\cli\\output.py", line' not in ran.err, ran.err
+        ran = self.run("envlock.exe", *arguments, **options)
+        assert "envlock itself failed" not in ran.err, ran.err
         return ran
 
     def check(self, *arguments, **options):
@@ -68,10 +68,11 @@ class Windows:
         """Give lines to `cmd` or to `powershell`, and return what the screen shows."""
         text = "\r\n".join([*lines, "exit", ""])
         if shell == "cmd":
-            ran = self.run("cmd", stdin=text.encode(), **options)
-            return ran.out + ran.err
+            # A batch file would read `%` by other rules than the prompt does.
+            (self.drive / "pasted.txt").write_bytes(text.encode())
+            return self.in_console("cmd.exe", "/c", r"cmd.exe<C:\pasted.txt", **options)
         (self.drive / "pasted.ps1").write_text(text, encoding="utf-8-sig")
-        return self.in_console("pwsh", "-NoProfile", "-File", r"C:\pasted.ps1", **options)
+        return self.in_console("pwsh.exe", "-NoProfile", "-File", r"C:\pasted.ps1", **options)
 
     def in_console(self, *argv, path=(), **options):
         """Run a program on a terminal, which Wine makes a console, and return what that shows."""
@@ -104,13 +105,13 @@ class Windows:
     def with_opencl(self):
         """Register Intel's runtime for CPUs, as its installer would."""
         value = [r"HKLM\Software\Khronos\OpenCL\Vendors", "/v", rf"{OPENCL}\intelocl64.dll", "/f"]
-        self.run("reg", "add", *value, "/t", "REG_DWORD", "/d", "0")
+        self.run("reg.exe", "add", *value, "/t", "REG_DWORD", "/d", "0")
         self.path.append(OPENCL)
         try:
             yield
         finally:
             self.path.remove(OPENCL)
-            self.run("reg", "delete", *value)
+            self.run("reg.exe", "delete", *value)
 
 
 @contextlib.contextmanager
@@ -122,7 +123,7 @@ def booted(folder):
     shutil.copytree(_prefix(), windows.prefix, symlinks=True, copy_function=_link_programs)
     parts = {
         "python": _python(),
-        "powershell": _conda("powershell=7.5") / "powershell",
+        "powershell": _powershell(),
         "nvcc": wheels("nvcc", "--no-deps", "nvidia-cuda-nvcc==13.0.*"),
         "intel": wheels("intel", "intel-opencl-rt"),
     }
@@ -154,7 +155,7 @@ def _unpack(folder, *requirements):
     subprocess.run([_UV, "pip", "install", *options, *requirements], check=True)
 
 
-def _conda(requirement, *recipe, finish=lambda folder: None):
+def _conda(requirement, *recipe, finish):
     def create(folder):
         folder.rmdir()
         options = ["--quiet", "--yes", "--platform", "win-64", "--channel", "conda-forge"]
@@ -163,6 +164,15 @@ def _conda(requirement, *recipe, finish=lambda folder: None):
         finish(folder)
 
     return once("windows", requirement.partition("=")[0], [requirement, *recipe], create)
+
+
+def _powershell():
+    """PowerShell 7, also under the name of the older one that comes with Windows."""
+
+    def finish(folder):
+        shutil.copy(folder / "powershell/pwsh.exe", folder / "powershell/powershell.exe")
+
+    return _conda("powershell=7.5", "renamed", finish=finish) / "powershell"
 
 
 def _python():

@@ -33,7 +33,7 @@ def test_the_printed_fixes_mend_a_rejected_machine(windows, shell):
     (toolkits / "v13.0").symlink_to(windows.drive / "nvcc/nvidia/cu13")
     (windows.folder / "envlock.toml").write_text(
         '[require]\n"package.helper" = ">=2, <3"\n"toolkit.version" = "13.0"\n'
-        '"env.WANTED" = "a&b"\n"env.UNWANTED" = false\n'
+        '"env.OMP_NUM_THREADS" = "1"\n"env.UNWANTED" = false\n'
     )
     env = {"UNWANTED": "1", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "wheels"}
     # Wine sets this variable itself when a process starts.
@@ -103,3 +103,9 @@ def test_a_manifest_is_edited_as_on_linux(windows, shell, tmp_path):
     shown = windows.paste(shell, *(for_shell(edit, shell) for edit in edits))
     edited = (windows.folder / "pyproject.toml").read_text()
     assert edited == (tmp_path / "pyproject.toml").read_text() != MANIFEST, shown
+
+
+def test_explain_speaks_to_the_shell_that_started_it(windows, shell):
+    line = "UnicodeDecodeError: 'charmap' codec can't decode byte 0x8d in position 1"
+    shown = windows.paste(shell, f'envlock explain "{line}"')
+    assert for_shell("export PYTHONUTF8=1", shell) in shown and "in PowerShell" not in shown

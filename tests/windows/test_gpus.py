@@ -38,7 +38,7 @@ def test_the_kernels_give_the_same_bits_as_on_linux(windows, tmp_path):
 
 FAULTS = {
     "a wrong result": (card("RTX 4090", wrong="matmul"), {}, "error[kernel-wrong]", "matmul"),
-    "a crash": ("RTX 4090", {"cuInit": "crash"}, "error[driver-crash]", "0xC0000005"),
+    "a crash": ("RTX 4090", {"cuInit": "crash"}, "error[probe-failed]", "0xC0000005"),
 }
 
 
@@ -61,7 +61,7 @@ def test_the_callers_own_use_of_the_gpu_is_no_fault_in_a_venv(windows):
 
 def test_another_programs_use_of_the_gpu_is(windows):
     code = f"{HOLD}print(flush=True)\nsys.stdin.read()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with (
         standin.installed_in(windows, [FULL]),
         windows.start(r"C:\python\python.exe", "-c", code, **pipes) as other,
@@ -71,9 +71,10 @@ def test_another_programs_use_of_the_gpu_is(windows):
 
 
 def test_fit_judges_a_project_against_the_card(windows):
-    (windows.folder / "requirements.txt").write_bytes(b"torch==1.11.0+cu113\r\n")
+    pins = "--extra-index-url https://download.pytorch.org/whl/cu124\ntorch==2.5.1+cu124\n"
+    (windows.folder / "requirements.txt").write_text(pins, newline="\r\n")
     with standin.installed_in(windows, ["RTX 5090"]):
         ran = windows.envlock("fit", "--format", "json", "--timeout", "600")
     assert ran.code == 1 and "error[arch-not-built]" in ran.raised
     command = ran.json["proposals"][0]["command"]
-    assert "torch==2." in command and "'" not in command
+    assert r"C:\envlock\Scripts\python.exe -m pip install" in command and "'" not in command

@@ -4,6 +4,7 @@ A command stands between backticks, or alone on its line. What is not understood
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from envlock.model.facts.host import OS_SHELL, OS_SYSTEM
 from envlock.model.snapshot import Snapshot
 from envlock.rules.analysis.managers import SED
 
-_QUOTED = r"""'[^']*'|"[^"\n]*\""""
+_QUOTED = r"""(?<!\w)'[^']*'|"[^"\n]*\""""
+"""An apostrophe in a word opens no quote."""
 _TEXT = rf"""(?:{_QUOTED}|[^'"`\n])+"""
 _COMMAND = re.compile(
     rf"""(?xm) `(?P<inner>{_TEXT})` | `[^`\n]*`
@@ -45,14 +47,11 @@ def respelt(fix: str, snapshot: Snapshot) -> Respelt:
     if shell == "bash":
         return Respelt(fix)
     fix = re.sub(r"(?m)^(unset \w+),", r"run `\1`,", fix)
-    first = _POWERSHELL if shell == "powershell" else _CMD
-    commands = [found for found in _COMMAND.finditer(fix) if not shell]
-    others = [
-        form for each in commands if (form := _POWERSHELL.respell(each)) != _CMD.respell(each)
-    ]
-    return Respelt(
-        _COMMAND.sub(first.respell, fix), f"in PowerShell: {', '.join(others)}" if others else ""
-    )
+    if shell:
+        return Respelt(_COMMAND.sub((_CMD if shell == "cmd" else _POWERSHELL).respell, fix))
+    forms = [(_CMD.respell(each), _POWERSHELL.respell(each)) for each in _COMMAND.finditer(fix)]
+    others = ", ".join(other for own, other in forms if other != own)
+    return Respelt(_COMMAND.sub(_CMD.respell, fix), others and f"in PowerShell: {others}")
 
 
 class _Step(NamedTuple):
@@ -60,7 +59,7 @@ class _Step(NamedTuple):
     must_succeed: bool = True
 
 
-class _Shell:
+class _Shell(ABC):
     """cmd and PowerShell differ in the methods that this class leaves open."""
 
     home: str
@@ -77,10 +76,7 @@ class _Shell:
             else:
                 commands[-1].append(token)
         steps = [step for words in commands for step in self._steps(words)]
-        if (
-            " && ".join(step.text for step in steps) == " ".join(_TOKEN.findall(line))
-            and not (commands[1:])
-        ):
+        if [step.text for step in steps] == [" ".join(_TOKEN.findall(line))]:
             return found[0]
         return f"`{self.chain(steps)}`" if found["inner"] else self.chain(steps)
 
@@ -132,14 +128,14 @@ class _Shell:
             return f'"{self.home}{text[1:]}"'
         return text if _PLAIN.fullmatch(text) else self.quoted(text)
 
-    def quoted(self, text: str) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def quoted(self, text: str) -> str: ...
 
-    def setting(self, name: str, value: str | None, expanded: str = "") -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def setting(self, name: str, value: str | None, expanded: str = "") -> str: ...
 
-    def chain(self, steps: list[_Step]) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def chain(self, steps: list[_Step]) -> str: ...
 
     def call(self, command: str) -> str:
         return command
@@ -160,7 +156,7 @@ class _Cmd(_Shell):
         return self._enclosed(escaped)
 
     def setting(self, name: str, value: str | None, expanded: str = "") -> str:
-        return f"set {self._enclosed(f'{name}={value or str()}', expanded)}"
+        return "set " + self._enclosed(f"{name}={value or ''}", expanded)
 
     def chain(self, steps: list[_Step]) -> str:
         return " && ".join(step.text for step in steps)
