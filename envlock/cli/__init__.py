@@ -61,7 +61,10 @@ def _run() -> int:
         say(app.get_help(app.make_context("envlock", [], resilient_parsing=True)))
         return 2
     try:
-        chosen: Callable[[], int] | int = app.main(prog_name="envlock", standalone_mode=False)
+        # On Windows click expands wildcards and variables, but those of a run are its own.
+        chosen: Callable[[], int] | int = app.main(
+            prog_name="envlock", standalone_mode=False, windows_expand_args=sys.argv[1:2] != ["run"]
+        )
     except click.UsageError as error:
         error.show()
         return 2

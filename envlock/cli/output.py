@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import errno
 import gc
 import io
 import os
@@ -37,13 +38,17 @@ def exit_after(command: Callable[[], object]) -> NoReturn:
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        sys.exit(describe_failure(error))
+        sys.exit(0 if _is_unread_help(error) else describe_failure(error))
     sys.exit(0)
 
 
 def set_up_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
+            # Windows would give a file or a pipe its code page and CRLF, unlike `-o`.
+            is_redirected = sys.platform == "win32" and not stream.isatty()
+            if is_redirected and not os.environ.get("PYTHONIOENCODING"):
+                stream.reconfigure(encoding="utf-8", newline="\n")
             stream.reconfigure(errors="backslashreplace")
 
 
@@ -155,6 +160,22 @@ def progress_line() -> Iterator[Callable[[tuple[str, int, int]], None]]:
             thread.join(1)
 
 
+def _is_closed_pipe(error: BaseException | None) -> bool:
+    closed = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
+    return isinstance(error, OSError) and error.errno in closed
+
+
+def _is_unread_help(error: Exception) -> bool:
+    """Only help bypasses `_write`. Windows's error has other causes, so a flush confirms it."""
+    try:
+        if _is_closed_pipe(error) and sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        _write(sys.stdout, "")
+        return True
+    return False
+
+
 def _write(stream: TextIO | None, text: str | bytes) -> None:
     if stream is None:
         return
@@ -167,6 +188,6 @@ def _write(stream: TextIO | None, text: str | bytes) -> None:
     except OSError as error:
         # Otherwise Python's last flush would fail too, and replace the exit status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        if not isinstance(error, BrokenPipeError):
+        if not _is_closed_pipe(error):
             message = f"cannot write the output: {error.strerror}"
             raise InputError(message, fix="send it somewhere else") from None
