@@ -64,6 +64,8 @@ class FindingKind(NamedTuple):
     """Lower ranks are likelier to be the root cause."""
     fault: Fault
     meaning: str
+    confirm: str
+    """These commands, for Linux, show the fault. Words in capitals are for the user to fill in."""
     remedy: str
     explains: tuple[str, ...]
 

@@ -32,7 +32,8 @@ def of_kinds() -> str:
 
 
 def of_kind(kind: FindingKind) -> str:
-    lines = [kind.id, *_paragraph(f"{kind.meaning} {_FAULTS[kind.fault]}"), f"  fix: {kind.remedy}"]
+    lines = [kind.id, *_paragraph(f"{kind.meaning} {_FAULTS[kind.fault]}")]
+    lines += [f"  confirm: {kind.confirm}", f"  fix: {kind.remedy}"]
     if kind.explains:
         lines += _paragraph(f"It can be the cause of: {', '.join(kind.explains)}.")
     if examples := [

@@ -1,8 +1,12 @@
+import re
+import sys
+from pathlib import Path
+
 import pytest
 
 from envlock.model.finding_kinds import KINDS
 from envlock.render import explanation
-from tests.support.command import envlock
+from tests.support.command import envlock, shell
 
 CASES = {
     ("arch-not-built",): ["no machine code", "fix: rebuild", "no kernel image"],
@@ -57,5 +61,35 @@ def test_an_unknown_word_gets_a_hint(word, hint):
     assert hint in ran.err
 
 
-def test_every_finding_is_explained_with_its_fix():
-    assert all(kind.remedy in explanation.of_kind(kind) for kind in KINDS.values())
+@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+def test_every_finding_says_how_to_confirm_it_and_how_to_fix_it(kind):
+    _, confirm, fix = re.split(r"\n  (?:confirm|fix): ", explanation.of_kind(kind))
+    assert commands_in(confirm)
+    assert kind.remedy and fix.startswith(kind.remedy)
+
+
+def commands_in(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+CONFIRMATIONS = sorted({line for kind in KINDS.values() for line in commands_in(kind.confirm)})
+# Other programs need a GPU, root, a service or a package, so only their lines' syntax is checked.
+_ON_ANY_LINUX = r"envlock|python(?!.*(torch|install))|ldd|LD_DEBUG|df|du|ls |lscpu|findmnt|namei"
+
+
+@pytest.mark.parametrize("line", CONFIRMATIONS)
+def test_a_confirmation_works_when_it_is_pasted(line):
+    assert shell(f"set -n\n{line}").returncode == 0
+    if code := re.search(r"python -c '(.*?)'", line):
+        compile(code[1], "confirmation", "exec")
+    if sys.platform != "linux" or not re.match(_ON_ANY_LINUX, line):
+        return
+    Path("envlock.toml").write_text("[[tested]]\ncpu.count = 1")
+    Path("requirements.txt").write_text("torch==2.5.1")
+    if "envlock.lock" in line:
+        envlock("lock", "--depth", "facts")
+    filled = {"FILE": "/bin/sh", "FOLDER": ".", "MODULE": "ssl", "PACKAGE": "pytest"}
+    ran = shell(re.sub("|".join(filled), lambda word: filled[word[0]], line))
+    assert ran.returncode != 127
+    assert not re.search(r"(?i)usage:|(invalid|unknown|unrecognized|no such) option", ran.stdout)
+    assert not (line.startswith("envlock") and ran.returncode == 2), ran.stdout

@@ -51,3 +51,10 @@ def envlock(*arguments, env=None, cwd=None, stdin=b"", prefix=(), timeout=300):
 
 def check(*arguments, **options):
     return envlock("check", "--format", "json", *arguments, **options)
+
+
+def shell(line, env=None):
+    """Run a line as it is pasted, with the tests' environment active and both outputs as one."""
+    path = {"PATH": f"{Path(ENVLOCK).parent}{os.pathsep}{os.environ['PATH']}"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+    return subprocess.run(["sh", "-c", line], env=environment(path | (env or {})), **pipes)
