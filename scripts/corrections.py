@@ -1,4 +1,4 @@
-"""These sourced facts are what packages' metadata leaves out. docs/sources.md explains each key."""
+"""These sourced facts are what packages' metadata leaves out. sources.csv explains each key."""
 
 import re
 from typing import NamedTuple

@@ -1,4 +1,7 @@
-"""The scripts that write tables list PyPI's files here, and read wheels without fetching them."""
+"""The scripts that write tables list PyPI's files here, and read wheels without fetching them.
+
+What is read is kept in `ENVLOCK_TABLES_CACHE`, or else in `~/.cache/envlock-tables`.
+"""
 
 import io
 import json

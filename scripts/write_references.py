@@ -1,8 +1,13 @@
 """Write the pages and the schema that derive from the registries. A test keeps them current."""
 
+import inspect
 import json
 from pathlib import Path
 
+import typer
+
+from envlock.cli import build_app
+from envlock.cli.options import SHARED
 from envlock.model.facts import FACTS, SUBJECTS, Fact, env
 from envlock.model.finding_kinds import KINDS
 from envlock.project import matrix
@@ -28,8 +33,8 @@ linux
 
 A fact is known, absent (looked for, and not there) or unknown (with a reason). Any of these can
 stand in a [matrix](matrix.md) or in `--require`. `lock` is the `--match` level that rejects a
-change in it; a fact without one is not [locked](lock.md). Private facts are in nothing that is
-shared. Apart from the two counts, `gpu.*` and `opencl.*` belong to each device.
+change in it; a fact without one is not [locked](reproduce.md#lock-the-setup). Private facts are
+never shared. Apart from the two counts, `gpu.*` and `opencl.*` belong to each device.
 """
 
 FAMILIES = """\
@@ -54,16 +59,14 @@ FINDINGS_PAGE = """\
 $ envlock explain arch-not-built
 ```
 
-An error needs proof, and rejects. A suspicion is a warning, which rejects only with `--strict`.
-`--ignore ID` or `[ignore]` turns either into a note. A `machine` fault breaks any project, so take
-the machine out of service; a `setup` fault does not fit this one. The table gives the usual fault
-and the general fix; a finding's own are specific. The likeliest root causes come first, and a cause
-absorbs the findings that follow from it.
+The likeliest root causes come first. A `machine` fault breaks any project; a `setup` fault does not
+fit this one. The commands are for Linux, with words in capitals for you to fill in. A finding in
+your own output has a more specific fix.
 """
 
 
 def table(*rows):
-    lines = ["| " + " | ".join(row) + " |" for row in rows]
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
     return "\n".join([lines[0], "|" + " --- |" * len(rows[0]), *lines[1:]]) + "\n"
 
 
@@ -92,8 +95,36 @@ def facts_page():
 
 
 def findings_page():
-    rows = [(f"`{k.id}`", k.fault, k.meaning, k.remedy) for k in KINDS.values()]
-    return f"{FINDINGS_PAGE}\n{table(('id', 'fault', 'meaning', 'fix'), *rows)}"
+    rows = [(f"`{k.id}`", k.fault, k.meaning, k.confirm, k.remedy) for k in KINDS.values()]
+    return f"{FINDINGS_PAGE}\n{table(('id', 'fault', 'meaning', 'confirm', 'fix'), *rows)}"
+
+
+def option_row(option):
+    names = ", ".join(sorted(option.opts, key=len))
+    return f"`{' '.join(filter(None, [names, option.metavar]))}`", option.help
+
+
+def command_section(name, command, shared):
+    listed = [each for each in command.params if not each.hidden]
+    options = [each for each in listed if each.param_type_name == "option"]
+    arguments = [each for each in listed if each not in options]
+    usage = " ".join(["envlock", name, *(argument.metavar for argument in arguments)])
+    parts = [f"## {name}", f"`{usage}`", inspect.cleandoc(command.help)]
+    own = [(f"`{argument.metavar}`", argument.help) for argument in arguments if argument.help]
+    own += [option_row(option) for option in options if option_row(option) not in shared]
+    if own:
+        parts.append(table(("takes", "meaning"), *own).rstrip())
+    if common := [f"`{option.opts[0]}`" for option in options if option_row(option) in shared]:
+        parts.append(f"[Shared options](#shared-options): {', '.join(common)}.")
+    return "\n\n".join(parts)
+
+
+def commands_page():
+    app = typer.main.get_command(build_app())
+    shared = [option_row(each) for each in app.commands["check"].params if each.name in SHARED]
+    sections = [command_section(name, command, shared) for name, command in app.commands.items()]
+    last = f"## Shared options\n\n{table(('option', 'meaning'), *shared)}"
+    return "\n\n".join(["# Commands", inspect.cleandoc(app.help), *sections, last])
 
 
 def closed(properties, required=()):
@@ -158,6 +189,7 @@ def schema():
 
 def references():
     return {
+        "commands.md": f"{GENERATED}\n{commands_page()}",
         "facts.md": f"{GENERATED}\n{facts_page()}",
         "findings.md": f"{GENERATED}\n{findings_page()}",
         "envlock.schema.json": json.dumps(schema(), indent=1) + "\n",

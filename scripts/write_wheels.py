@@ -3,6 +3,10 @@
 Usage: python -m scripts.write_wheels
 
 A first run fetches the main library of several hundred wheels, one at a time.
+
+A row gives what the framework's own kernels hold, so `envlock inspect` can list more. For PyTorch
+that is the list in its build's header; for the others, the commonest set among the source files.
+JAX compiles most kernels as it runs, and its rows give those that come compiled.
 """
 
 import re

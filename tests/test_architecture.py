@@ -1,4 +1,4 @@
-"""import-linter forbids exactly the imports that the table in docs/architecture.md forbids."""
+"""import-linter forbids exactly the imports that the table in CONTRIBUTING.md forbids."""
 
 import itertools
 import re
@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support.command import environment
 from tests.support.needs import ROOT
 
-PAGE = (ROOT / "docs/architecture.md").read_text()
+PAGE = (ROOT / "CONTRIBUTING.md").read_text()
 TABLE = PAGE[PAGE.index("| in `envlock/` |") :].partition("\n\n")[0].splitlines()[2:]
 ALLOWED = {}
 for row in TABLE:

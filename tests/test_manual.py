@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,12 +17,15 @@ from envlock.project.lock import parse_lock
 from envlock.project.matrix import parse_matrix
 from envlock.project.saved import parse_saved
 from envlock.project.syntax import parse_toml
-from scripts.write_references import references
-from tests.support.command import envlock
+from scripts.draw_fleet import write_nodes
+from scripts.write_references import GENERATED, references
+from tests import standin
+from tests.support.command import shell
 from tests.support.needs import ROOT
 from tests.support.packages import run
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+JOBS = ["check.md", "fit.md", "reproduce.md", "crash.md", "bug-reports.md", "ci.md", "clusters.md"]
 SCHEMA = json.loads(references()["envlock.schema.json"])
 
 
@@ -54,23 +58,38 @@ def test_each_command_has_valid_options(line):
     assert command.make_context(name, arguments).params
 
 
-def shown_in_full(block):
-    """Examples that need only the checkout. The others show invented machines."""
-    return re.search(r"docs/examples/|init --list|facts os|^\$ envlock explain", block.values[0])
+def is_about_this_machine(line):
+    return not re.search(r"docs/examples/|envlock (init --list|facts os|explain|fleet)", line)
 
 
-@pytest.mark.parametrize("block", list(filter(shown_in_full, blocks("console"))))
-def test_each_example_prints_what_the_page_shows(block):
+@pytest.mark.parametrize("block", blocks("console"))
+def test_each_example_prints_what_the_page_shows(block, tmp_path):
+    """A line `...` stands for the lines that describe the machine which runs the tests."""
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+    write_nodes(tmp_path)
+    Path("train.py").touch()
     for example in re.split(r"^\$ ", block, flags=re.M)[1:]:
         line, _, shown = example.partition("\n")
-        ran = envlock(*words(line), cwd=ROOT)
-        assert ran.code != 2 and ran.out
-        assert not shown.strip() or ran.out.strip() == shown.strip()
+        env = standin.machine(tmp_path, gpus=["T4", "T4"]) if is_about_this_machine(line) else {}
+        ran = shell(line, env)
+        assert ran.returncode != 2 and ran.stdout
+        pattern = re.escape(shown).replace(re.escape("\n...\n"), r"\n(?:.*\n)+")
+        assert not shown or re.fullmatch(pattern, ran.stdout), ran.stdout
 
 
-@pytest.mark.parametrize(
-    "block", blocks("python", pages=[ROOT / "docs" / n for n in ("api.md", "launching.md")])
-)
+@pytest.mark.parametrize("name", JOBS)
+def test_each_job_opens_with_a_command_and_its_output(name):
+    first = (ROOT / "docs" / name).read_text().split("```")[1]
+    assert re.match(r"console\n\$ .*envlock .*\n.", first)
+    assert f"(docs/{name})" in (ROOT / "README.md").read_text()
+
+
+def test_the_manual_stays_short():
+    texts = [page.read_text() for page in PAGES if page.name != "CONTRIBUTING.md"]
+    assert sum(len(text.split()) for text in texts if not text.startswith(GENERATED)) <= 12_000
+
+
+@pytest.mark.parametrize("block", blocks("python", pages=[ROOT / "docs/api.md"]))
 def test_each_python_example_runs(block):
     assert run(sys.executable, "-c", f"{block}\nprint('done')").endswith("done\n")
 
@@ -91,7 +110,8 @@ def test_the_json_example_is_read():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", page.read_text()):
+        target = target or page.name
         assert (page.parent / target).exists(), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)

@@ -1,4 +1,9 @@
-"""Nodes of one kind are tested in pairs, and then each suspect with a sound node."""
+"""Nodes of one kind are tested in pairs, and then each suspect with a sound node.
+
+All pairs of a round run at once, so hangs cost one timeout a round. An even number of sound nodes
+takes one round. Blame needs three nodes: a node is at fault when it does badly with two others that
+do well elsewhere.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence

@@ -1,4 +1,11 @@
-"""Every multiprocessor's tensor cores get the same work. They must agree, and be within a bound."""
+"""Every multiprocessor's tensor cores get the same work. They must agree, and be within a bound.
+
+Generations round differently. The bound holds for the results that Khattak and Mikaitis recorded on
+V100, A100, L40S, H100 and B200 (github.com/north-numerical-computing/MATLAB-tensor-core).
+
+The test does not reach Hopper's `wgmma`, Blackwell's `tcgen05`, or formats below 8 bits. On compute
+capabilities 9.0 and 10.x, the compiler runs the 8-bit floats through the f16 unit.
+"""
 
 import math
 from collections import Counter

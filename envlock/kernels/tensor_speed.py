@@ -1,4 +1,8 @@
-"""The tensor cores are timed under a lasting load, during which they must still agree."""
+"""The tensor cores are timed under a lasting load, during which they must still agree.
+
+The figure serves to compare cards of one model. Hopper and data-centre Blackwell reach their
+advertised speed only through other instructions than `mma.sync`.
+"""
 
 from functools import partial
 from typing import Protocol

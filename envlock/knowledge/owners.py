@@ -1,4 +1,7 @@
-"""A header, a compiler or a library belongs to something that can be installed."""
+"""A header, a compiler or a library belongs to something that can be installed.
+
+The names of the system packages in `owners.csv` are unverified.
+"""
 
 import re
 from typing import NamedTuple

@@ -2,6 +2,9 @@
 
 `wheels.csv` holds what a script read in PyPI's wheels. Each framework's own table holds what
 sources say of the builds elsewhere. Where both describe one build, the wheel is believed.
+
+`releases` is one release or a range, and `1.8` takes in its patches. Only some of conda-forge's
+builds are listed, and JAX's builds before 0.4.13 have no architectures.
 """
 
 from functools import cache

@@ -1,4 +1,9 @@
-"""Each CSV file of this package is read when it is first asked for."""
+"""Each CSV file of this package is read when it is first asked for.
+
+A table's last cell lists the row's sources, by their keys in `sources.csv`. `unverified:COLUMN`
+there marks a cell that no source gives, and `unverified` a whole row. A source whose `copy` is
+`third party` was read wholly or partly in someone else's copy.
+"""
 
 import csv
 from functools import cache

@@ -1,4 +1,8 @@
-"""Each rank of a launcher writes a record of its own."""
+"""Each rank of a launcher writes a record of its own.
+
+The names read `run.rank0.json`, or `run.rank9-1.json` under one launcher inside another. Around a
+launcher that is started on each node, its node's rank or the host gives `run.node7.json`.
+"""
 
 import platform
 import re

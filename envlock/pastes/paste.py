@@ -1,4 +1,8 @@
-"""Readers record claims about a text, and the best claim becomes each fact's value."""
+"""Readers record claims about a text, and the best claim becomes each fact's value.
+
+Tool output outranks package lists, which outrank prose. Of two equally trusted lines that disagree,
+the first is taken, and the output says so.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable

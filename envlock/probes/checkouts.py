@@ -3,6 +3,8 @@
 A repository's configuration can name programs that `git status` runs: a file-system monitor,
 filters and hooks. So the commit is read from files, and git compares the checkout inside an empty
 repository of envlock's own, which borrows only the index and the objects.
+
+A Git LFS file that was touched since it was checked out therefore counts as modified.
 """
 
 import hashlib

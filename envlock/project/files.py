@@ -1,4 +1,8 @@
-"""Text files are read as people save them, and a write never leaves half a file."""
+"""Text files are read as people save them, and a write never leaves half a file.
+
+charset_normalizer can choose wrongly for a text with few letters outside ASCII. It often does for
+traditional Chinese in GBK, and always does for UTF-8 with a stray byte.
+"""
 
 import contextlib
 import os

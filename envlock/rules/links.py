@@ -26,7 +26,8 @@ _NEEDS_A_BRIDGE = r"PCI[Ee]|NVL|RTX|Quadro|TITAN|\bA[34]0\b|\bA800\b.*Active"
 _CUBE_MESH_CAPABILITY, _CUBE_MESH_SIZE = 7, 8
 _NVLINK_FIX = "reset the GPUs or reboot; if it stays, have the board or the bridge checked"
 _CABLE_FIX = "have its cable, transceiver and switch port checked"
-# These are NVSentinel's limits: a count, and the seconds in which it is allowed.
+# These are NVSentinel's limits (docs/configuration/nic-health-monitor.md in its repository): a
+# count, and the seconds in which it is allowed.
 _LIMITS = {
     "link_downed": (0, 1),
     "excessive_buffer_overrun_errors": (0, 1),

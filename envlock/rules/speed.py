@@ -1,4 +1,7 @@
-"""These rules judge a GPU's speed: by its siblings first, and by its own peak only loosely."""
+"""These rules judge a GPU's speed: by its siblings first, and by its own peak only loosely.
+
+The floors here and in `analysis/siblings.py` are not calibrated on real cards, so they only warn.
+"""
 
 import statistics
 from collections.abc import Hashable, Iterator

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +6,6 @@ from envlock import knowledge
 from envlock.knowledge import archs, cuda, matlab
 from envlock.knowledge.tables import is_verified, read_table
 from envlock.model.values import Version
-from tests.support.needs import ROOT
 
 V = Version.parse
 ASCENDING = {
@@ -23,8 +21,8 @@ TABLES += ["features", "owners"]
 
 
 @pytest.mark.parametrize("table", TABLES)
-def test_each_row_has_a_source_that_the_manual_lists(table):
-    listed = set(re.findall(r"`([\w.-]+)`", (ROOT / "docs/sources.md").read_text()))
+def test_each_row_has_a_listed_source(table):
+    listed = {row["key"] for row in read_table("sources")}
     for row in read_table(table):
         assert None not in row and None not in row.values(), row
         marks = row["source"].split()

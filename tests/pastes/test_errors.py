@@ -7,6 +7,7 @@ import pytest
 from envlock import pastes
 from envlock.knowledge import errors
 from envlock.knowledge.signatures import PRECEDENCE, Weight, Wording, signatures
+from envlock.knowledge.tables import read_table
 from envlock.model.finding_kinds import KINDS
 from envlock.model.snapshot import Snapshot
 from envlock.rules.analysis.line_fixes import FIXES
@@ -105,7 +106,7 @@ def test_every_wording_has_all_of_its_fields():
 
 
 def test_a_source_is_an_address_a_released_file_or_a_listed_key():
-    listed = re.findall(r"`([\w.-]+)`", (ROOT / "docs/sources.md").read_text(encoding="utf-8"))
+    listed = {"unverified", *(row["key"] for row in read_table("sources"))}
     for _, wording in WORDINGS.values():
         is_cited = re.fullmatch(r"https://\S+|[\w .+-]+: [^/\s]\S+", wording.source)
         assert is_cited or wording.source in listed, wording.pattern

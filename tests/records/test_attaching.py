@@ -13,7 +13,7 @@ from tests.support.records import QUICK, ending, record, recorded, script
 
 pytestmark = pytest.mark.downloads
 
-PAGE = (ROOT / "docs/records.md").read_text()
+PAGE = (ROOT / "docs/crash.md").read_text()
 
 
 def train(python, package):

@@ -332,7 +332,7 @@ def test_the_first_format_of_a_record_is_read():
 
 
 def test_the_manuals_batch_script_moves_to_another_node(tmp_path):
-    page = (ROOT / "docs/records.md").read_text()
+    page = (ROOT / "docs/crash.md").read_text()
     Path("job.sh").write_text(re.search(r"(?s)```bash\n(#!.*?)```", page)[1])
     script(f"""
 import os

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
-from selenium import webdriver
 
+from tests.support.browser import chromium
 from tests.support.command import envlock
 from tests.support.fleets import (
     PLANTS,
@@ -17,11 +17,7 @@ from tests.support.fleets import (
     plant_two_kinds,
     with_network,
 )
-from tests.support.needs import need_program
 
-_OFFLINE = (
-    "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
-)
 _CELLS = """return [...document.querySelectorAll('.grid a')].map(cell => {
     const box = cell.getBoundingClientRect();
     const seen = box.width >= 4 && box.right <= innerWidth && box.bottom <= innerHeight;
@@ -31,12 +27,7 @@ _CELLS = """return [...document.querySelectorAll('.grid a')].map(cell => {
 
 @pytest.fixture(scope="module")
 def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = need_program("chromium")
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for argument in ["--headless", "--window-size=1366,1000", *_OFFLINE.split(), *as_root]:
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(need_program("chromedriver"))) as driver:
+    with chromium(1366, 1000) as driver:
         yield driver
 
 

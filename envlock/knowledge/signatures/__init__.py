@@ -2,6 +2,10 @@
 
 A signature is a table named `[FINDING.ID]`. One that makes no finding is `[harmless.ID]`, where
 healthy runs print it, or `[unclear.ID]`, where it has many causes or follows from another.
+
+A wording's source is a public report, a file of a released package, or a key of `sources.csv`. It
+confirms the fixed words and one form of the pattern. An `unverified` wording counts like any other,
+since it matters only when a paste holds it. Examples use made-up paths and values.
 """
 
 import re
@@ -54,7 +58,7 @@ class Wording(NamedTuple):
     example: str
     program: str
     source: str
-    """The source is where the wording was seen (see docs/sources.md), or `unverified`."""
+    """The source is where the wording was seen, or `unverified`."""
 
     @property
     def cue(self) -> str:

@@ -1,4 +1,9 @@
-"""A folder's entries are the files at any depth in it."""
+"""A folder's entries are the files at any depth in it.
+
+The quick fingerprint covers a bounded list of names, with the sizes and pieces of some files. A
+folder that it does not list to its end also gets a wide one, with larger bounds. Both miss a change
+in what they did not read. The full fingerprint covers every byte.
+"""
 
 import contextlib
 import hashlib

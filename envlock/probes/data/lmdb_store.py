@@ -1,4 +1,8 @@
-"""An LMDB is read without its lock file, so that nothing in it changes."""
+"""An LMDB is read without its lock file, so that nothing in it changes.
+
+LMDB has no checksums, so a changed byte inside a value shows only in a fingerprint that covers it.
+A store from a 32-bit or big-endian machine is reported as damaged, as the library cannot open it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""A `Process` simulates glibc's search for the libraries of one process."""
+"""A `Process` simulates glibc's search for the libraries of one process.
+
+`ldd` is not used, since it can run a file's code. Libraries are resolved breadth first, and the
+first match wins: one already loaded or preloaded; the RPATH of the file and of those that led to
+it, unless it has a RUNPATH; LD_LIBRARY_PATH; its own RUNPATH; the first entry of that name in
+ld.so.cache, even if its file is gone; the folders built into the loader.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Each package's files are compared with its RECORD, by size, and with other packages' files."""
+"""Each package's files are compared with its RECORD, by size, and with other packages' files.
+
+Stripped libraries, edited files, and removed tests and headers pass. A file that has the size in
+any owner's RECORD is whole.
+"""
 
 import os
 import re

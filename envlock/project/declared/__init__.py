@@ -1,4 +1,10 @@
-"""A project's dependency files are read into declarations. Nothing in them is run."""
+"""A project's dependency files are read into declarations. Nothing in them is run.
+
+`packaging`, `tomllib` and PyYAML do the parsing. Other libraries do not fit: `packaging.pylock`
+needs packaging 26, and frameworks pin older ones; poetry-core reads no lock, and refuses a project
+over metadata that does not matter here; py-rattler is large and compiled, and gives neither lines
+nor PEP 440 ranges; pip-requirements-parser is a copy of pip's parser from 2022.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""The Python that an installer would use is worked out here."""
+"""The Python that an installer would use is worked out here.
+
+pip uses `.python-version`, or else the machine's Python; uv and Poetry do too, if the project
+allows it. conda, pixi and Docker use the one that the files pin.
+"""
 
 import re
 from functools import lru_cache

@@ -1,4 +1,8 @@
-"""A project's folder is searched for dependency files, which are ranked by name and depth."""
+"""A project's folder is searched for dependency files, which are ranked by name and depth.
+
+The order is: locks at the top, which replace their manifests; manifests at the top; other files
+there whose names suggest conda or pip, and `setup.py`; the same in subfolders; Dockerfiles.
+"""
 
 import os
 import re

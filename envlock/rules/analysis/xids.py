@@ -1,4 +1,8 @@
-"""The Xids of the check and of the kernel's log are put to their GPUs, and weighed."""
+"""The Xids of the check and of the kernel's log are put to their GPUs, and weighed.
+
+NVML's events need no rights, but lack the mark `Nonfatal`, so Xids 144 to 150 always warn when they
+come during the check.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,9 @@
-"""A defect makes a node worse than its peers, unless it shows how all of them were built."""
+"""A defect makes a node worse than its peers, unless it shows how all of them were built.
+
+A narrow link, a port that is down or a site's variable is excused, and becomes a note, when every
+node of the kind has it, or more than half and at least five. Damage, such as wrong bits or memory
+errors, is never excused.
+"""
 
 from __future__ import annotations
 

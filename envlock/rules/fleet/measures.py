@@ -1,4 +1,7 @@
-"""Each measured figure is compared with its median among the nodes of one kind."""
+"""Each measured figure is compared with its median among the nodes of one kind.
+
+The floors are not calibrated on real cards. A node below one is degraded, and is not rejected.
+"""
 
 import statistics
 import sys
