@@ -17,7 +17,7 @@ def write_nodes(folder):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, chromium(1200, 932) as browser:
+    with tempfile.TemporaryDirectory() as folder, chromium(1200, 924) as browser:
         write_nodes(Path(folder))
         envlock("fleet", "--from", "nodes", "-o", "fleet.html", cwd=folder)
         browser.get(Path(folder, "fleet.html").as_uri())

@@ -274,7 +274,7 @@ WHEEL_MISSING = _declare(
     "A release that the project asks for has no wheel for the Python or the platform in use.",
     "use a Python that it has a wheel for, or another release",
     confirm="`python -m pip install --dry-run --no-deps --only-binary=:all: PACKAGE==VERSION` "
-    "fails to find one",
+    "finds no wheel",
 )
 PROJECT_UNFIT = _declare(
     "project-unfit",
