@@ -112,7 +112,7 @@ def as_it_will_run(argv: Sequence[str]) -> Iterator[tuple[str, Command]]:
 
 def _behind_runner(argv: Sequence[str]) -> list[str]:
     """Return the words that a runner starts, if they are the user's and not a project's task."""
-    program = programs.which(argv[0])
+    program = which(argv[0])
     if program is None or Path(program).stem not in _RUNNERS:
         return []
     from envlock.project.runners import read_runner
