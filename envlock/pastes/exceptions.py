@@ -117,6 +117,9 @@ def _module(raised: Raised) -> Reading | None:
     if part and "'" in found[0] and not found["rest"] and provider_of(module) == provider_of(top):
         if asker.package == top:
             return Reading("own-part-absent", _details(asker, name=module, owner=top))
+        # Any project's folder may have such a name, and hide the one that was meant.
+        if _PROJECTS_OWN.fullmatch(top):
+            return Reading("module-doubted", details)
         if asker.package or (is_well_known(provider_of(top)) and not asker.path):
             return _lacking(asker, module, top)
         if is_well_known(provider_of(top)):

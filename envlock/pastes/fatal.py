@@ -44,6 +44,7 @@ _FATAL_CUES = (
 _FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
         (?!\ pip's\ dep|\ Ignored\ the\ following|\ not\ a\ git\ rep|.*\ CANCELLED\ AT\ \S+\ \*).+
     | ^\S{1,200}:\ line\ \d+:\ (?!warning).+                           # run.sh: line 3: no
+    | \bError\ (?:response\ from\ daemon|from\ server)\b.+             # Docker, kubectl
     | ^Error\ (?:using|in)\ \S+.* | \bException\ Message:.+            # MATLAB, ComfyUI
     | \bCheck\ failed:.* | ^terminate\ called.* | \bpanicked\ at\b.*   # glog, C++, Rust
     | \bAssertion\ .{1,300}\ failed | \bGGML_ASSERT.*

@@ -50,6 +50,7 @@ _ANY_CLASS = re.compile(
 _BARE = re.compile(
     r"""(?x) (?:^|(?P<dash_m>python[\w.]*:\ )|(?<=:\ ))
     (?P<message> No\ module\ named\ '?[\w.]+'?
+      | No\ package\ metadata\ was\ found\ for\ [\w-]+
       | cannot\ import\ name\ '\w+'(?:\ from\ '[\w.]+'(?:\ \(.*\))?)?
       | module\ '[\w.]+'\ has\ no\ attribute\ '\w+'
       | [\w.]+\(\)\ got\ an\ unexpected\ keyword\ argument\ '\w+' )$"""
@@ -57,7 +58,7 @@ _BARE = re.compile(
 """People and programs also quote these messages without their class."""
 _CUES = (
     "traceback (|error:|exception:|outofresources:|notfound:|conflict:|exception message:"
-    "|.exc.|.errors.|.exceptions.|memoryerror"
+    "|.exc.|.errors.|.exceptions.|memoryerror|no package metadata"
     '|no module named|cannot import name|has no attribute|unexpected keyword|.py", line '
 )
 _CODE_BEFORE = re.compile(r"(?:^|\d )(?:except|raise|class|def|assert)\b|^#|[=(,] ?$")
