@@ -83,9 +83,10 @@ def test_the_oldest_python_reports_the_gpus_and_check_reads_that(tmp_path, bare,
     assert re.search(r"2 x Tesla T4 · driver 570\.133\.07 · .*Python 3\.10\.", ran.out)
     assert re.findall(r"\| not run \| (\w+) \|.*reporter", ran.out) == ["OpenCL", "kernels"]
 
-    def judged(requirement):
-        return check("--from", "-", "--require", requirement, stdin=f"It fails.\n\n{ran.out}")
+    def judged(requirement, words="This is my machine."):
+        return check("--from", "-", "--require", requirement, stdin=f"{words}\n\n{ran.out}")
 
+    assert judged("gpu.count>=2", "It fails.").code == 3
     assert [judged(f"gpu.count>={count}").code for count in (2, 3)] == [0, 1]
     assert judged("gpu.compute_capability>=8.0").raised == ["error[requirement-unmet]"]
     # What was not looked at is unknown, and not absent.
