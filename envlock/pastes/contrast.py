@@ -6,8 +6,8 @@ from itertools import islice, takewhile
 from envlock.pastes.text import Text
 
 _THING = r"(?:machine|system|server|computer|pc|node|gpu|setup|config\w*|env\w*)"
-_FAILS = r"(?:(?:not|n't|non)[ -]work(?:ing)?|fail(?:s|ing)|broken|crash(?:es|ing))"
-_WORKS = r"work(?:s|ing)"
+_FAILS = r"(?:(?:not|n't|non)[ -]work(?:ing)?|fail(?:s|ing|ed)|broken|crash(?:es|ing|ed))"
+_WORKS = r"work(?:s|ing|ed)"
 _MAX_HEADINGS = 20
 _MAX_BLOCK_LENGTH = 120
 _MAX_LAST_BLOCK_LENGTH = 6

@@ -43,6 +43,7 @@ _THROWN = r"\w(?:Error|Exception)\b|Check failed|\berror while loading"
 _FAILURE = r"""(?xi)
     error | exception | fatal | fail | fault\b | abort                # Segmentation fault
     | can\ ?not | could\ ?n.t | not\ (?:found|loaded) | unable\ to    # couldn't open
+    | is\ insufficient | tim(?:ed|ing)\ out | operation\ timeout      # before timing out
 """
 _HANDLED = r"""(?xi)
     fall(?:ing|s)?\ ?back                                 # falling back to the CPU

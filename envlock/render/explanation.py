@@ -22,7 +22,7 @@ _WEIGHTS = {
     "unclear": "By itself it names no fault of the machine.",
     "fallback": "The program goes on without the GPU, so it matters only if you need one.",
     "if-failed": "Many working environments have such a conflict.",
-    "suspect": "It is a suspicion, and the run may work.",
+    "suspect": "The line alone does not prove it.",
 }
 
 

@@ -66,14 +66,14 @@ def open_cause(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
     if failure.is_in_doubt:
         summary = "the text shows an error, and not whether the run outlived it"
         yield Undetermined(
-            summary, quoted, "ask whether the run did its work, and for its last lines"
+            summary, quoted, "say whether the run did its work, and paste its last lines"
         )
         return
     command = _decider(snapshot, failure)
     yield Undetermined(
         f"the run failed{how or ','} and the text does not prove why",
         f"{quoted}{'' if quoted.endswith(('?', '!')) else '.'} The text rules out {excluded}",
-        f"ask for the output of {command}" if command else _ask(snapshot, needs),
+        f"paste the output of {command}" if command else _ask(snapshot, needs),
     )
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from envlock.model import finding_kinds as kinds
-from envlock.model.findings import Finding, Severity
+from envlock.model.findings import Finding, Severity, StatusLine
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
-from envlock.model.values import all_of
+from envlock.model.values import all_of, count_of
 from envlock.rules.topics import package_topic
 
 
-def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
+def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | StatusLine]:
     stated = snapshot.facts.provenance.items()
     names = [
         name.removeprefix("package.")
@@ -21,10 +21,14 @@ def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     if not names or snapshot.is_probed or snapshot.run:
         return
     from envlock.knowledge.packages import LAST_NUMPY_1
+    from envlock.knowledge.releases import releases
     from envlock.rules.analysis import listed, package_fixes, packages
     from envlock.rules.analysis.wanted import Wanted
     from envlock.rules.packages import unmet_finding
 
+    if unknown := [name for name in names if not releases(name)]:
+        text = f"envlock's tables lack the requirements of {count_of(len(unknown), 'package')}"
+        yield StatusLine("packages", f"{text}; `python -m pip check` tests them", ran=False)
     unmet = list(listed.unmet(snapshot, names))
     if foreign := [each for each in unmet if listed.is_other_build(each)]:
         torch = foreign[0].needs

@@ -2,6 +2,7 @@
 
 import pytest
 
+from envlock.rules.analysis.installer import install
 from tests.pastes.reading import faults, judged
 from tests.pastes.samples import smi
 from tests.support.snapshots import judge_saved, needing, raised, snapshot_of
@@ -160,6 +161,8 @@ CASES = {
     "the same in zsh": ("zsh: command not found: deepspeed", None),
     "a notebook's kernel": ("The kernel appears to have died. It will restart automatically.", None),
     "Go": ("panic: runtime error: index out of range", None),
+    "a watchdog": ("Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5)", None),
+    "an old driver, with no other word": ("CUDA driver version is insufficient for CUDA runtime version", "error[driver-too-old]"),
     "Docker": ("docker: Error response from daemon: pull access denied for trainer.", None),
     "kubectl": ('Error from server (NotFound): pods "trainer-0" not found', None),
     "a pod": ("trainer-0  0/1  CrashLoopBackOff  5  4m", None),
@@ -296,6 +299,11 @@ FIXES = {
     "one for either": ("Windows 11\nUnicodeDecodeError: 'gbk' codec can't decode", "\nin PowerShell: `$env:PYTHONUTF8 = '1'`"),
     "the reporter's installer": ("$ uv run a.py\nAn NVIDIA GPU may be present, but a CUDA-enabled jaxlib is not installed.", "uv pip install 'jax[cuda12]'"),
     "a feature's floor": ("A Tesla T4.\nValueError: type fp8e4nv not supported in this architecture", "compute capability 8.9 or later"),
+    "an extension's package": (f"ImportError: {SITE}/flash_attn_2_cuda.so: undefined symbol: _ZN3c105ErrorD1Ev", "--no-binary flash-attn flash-attn`"),
+    "no guess at an extension's package": (f"ImportError: {SITE}/my_ops.so: undefined symbol: _ZN3c105ErrorD1Ev", "compile it again"),
+    "no NCCL on Windows": ("RuntimeError: Distributed package doesn't have NCCL built in", "`gloo`"),
+    "a DLL alone shows Windows": ("Could not locate zlibwapi.dll. Please make sure it is in your library path!", "its folder to PATH"),
+    "a torchvision that moves torch": ("ModuleNotFoundError: No module named 'torchvision.transforms.functional_tensor'", "with its older torch"),
     "enough shared memory": ("Error: out of resource: shared memory, Required: 180000, Hardware limit: 101376", "9.0, 10.0, 10.3 and 11.0 have enough"),
 }  # fmt: skip
 
@@ -310,6 +318,7 @@ LISTS = {
     "companions of another torch": ("torch==2.4.0 torchvision==0.15.2 torchaudio==2.0.2", "warning[abi-mismatch]", "torchvision==0.19.0 torchaudio==2.4.0"),
     "a jaxlib that jax refuses": ("jax==0.4.35 jaxlib==0.4.30", DOUBT, "jaxlib<=0.4.35,>=0.4.34"),
     "a build for NumPy 1": ("tensorflow==2.15.0 numpy==2.1.0", "warning[abi-mismatch]", "numpy<2"),
+    "the first release for NumPy 2": ("torch==2.1.2 numpy==2.2.6", "warning[abi-mismatch]", "'torch>=2.3.0'"),
     "a cap that many outlive": ("torch==2.4.1 torchvision==0.19.0", "note[package-conflict]", "torch==2.4.0"),
     "a stack that fits": ("torch==2.4.0+cu121 torchvision==0.19.0+cu121 numpy==2.1.0", None, ""),
     "a requirement that names a build": ("torch==1.10.0+cu111 torchvision==0.11.0+cu111", None, ""),
@@ -323,6 +332,21 @@ def test_a_list_of_packages_is_held_to_their_requirements(case):
     result = judged(pins.replace(" ", "\n"))
     assert raised(result) == ([expected] if expected else [])
     assert all(fix in finding.fix for finding in result.findings)
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["$ cat requirements.txt\n{}$ pip freeze\n", "Before (worked):\n{}After (failed):\n"],
+)
+def test_the_list_of_the_failing_environment_is_the_one_that_is_read(other):
+    text = other.format("einops>=0.7\ntorch==2.0.1\n") + "torch==2.5.1\ntorchvision==0.15.2\n"
+    assert faults(text) == ["warning[abi-mismatch]"]
+
+
+def test_a_release_without_its_build_is_held_to_all_its_wheels():
+    card = "My GPU is an RTX 5090"
+    assert faults(f"torch==2.5.1\n{card}") == ["warning[arch-not-built]"]
+    assert faults(f"torch==2.7.1\n{card}") == []
 
 
 def test_a_list_and_its_error_make_one_finding_and_another_packages_error_its_own():
@@ -342,6 +366,11 @@ def test_a_list_and_its_error_make_one_finding_and_another_packages_error_its_ow
 )
 def test_a_marker_or_a_lock_states_nothing_of_a_machine(text):
     assert judged(text).snapshot.facts.values == {}
+
+
+def test_a_masked_path_is_in_no_command():
+    snapshot = snapshot_of({"python.path": "/scratch/<user>/venv/bin/python"})
+    assert install(snapshot, "einops") == "pip install einops"
 
 
 def test_a_probed_windows_gets_no_posix_command():

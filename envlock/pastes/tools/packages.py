@@ -19,6 +19,8 @@ _ROW = rf"({_NAME}) ({_VERSION})(?: (\S{{1,200}}))?(?: \S{{1,200}}){{0,2}}"
 _STACK_CUES = (
     "torch|nvidia|numpy|jax|tensorflow|cud|cupy|triton|keras|nccl|flash|former|bitsand|mmcv"
 )
+_FILE_HEADING = r"^(?!.*(?:freeze|install)).{0,80}\brequirements[\w.-]{0,20}\.(?:txt|in)\b.{0,20}$"
+_REQUIREMENT = rf"[#-]|{_NAME}(?:\[|$| ?[<>=~!@;])"
 _MAX_PACKAGES = 3000
 
 
@@ -26,8 +28,9 @@ def read(paste: Paste) -> None:
     headers = r"^(?:Package Version|Name Version Build)\b.*"
     for header in paste.find("package version|name version build", headers)[:8]:
         _table(paste, header)
+    wished = _in_requirements_files(paste)
     for hit in paste.text.find("==", rf"^(?:\[pip3?\] )?({_NAME})==({_VERSION})$"):
-        _add(paste, hit, hit[1], hit[2])
+        _add(paste, hit, hit[1], hit[2], rank=Rank.HINT if hit.start in wished else Rank.LIST)
     exported = rf"^({_NAME})=({_VERSION})=([\w.]{{1,80}})$"
     for hit in paste.text.find("=h|=py|=cu|=cpu", exported):
         _add(paste, hit, hit[1], hit[2], hit[3])
@@ -70,6 +73,17 @@ def conda_build(build: str) -> dict[Fact[Version], str | None]:
     if not (built := re.search(r"cuda(\d+)\.?(\d)(?!\d)|cpu", build)):
         return {}
     return {TORCH.cuda: f"{built[1]}.{built[2]}" if built[1] else None, TORCH.hip: None}
+
+
+def _in_requirements_files(paste: Paste) -> set[int]:
+    """Return where the lines of a quoted requirements file start. They may not be installed."""
+    text, starts = paste.text, set()
+    for heading in text.find("requirements", _FILE_HEADING)[:8]:
+        for start, _ in islice(text.lines_after(heading.start), _MAX_PACKAGES):
+            if not re.match(_REQUIREMENT, text.line(start)):
+                break
+            starts.add(start)
+    return starts
 
 
 def _table(paste: Paste, header: Hit) -> None:

@@ -59,10 +59,9 @@ def read_hints(paste: Paste) -> None:
 
     hint(host.OS_SHELL, ":\\", rf"{_ENVIRONMENT}PS [A-Z]:\\[^>\n]{{0,200}}>", "powershell")
     hint(host.OS_SHELL, ":\\", rf"{_ENVIRONMENT}[A-Z]:\\[^>\n]{{0,200}}>", "cmd")
-    on_windows = (
-        r"(?<![\w\\])[A-Za-z]:\\{1,2}\w|\[WinError \d|DLL load failed|Visual C\+\+ [\d.]+ or"
-    )
-    hint(host.OS_SYSTEM, ":\\|[winerror|dll load failed|visual c++", on_windows, "windows")
+    on_windows = r"""(?x) (?<![\w\\])[A-Za-z]:\\{1,2}\w | \[WinError\ \d | DLL\ load\ failed
+        | \w\.dll\b | Visual\ C\+\+\ [\d.]+\ or | \berror\ C\d{4}: | \b0x[Cc]0000\w{3}\b"""
+    hint(host.OS_SYSTEM, ":\\|[winerror|dll|visual c++|error c|0xc0000", on_windows, "windows")
     hint(host.OS_SYSTEM, ".dylib|-darwin.so", r"\w\.dylib\b|-darwin\.so\b", "macos")
     hint(PYTHON_VERSION, "-packages/", r"/lib(?:64)?/python([23]\.\d{1,2})/(?:site|dist)-packages/")
     hint(PYTHON_INSTALLER, "uv ", r"(?:^|[$#%>] ?)uv (?:pip|run|sync|add) ", "uv")

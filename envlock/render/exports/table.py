@@ -43,7 +43,7 @@ _SIGNS = {
     "==": "",
     "===": "",
     "=": "",
-    "~=": "~= ",
+    "~=": "compatible with ",
 }
 _SIGNS |= {">": "over ", "<": "below "}
 """The words are ASCII, which a redirection keeps in any locale."""
@@ -76,7 +76,9 @@ def _cells(requirements: Sequence[Requirement]) -> dict[str, str]:
         texts["gpu.count"] = "none"
     if "gpu.name" in texts and (count := texts.pop("gpu.count", "")):
         names = texts["gpu.name"]
-        texts["gpu.name"] = f"{count} x " + (f"({names})" if " or " in names else names)
+        texts["gpu.name"] = f"{count} x " + (
+            f"({names})" if re.search(" or |^not ", names) else names
+        )
     if "os.name" in texts and "os.version" in texts and " or " not in texts["os.name"]:
         texts["os.name"] += f" {texts.pop('os.version')}"
     return {_title(name): text for name, text in texts.items()}
@@ -110,5 +112,5 @@ def _link(row: Row) -> str:
 _REMARKS: dict[str, Callable[[Row], str]] = {
     "Date": lambda row: row.date,
     "Link": _link,
-    "Note": lambda row: cell("; ".join(filter(None, [row.reason, row.fix]))),
+    "Note": lambda row: cell(" ".join("; ".join(filter(None, [row.reason, row.fix])).split())),
 }

@@ -304,11 +304,16 @@ def _afresh(snapshot: Snapshot) -> list[str]:
     return ["--no-deps", "--reinstall" if _is_uv(snapshot) else "--force-reinstall"]
 
 
+def _usable(path: str | None) -> str | None:
+    """No shell finds a path with a masked name, so the command acts on the active environment."""
+    return None if path and "<user>" in path else path
+
+
 def _pip(
     snapshot: Snapshot, verb: str, arguments: Sequence[str], options: Sequence[str] = ()
 ) -> Command:
     """Return a command of pip or uv, which is empty if it has nothing to do."""
-    python = snapshot.get(facts.PYTHON_PATH)
+    python = _usable(snapshot.get(facts.PYTHON_PATH))
     if _is_uv(snapshot):
         start = ["uv", "pip", verb, *(["--python", python] if python else [])]
     else:
@@ -320,7 +325,8 @@ def _conda(
     snapshot: Snapshot, verb: str, arguments: Sequence[str], options: Sequence[str] = ()
 ) -> Command:
     """Return a command of conda or its like, which is empty if it has nothing to do."""
-    installer, prefix = snapshot.get(facts.PYTHON_INSTALLER), snapshot.get(facts.PYTHON_PREFIX)
+    installer = snapshot.get(facts.PYTHON_INSTALLER)
+    prefix = _usable(snapshot.get(facts.PYTHON_PREFIX))
     tool = installer if installer and installer in _CONDA_TOOLS else "conda"
     place = ["--yes", "--prefix", prefix] if prefix else ["--yes"]
     return [tool, verb, *place, *options, *dict.fromkeys(arguments)] if arguments else []

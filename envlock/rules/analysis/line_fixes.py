@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from envlock.knowledge import features
 from envlock.knowledge.owners import owner_of
-from envlock.knowledge.packages import BUILT_AGAINST_TORCH, NOT_ON_PYPI, provider_of
+from envlock.knowledge.packages import BUILT_AGAINST_TORCH, NOT_ON_PYPI, is_well_known, provider_of
 from envlock.knowledge.signatures import signatures
 from envlock.model.facts.frameworks import JAX
 from envlock.model.packages import Installed
@@ -21,6 +21,7 @@ from envlock.rules.analysis.installer import install, reinstall
 from envlock.rules.analysis.package_fixes import getting
 
 _PYTHONS_OWN = re.compile(r"_(?:bz2|ctypes|curses|lzma|sqlite3|ssl|tkinter)|tkinter")
+_EXTENSION = re.compile(r"_(?:cuda|cpp|ext|extensions?|C|ops|kernels?)$")
 
 
 def fix_for(snapshot: Snapshot, line: ErrorLine) -> str:
@@ -30,8 +31,11 @@ def fix_for(snapshot: Snapshot, line: ErrorLine) -> str:
 
 
 def _package(snapshot: Snapshot, module: str) -> Installed:
+    """An extension's name is rarely its package's, and PyPI may have a stranger's under it."""
     name = provider_of(module)
-    return Installed(name, str(listed.version(snapshot, name) or ""))
+    version = listed.version(snapshot, name)
+    is_guess = _EXTENSION.search(module) and not (version or is_well_known(name))
+    return Installed("" if is_guess else name, str(version or ""))
 
 
 def _upgrade(snapshot: Snapshot, package: Installed) -> str:
@@ -41,7 +45,8 @@ def _upgrade(snapshot: Snapshot, package: Installed) -> str:
 
 
 def _torch_extension(snapshot: Snapshot, line: ErrorLine) -> str:
-    name = _package(snapshot, line.details.get("package", "")).name
+    package = _package(snapshot, line.details.get("package", ""))
+    name = package.name
     if name in ("", "torch"):
         return ""
     if fix := listed.matching(snapshot, name, "torch"):
@@ -49,6 +54,10 @@ def _torch_extension(snapshot: Snapshot, line: ErrorLine) -> str:
     if name in listed.COMPANIONS:
         both = reinstall(snapshot, "--upgrade", "torch", name).replace(" --no-deps", "")
         return f"install the two together, from one index: `{both}`"
+    if name in NOT_ON_PYPI:
+        return f"compile it again here, from {NOT_ON_PYPI[name]}"
+    if not (is_well_known(name) or BUILT_AGAINST_TORCH.fullmatch(name) or package.version):
+        return ""
     flags = ["--no-cache-dir", "--no-build-isolation", "--no-binary", name]
     build = reinstall(snapshot, *flags, name)
     torch = _package(snapshot, "torch")
@@ -143,7 +152,7 @@ def _module(snapshot: Snapshot, line: ErrorLine) -> str:
     module = line.details.get("module", "")
     if _PYTHONS_OWN.fullmatch(module):
         return "this Python was built without it; install its system package, or another Python"
-    if re.search(r"_(?:cuda|ext|C|ops|kernels?)$", module):
+    if _EXTENSION.search(module):
         return "it is a compiled extension; install the package that builds it, against this torch"
     return package_fixes.for_module(snapshot, module) if module else ""
 

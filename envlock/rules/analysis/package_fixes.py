@@ -4,6 +4,7 @@ import re
 
 from envlock.knowledge import packages as knowledge
 from envlock.model.binaries import LIBRARY_PATH
+from envlock.model.facts import python as python_facts
 from envlock.model.facts.env import env
 from envlock.model.facts.frameworks import TORCH
 from envlock.model.facts.python import PYTHON_VERSION
@@ -18,6 +19,7 @@ from envlock.rules.analysis.installer import (
     uninstall,
 )
 from envlock.rules.analysis.manifest_fixes import comes_back
+from envlock.rules.analysis.wanted import Wanted
 
 _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
 NEWER_CXX_RUNTIME = (
@@ -45,8 +47,21 @@ def can_have_numpy_1(snapshot: Snapshot) -> bool:
     return python is None or python < _FIRST_PYTHON_WITHOUT_NUMPY_1
 
 
+def _for_numpy_2(snapshot: Snapshot, built: Installed) -> str:
+    """Ask for the first later release that takes this NumPy, if the table of releases has one."""
+    from envlock.knowledge.releases import releases
+
+    numpy = snapshot.get(python_facts.package("numpy"))
+    own = Wanted("", specifier=f"<={built.version.partition('+')[0]}")
+    for release in releases(built.name) if numpy and numpy.major > 1 else ():
+        takes_numpy = Wanted("", specifier=release.numpy).takes(str(numpy))
+        if release.is_offered and takes_numpy and not own.takes(release.version):
+            return getting(snapshot, f"{built.name}>={release.version}")
+    return newer(snapshot, built)
+
+
 def for_numpy(snapshot: Snapshot, package: Installed, held_by: tuple[str, ...] = ()) -> str:
-    rebuild = newer(snapshot, package) if package.version else "build it again"
+    rebuild = _for_numpy_2(snapshot, package) if package.version else "build it again"
     if held_by:
         return f"{rebuild}; {all_of(held_by)} would not take NumPy 1"
     if not can_have_numpy_1(snapshot):
@@ -127,7 +142,8 @@ def for_module(snapshot: Snapshot, module: str) -> str:
 def with_name(snapshot: Snapshot, name: str) -> str:
     """Say how to get the releases that still have a module or a name, if the tables know them."""
     requirement = knowledge.last_with(name, snapshot.get(PYTHON_VERSION))
-    return getting(snapshot, requirement) if requirement else ""
+    moves_torch = ", with its older torch" if requirement.startswith("torchvision") else ""
+    return getting(snapshot, requirement) + moves_torch if requirement else ""
 
 
 def for_import(snapshot: Snapshot, missing: MissingImport) -> str:

@@ -37,6 +37,14 @@ def missing_architectures(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]
                 found = _ptx_too_new(snapshot, build, group) or _doubt(snapshot, build, group)
                 if found:
                     yield found
+            elif _no_published_code(snapshot, build, group):
+                yield ARCH_NOT_BUILT.finding(
+                    Severity.WARNING,
+                    f"no wheel of {build.name} has code for {group}",
+                    evidence=["a build from conda or from source may hold PTX for it"],
+                    about=_topic(build, group),
+                    fix=_replacement(snapshot, build, group),
+                )
 
 
 def missing_machine_code(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -63,6 +71,18 @@ def _has_no_code(build: Build, group: NvidiaGroup) -> bool:
         return not _fits(build.sass + build.ptx, group)
     toolkit = build.cuda if build.framework else None
     return toolkit is not None and all(cuda.has_dropped(toolkit, c) for c in group.capabilities)
+
+
+def _no_published_code(snapshot: Snapshot, build: Build, group: NvidiaGroup) -> bool:
+    """A list gives a release without its build, so only a gap in all its wheels counts."""
+    if build.cuda or build.hip or build.cpu_only or build.found_gpu or build.is_planned:
+        return False
+    if not (build.framework and build.version) or build.version.suffix:
+        return False
+    from envlock.knowledge.published import pip_wheels
+
+    wheels = pip_wheels(build.package, build.version, hardware.platform_of(snapshot).name)
+    return bool(wheels) and all(wheel.archs and not _fits(wheel.archs, group) for wheel in wheels)
 
 
 def _fits(names: Sequence[str], group: NvidiaGroup) -> bool:
