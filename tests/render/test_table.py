@@ -41,7 +41,7 @@ CELLS = {
     },
     'toolkit.version = ">=11.8,<13"': {"CUDA toolkit": "at least 11.8, below 13"},
     'torch.version = true\ntorch.cuda = "12.6"': {"PyTorch": "present", "PyTorch CUDA": "12.6"},
-    'package.flash-attn = "~=2.7"': {"<code>flash-attn</code>": "~= 2.7"},
+    'package.flash-attn = "~=2.7"': {"<code>flash-attn</code>": "compatible with 2.7"},
     'gpu.memory = ">=24 GB"\ncudnn.version = 9': {"GPU memory": "at least 24 GB", "cuDNN": "9"},
     "cpu.count = 2\ndate = 2026-03-02": {"CPUs": "2", "Date": "2026-03-02"},
     'cpu.count = 2\nDATE = "2026-03-02"': {"CPUs": "2", "Date": "2026-03-02"},

@@ -61,7 +61,8 @@ TORCHES = {
     "a build from source": ({"torch.version": "2.5.0a0+e000cf0", "torch.cuda": "12.4"}, "12.0", ""),
     "another processor": ({"torch.version": "2.9.0+cu130", "cpu.arch": "aarch64"}, "11.0", ""),
     "a CUDA that dropped the GPU": ({"torch.version": "2.99", "torch.cuda": "13.0"}, "7.0", ERROR),
-    "only the version is known": ({"torch.version": "2.5.1"}, "12.0", ""),
+    "only the version is known": ({"torch.version": "2.5.1"}, "12.0", WARNING),
+    "one wheel of a version fits": ({"torch.version": "2.7.1"}, "12.0", ""),
     "TensorFlow's usual CUDA": ({"tensorflow.version": "2.16.1"}, "3.5", WARNING),
     "JAX's plug-in": (
         {"jax.version": "0.8.0", "package.jax-cuda13-plugin": "0.8.0"},
