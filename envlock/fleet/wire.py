@@ -47,6 +47,7 @@ def encode(request: Request, environ: Mapping[str, str], order: Round | None = N
     if python and not python.startswith("~") and ("/" in python or Path(python).exists()):
         python = str(Path(python).absolute())
     document = codec.encode(replace(request, python=python, root=request.root.absolute()))
+    del document["is_bare"]  # It describes the caller's own envlock, and each node has another.
     if order:
         document["round"] = codec.encode(order)
     packed = zlib.compress(json.dumps(document | {"environ": dict(environ)}).encode())

@@ -21,7 +21,8 @@ from tests.support.needs import need, need_program
 
 GIB = 2**30
 UNKNOWN = "unknown"
-READ_BY_OTHER_PROBES = {
+READ_ELSEWHERE = {
+    "os.shell",
     "blas.libraries",
     "openmp.libraries",
     "network.bandwidth",
@@ -79,7 +80,7 @@ def test_this_machine_gives_every_fact_and_starts_no_process(monkeypatch):
     snapshot = look(Machine())
     declared = {fact.name for fact in vars(host).values() if isinstance(fact, Fact)}
     assert declared <= FACTS.keys()
-    assert declared - snapshot.facts.values.keys() == READ_BY_OTHER_PROBES
+    assert declared - snapshot.facts.values.keys() == READ_ELSEWHERE
     assert 1 <= snapshot[host.CPU_COUNT] <= psutil.cpu_count()
     assert 0 < snapshot[host.MEMORY_TOTAL] <= psutil.virtual_memory().total
 
