@@ -4,8 +4,6 @@ import inspect
 import json
 from pathlib import Path
 
-import typer
-
 from envlock.cli import build_app
 from envlock.cli.options import SHARED
 from envlock.model.facts import FACTS, SUBJECTS, Fact, env
@@ -105,12 +103,12 @@ def option_row(option):
 
 
 def command_section(name, command, shared):
-    listed = [each for each in command.params if not each.hidden]
+    listed = [each for each in command.params if not getattr(each, "hidden", False)]
     options = [each for each in listed if each.param_type_name == "option"]
     arguments = [each for each in listed if each not in options]
     usage = " ".join(["envlock", name, *(argument.metavar for argument in arguments)])
     parts = [f"## {name}", f"`{usage}`", inspect.cleandoc(command.help)]
-    own = [(f"`{argument.metavar}`", argument.help) for argument in arguments if argument.help]
+    own = [(f"`{metavar}`", meaning) for metavar, meaning in command.argument_help]
     own += [option_row(option) for option in options if option_row(option) not in shared]
     if own:
         parts.append(table(("takes", "meaning"), *own).rstrip())
@@ -120,7 +118,7 @@ def command_section(name, command, shared):
 
 
 def commands_page():
-    app = typer.main.get_command(build_app())
+    app = build_app()
     shared = [option_row(each) for each in app.commands["check"].params if each.name in SHARED]
     sections = [command_section(name, command, shared) for name, command in app.commands.items()]
     last = f"## Shared options\n\n{table(('option', 'meaning'), *shared)}"

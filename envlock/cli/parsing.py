@@ -43,7 +43,9 @@ class Command(click.Command):
         parameters = [_parameter(key, *declared) for key, declared in declarations.items()]
         super().__init__(name, settings, params=parameters, help=help)
         marks = (get_args(annotation)[1] for annotation, _ in declarations.values())
-        self._arguments = [(m.metavar, m.help) for m in marks if isinstance(m, Argument) and m.help]
+        self.argument_help = [
+            (m.metavar, m.help) for m in marks if isinstance(m, Argument) and m.help
+        ]
         self._run = run
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -66,9 +68,9 @@ class Command(click.Command):
 
     def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_help_text(ctx, formatter)
-        if self._arguments:
+        if self.argument_help:
             with formatter.section("Arguments"):
-                formatter.write_dl(self._arguments)
+                formatter.write_dl(self.argument_help)
 
 
 def _parameter(name: str, annotation: Any, default: Any) -> click.Parameter:

@@ -17,14 +17,13 @@ class Ancestor(NamedTuple):
 
 def windows_ancestors() -> Iterator[Ancestor]:
     """Yield this process's parent, then that one's, and so on. Other systems give none."""
-    if sys.platform == "win32":
-        processes, pid = _processes(), os.getppid()
-        # An ended parent's number can go to a descendant, which would make a ring.
-        processes.pop(os.getpid(), None)
-        while pid in processes:
-            parent, file = processes.pop(pid)
-            yield Ancestor(pid, file.lower().removesuffix(".exe"))
-            pid = parent
+    processes, pid = _processes(), os.getppid()
+    # An ended parent's number can go to a descendant, which would make a ring.
+    processes.pop(os.getpid(), None)
+    while pid in processes:
+        parent, file = processes.pop(pid)
+        yield Ancestor(pid, file.lower().removesuffix(".exe"))
+        pid = parent
 
 
 def windows_shell() -> str | None:
@@ -59,3 +58,8 @@ if sys.platform == "win32":
             has_more = kernel.Process32NextW(snapshot, ctypes.byref(entry))
         kernel.CloseHandle(snapshot)
         return found
+
+else:
+
+    def _processes() -> dict[int, tuple[int, str]]:
+        return {}
