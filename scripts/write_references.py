@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from envlock.cli import build_app
-from envlock.cli.options import SHARED
+from envlock.cli.options import COMMANDS, SHARED
 from envlock.model.facts import FACTS, SUBJECTS, Fact, env
 from envlock.model.finding_kinds import KINDS
 from envlock.project import matrix
@@ -119,8 +119,9 @@ def command_section(name, command, shared):
 
 def commands_page():
     app = build_app()
-    shared = [option_row(each) for each in app.commands["check"].params if each.name in SHARED]
-    sections = [command_section(name, command, shared) for name, command in app.commands.items()]
+    commands = {name: build() for name, build in COMMANDS.items()}
+    shared = [option_row(each) for each in commands["check"].params if each.name in SHARED]
+    sections = [command_section(name, command, shared) for name, command in commands.items()]
     last = f"## Shared options\n\n{table(('option', 'meaning'), *shared)}"
     return "\n\n".join(["# Commands", inspect.cleandoc(app.help), *sections, last])
 
