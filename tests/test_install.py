@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,8 +15,9 @@ from tests.support.packages import commit, run, venv
 pytestmark = pytest.mark.downloads
 
 
+@pytest.mark.parametrize("installer", ["pip", "uvx"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_envlock(tmp_path, source):
+def test_an_installed_envlock(tmp_path, source, installer):
     copy = tmp_path / "source"
     shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
     if source == "wheel":
@@ -25,20 +27,25 @@ def test_an_installed_envlock(tmp_path, source):
     else:
         commit(copy)
         requirement = f"envlock-gpu[cpu] @ git+file://localhost{copy}"
-    python = venv(tmp_path / "env", requirement)
-    shutil.rmtree(copy)
+    if installer == "pip":
+        python = venv(tmp_path / "env", requirement)
+        command = [python.with_name("envlock")]
+        shutil.rmtree(copy)
+    else:
+        python = venv(tmp_path / "env", pip=False)
+        uvx = Path(sys.executable).with_name("uvx")
+        command = [uvx, "--quiet", "--python", sys.executable, "--from", requirement, "envlock"]
     (tmp_path / "no-vendors").mkdir()
     bare = {"OCL_ICD_VENDORS": tmp_path / "no-vendors", "CUDA_VISIBLE_DEVICES": ""}
 
     def envlock(*arguments, **variables):
         env = environment(bare | variables | {"VIRTUAL_ENV": python.parents[1]})
-        return subprocess.run(
-            [python.with_name("envlock"), *arguments], env=env, capture_output=True
-        )
+        return subprocess.run([*command, *arguments], env=env, capture_output=True)
 
     checked = envlock("check", "--format", "json")
     snapshot = json.loads(checked.stdout)["snapshot"]
     assert checked.returncode == 0
+    assert Path(snapshot["facts"]["python.prefix"]).name == "env"
     assert [each["status"] for each in snapshot["kernels"]] == ["ok"] * 6
     assert [device["opencl.own"] for device in snapshot["opencl"]] == [True]
 
