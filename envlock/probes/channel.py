@@ -17,7 +17,9 @@ STARTING = "starting"
 """A worker is at this step until it announces another."""
 OWN_EXIT = 213
 """A worker exits with this status, which tells its own end from a driver's call of `exit`."""
-_PR_SET_PDEATHSIG = 1
+PROCESS_NAME = "envlock-worker"
+"""On Linux another envlock knows a worker by this name, since a fork keeps its command line."""
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 
 
 class WorkerStep(NamedTuple):
@@ -51,6 +53,7 @@ def serve() -> NoReturn:
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     die_with_parent()
+    _name_process()
     # A worker is short-lived, and frequent collections would only slow its imports.
     gc.set_threshold(100_000)
     ended = Ended()
@@ -82,3 +85,10 @@ def die_with_parent() -> None:
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _name_process() -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, PROCESS_NAME.encode())

@@ -25,6 +25,10 @@ def describe():
         "files": len(os.listdir("/proc/self/fd")),
     }
 
+def seen_by_another_envlock():
+    from envlock.probes.gpus.processes import identify
+    yield identify(os.getpid()).name
+
 def crash():
     yield "before"
     os.kill(os.getpid(), signal.SIGSEGV)
@@ -80,6 +84,11 @@ def test_a_fork_differs_from_a_new_python_only_in_its_imports(run):
     (forked, failure), (new, _) = run(), run(count=0)
     assert (forked.pop("is_fork"), new.pop("is_fork"), failure) == (True, False, None)
     assert forked == new and forked["variables"] == ["1", None, None]
+
+
+@pytest.mark.parametrize("count", [1, 0])
+def test_a_worker_on_a_gpu_is_not_taken_for_another_job(run, count):
+    assert run("seen_by_another_envlock", count) == ["JOB", None]
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def identify(pid: int) -> Holder:
     if pid in _ancestors():
         return Holder.JOB
     command = _read(pid, "cmdline")
-    if channel.__name__ in command or _are_siblings(os.environ, _environment(pid)):
+    # The first release's workers have no name, and are never forks of the command.
+    is_worker = _read(pid, "comm").strip() == channel.PROCESS_NAME or channel.__name__ in command
+    if is_worker or _are_siblings(os.environ, _environment(pid)):
         return Holder.JOB
     if "nvidia-cuda-mps" in command:
         return Holder.MPS_SERVER
