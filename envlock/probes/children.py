@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import IO, Any, Protocol
 
 from envlock.model.facts.host import TIGHT_MEMORY_LIMIT
@@ -92,9 +93,19 @@ class Child:
         self.timed_out = True
 
     def marked(self, mark: bytes) -> Iterator[bytes]:
-        """Yield what follows the mark on each whole line that starts with it."""
-        lines = (line for line in self.lines() if line.startswith(mark) and line.endswith(b"\n"))
-        return (line[len(mark) :] for line in lines)
+        """Yield each whole line that starts with the mark."""
+        return (line for line in self.lines() if line.startswith(mark) and line.endswith(b"\n"))
+
+    def json_records(self, mark: str) -> Iterator[Any]:
+        """Yield the JSON that a script prints after its mark."""
+        import json
+
+        return (json.loads(line[len(mark) :]) for line in self.marked(mark.encode()))
+
+    def failure(self, probe: str, step: str = "") -> ProbeFailure:
+        """Say why the output ended before the last record."""
+        failure = timeout(probe) if self.timed_out else crash(probe, self.wait(), self.stderr)
+        return replace(failure, step=step)
 
     def wait(self) -> int | None:
         """Return the exit status of a child that is ending by itself, or None if it lingers."""
@@ -134,6 +145,10 @@ class Child:
         with stream:
             while chunk := os.read(stream.fileno(), 65536):
                 self._stderr = (self._stderr + chunk)[-_MAX_STDERR:]
+
+
+def timeout(probe: str) -> ProbeFailure:
+    return ProbeFailure(probe, "timeout", detail="it did not answer in time")
 
 
 def crash(probe: str, status: int | None, stderr: str = "") -> ProbeFailure:

@@ -10,7 +10,7 @@ from envlock.model.facts.host import LIMIT_OPEN_FILES, LIMIT_OPEN_FILES_MAX
 from envlock.model.request import Request
 from envlock.model.runs import ProbeFailure
 from envlock.model.snapshot import Snapshot
-from envlock.probes.children import WaitingFork, economize_on_threads
+from envlock.probes.children import WaitingFork, economize_on_threads, timeout
 from envlock.probes.context import ProbeContext, Progress, in_parallel
 
 Probe = Callable[[ProbeContext, Snapshot], None]
@@ -95,8 +95,7 @@ def collect(
         for (subject, part), in_time in zip(parts.items(), ended, strict=True):
             snapshot.merge(part)
             if not in_time:
-                detail = "it did not answer in time"
-                snapshot.failures.append(ProbeFailure(subject, "timeout", detail=detail))
+                snapshot.failures.append(timeout(subject))
         if request.depth == "full":
             from envlock.probes import stack
             from envlock.probes.trials import imports, toolchains

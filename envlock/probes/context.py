@@ -10,21 +10,19 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 from envlock.model.programs import decode_output
 from envlock.model.request import Request
-from envlock.model.runs import FailureKind, ProbeFailure
+from envlock.model.runs import ProbeFailure
 from envlock.probes.channel import MARK, STARTING, Ended, WorkerStep, pack, unpack
 from envlock.probes.children import (
     Child,
     Process,
     WaitingFork,
     Watchdog,
-    crash,
     spawn,
     start_thread,
 )
@@ -215,7 +213,7 @@ class Worker:
         for record in self._records():
             if isinstance(record, Ended):
                 if record.error is not None:
-                    self._fail("error", record.error)
+                    self.failure = ProbeFailure(self.probe, "error", self.step, record.error)
                 break
             if isinstance(record, WorkerStep):
                 self.step = record.name
@@ -225,7 +223,7 @@ class Worker:
             else:
                 yield record
         else:
-            self._record_early_end()
+            self.failure = self.child.failure(self.probe, self.step)
         self._ended = True
         self.child.end()
 
@@ -235,22 +233,11 @@ class Worker:
             pass
 
     def _records(self) -> Iterator[Any]:
-        for line in self.child.lines():
-            if line.startswith(MARK) and line.endswith(b"\n"):
-                try:
-                    yield unpack(line)
-                except (ValueError, EOFError, pickle.UnpicklingError):
-                    yield Ended("one of its records came damaged")
-
-    def _record_early_end(self) -> None:
-        if self.child.timed_out:
-            self._fail("timeout", "it did not answer in time")
-        else:
-            failure = crash(self.probe, self.child.wait(), self.child.stderr)
-            self.failure = replace(failure, step=self.step)
-
-    def _fail(self, kind: FailureKind, detail: str) -> None:
-        self.failure = ProbeFailure(self.probe, kind, self.step, detail)
+        for line in self.child.marked(MARK):
+            try:
+                yield unpack(line)
+            except (ValueError, EOFError, pickle.UnpicklingError):
+                yield Ended("one of its records came damaged")
 
 
 def in_parallel(jobs: Iterable[Callable[[], object]], deadline: float | None) -> list[bool]:

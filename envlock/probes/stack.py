@@ -1,16 +1,15 @@
 """At `--depth full`, each framework runs its kernels and its fingerprint in the target Python."""
 
-import json
 from typing import NamedTuple
 
 from envlock.model.facts.frameworks import FRAMEWORKS, Framework
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_SELECTOR, GPU_VENDOR
 from envlock.model.facts.python import package
 from envlock.model.numerics import NUMPY, Fingerprint
-from envlock.model.runs import TIMED_OUT, Cause, DevicePlan, KernelRun, Place, ProbeFailure, Skip
+from envlock.model.runs import Cause, DevicePlan, KernelRun, Place, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
-from envlock.probes.children import Child, crash
+from envlock.probes.children import Child
 from envlock.probes.context import ProbeContext, Progress
 from envlock.probes.numerics import reading
 from envlock.probes.numerics.taking import Fingerprinter
@@ -170,13 +169,11 @@ def _record(
     step: _ScriptStep | None,
 ) -> None:
     skip = None
-    if step and child.timed_out:
-        detail = "it did not answer in time"
-        snapshot.failures.append(ProbeFailure(framework.name, "timeout", step.name, detail))
-        skip = TIMED_OUT
-    elif step:
-        failure = crash(framework.name, child.wait(), child.stderr)
-        if failure.proves_fault:
+    if step:
+        failure = child.failure(framework.name, step.name)
+        if failure.kind == "timeout":
+            snapshot.failures.append(failure)
+        elif failure.proves_fault:
             runs = runs + [
                 KernelRun(framework.name, position, step.name, "failed", detail=failure.detail)
                 for position in step.places
@@ -202,7 +199,7 @@ def _follow(
     """Return the script's results, and the step that it stopped in if it did not finish."""
     runs: list[KernelRun] = []
     step = _ScriptStep(IMPORT, [None])
-    for name, places, status, detail in map(json.loads, child.marked(MARK.encode())):
+    for name, places, status, detail in child.json_records(MARK):
         if status == "ended":
             return runs, None
         if status == "starting":

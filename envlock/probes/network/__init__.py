@@ -72,7 +72,7 @@ def _join(ranks: list[Child], seconds: float) -> Side:
 
 def _follow(rank: Child, seconds: float, ready_at: list[float]) -> Side:
     stage = rank_script.LOADING
-    for status, bandwidth, detail in map(json.loads, rank.marked(rank_script.MARK.encode())):
+    for status, bandwidth, detail in rank.json_records(rank_script.MARK):
         if status != "stage":
             return Side(status, bandwidth, detail)
         if stage == rank_script.LOADING:
@@ -82,6 +82,6 @@ def _follow(rank: Child, seconds: float, ready_at: list[float]) -> Side:
     if rank.timed_out:
         detail = f"{stage} took more than {seconds:.0f} s"
     else:
-        detail = f"{stage}, {crash('network', rank.wait(), rank.stderr).detail}"
+        detail = f"{stage}, {rank.failure('network').detail}"
     ended_early = Side("timeout" if rank.timed_out else "failed", detail=detail)
     return replace(ended_early, status="unready") if stage == rank_script.LOADING else ended_early

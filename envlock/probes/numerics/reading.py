@@ -1,11 +1,10 @@
 """The records that a suite sends from the target Python become fingerprints."""
 
-import json
 from dataclasses import replace
 
 from envlock.model.numerics import Fingerprint, Operation
-from envlock.model.runs import TIMED_OUT, Cause, Skip
-from envlock.probes.children import Child, crash
+from envlock.model.runs import Cause, Skip
+from envlock.probes.children import Child
 from envlock.probes.context import ProbeContext, Progress
 from envlock.probes.stack_script import NUMERICS_MARK
 
@@ -16,7 +15,7 @@ def read(
     """Follow a child until it has done each device, or has stopped."""
     found = {device: Fingerprint(framework, device) for device in devices}
     pending, step = list(devices), ""
-    for device, kind, *values in map(json.loads, child.marked(NUMERICS_MARK.encode())):
+    for device, kind, *values in child.json_records(NUMERICS_MARK):
         current = found[device]
         if kind == "starting":
             step = values[0]
@@ -48,9 +47,7 @@ def skipped(fingerprint: Fingerprint, skip: Skip) -> Fingerprint:
 
 
 def _why_stopped(child: Child, framework: str, step: str) -> Skip:
-    if child.timed_out:
-        return TIMED_OUT
-    failure = crash(framework, child.wait(), child.stderr)
+    failure = child.failure(framework)
     if not failure.proves_fault:
         return failure.skip
     return Skip(Cause.BROKEN, f"in {step}, {failure.detail}" if step else failure.detail)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envlock.model.trials import Trial
-from envlock.probes.children import Child, crash
+from envlock.probes.children import Child
 from envlock.probes.context import Changes, ProbeContext, Progress
 from envlock.probes.target import Target
 from envlock.probes.trials import driver_script
@@ -52,7 +52,7 @@ def run(
         wanted = {n: job for n, job in enumerate(jobs) if n not in done or done[n].status == "ok"}
         child = _start(context, target, wanted, env, first, deadline - time.monotonic())
         current, has_ended = min(wanted), False
-        for current, status, causes in map(json.loads, child.marked(driver_script.MARK.encode())):
+        for current, status, causes in child.json_records(driver_script.MARK):
             trial = replace(jobs[current].trial, status=status)
             has_ended = status == "failed" or (status != "starting" and current == max(wanted))
             if status == "starting":
@@ -116,6 +116,6 @@ def _spoilt(last: Trial, jobs: Sequence[Job], done: dict[int, Trial]) -> dict[in
 def _stopped(trial: Trial, child: Child) -> Trial:
     if child.timed_out:
         return replace(trial, detail="it did not end in time")
-    failure = crash(trial.name, child.wait(), child.stderr)
+    failure = child.failure(trial.name)
     status = "crashed" if failure.proves_fault else "unfinished"
     return replace(trial, status=status, detail=failure.detail, signal=failure.signal)  # type: ignore[arg-type]
