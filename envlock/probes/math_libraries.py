@@ -9,8 +9,7 @@ from typing import NamedTuple
 from envlock.model.facts import Fact, Reading
 from envlock.model.facts.host import BLAS_LIBRARIES, OPENMP_LIBRARIES
 from envlock.probes.listing import exists, names_in
-from envlock.probes.loader.resolver import Loader
-from envlock.probes.loader.system import System
+from envlock.probes.loader.system import System, system_of
 from envlock.probes.machine import Machine
 from envlock.probes.target import Target
 
@@ -49,7 +48,7 @@ _WHEELS = {"numpy": "numpy", "scipy": "scipy", "torch": "torch", "scikit-learn":
 def read(machine: Machine, target: Target | None) -> Iterator[Reading]:
     if target and not target.version:
         return
-    system = Loader(machine).system
+    system = system_of(machine)
     files = list(_bundled(target)) if target else []
     files += [("preload", _found(system, name)) for name, _ in system.preloads] if system else []
     for kind in _KINDS:

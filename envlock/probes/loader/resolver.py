@@ -15,8 +15,8 @@ from envlock.probes.loader import names
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host
 from envlock.probes.loader.process import Link, Loaded, Process, Route
-from envlock.probes.loader.system import System
-from envlock.probes.machine import Machine, glibc_version
+from envlock.probes.loader.system import system_of
+from envlock.probes.machine import Machine
 
 NO_GLIBC = "only glibc's loader is followed"
 _CUDNN_PARTS = {
@@ -47,16 +47,13 @@ class Resolution:
 class Loader:
     def __init__(self, machine: Machine, spare: Sequence[Path] = ()) -> None:
         """Take `spare` folders, off the search path, that may hold a copy for a fix to name."""
-        glibc = glibc_version() if machine.system == "linux" else None
-        self.system = System(machine, glibc) if glibc else None
+        self.system = system_of(machine)
         self._machine = machine
         self._spare = spare
         self._lacking = cache(_lacking)
 
     def file(self, path: Path) -> File | None:
-        """Return a valid ELF file, or None for anything else."""
-        file = self.system.file(str(path.absolute())) if self.system else None
-        return None if file and file.error else file
+        return self.system.elf(str(path.absolute())) if self.system else None
 
     def resolve(self, path: Path, host: Host) -> Resolution:
         if not self.system:

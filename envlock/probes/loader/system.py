@@ -14,7 +14,7 @@ from envlock.formats.source import FormatError, open_source
 from envlock.model.binaries import LIBRARY_PATH, PRELOAD, SearchStep
 from envlock.model.values import Version
 from envlock.probes.loader.files import File
-from envlock.probes.machine import Machine
+from envlock.probes.machine import Machine, glibc_version
 
 _LEVELS = {
     "x86-64-v2": "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3",
@@ -62,6 +62,11 @@ class System:
         self.cache = cache(self._read_cache)
         self._subfolders = cache(self._list_subfolders)
         self._default_folders = cache(self._list_default_folders)
+
+    def elf(self, path: str) -> File | None:
+        """Return a valid ELF file, or None for anything else."""
+        file = self.file(path)
+        return None if file and file.error else file
 
     def can_run(self, cpu: str) -> bool:
         return cpu == self.cpu or (cpu, self.cpu[:3]) in _ALSO_RUNS
@@ -124,3 +129,9 @@ class System:
                 break
             levels.insert(0, level)
         return levels
+
+
+def system_of(machine: Machine) -> System | None:
+    """Return the machine's system, or None where the loader is not glibc's."""
+    glibc = glibc_version() if machine.system == "linux" else None
+    return System(machine, glibc) if glibc else None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from envlock.probes.machine import Machine, glibc_version
+from envlock.probes.machine import Machine
 
 if TYPE_CHECKING:
     from envlock.probes.context import Changes
@@ -58,11 +58,10 @@ def showing_only(chosen: Sequence[Registration], folder: Path) -> Changes:
 
 def _variables_of_loader(machine: Machine) -> Sequence[str]:
     """Return the variables that the loader's file names, and so reads. pyopencl's reads all."""
-    from envlock.probes.loader.system import System
+    from envlock.probes.loader.system import system_of
 
-    if (glibc := glibc_version()) is None:
+    if (system := system_of(machine)) is None:
         return _VARIABLES
-    system = System(machine, glibc)
     folders = [folder for folder in system.library_path if folder.startswith("/")]
     paths = [f"{folder}/{_LOADER}" for folder in folders] + system.cached(_LOADER, system.cpu)[:1]
     paths += [f"{folder}/{_LOADER}" for folder in system.default_folders(None)]

@@ -16,8 +16,8 @@ from envlock.probes.listing import read_bytes, read_head
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host, is_framework_library
 from envlock.probes.loader.process import Link, Process
-from envlock.probes.loader.system import System
-from envlock.probes.machine import Machine, glibc_version
+from envlock.probes.loader.system import system_of
+from envlock.probes.machine import Machine
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder, foreign_tag
 
@@ -60,8 +60,7 @@ class Checker:
         assert inventory.target.version
         self._inventory, self._finder = inventory, finder
         self._python, self._os_name = inventory.target.version, machine.system
-        glibc = glibc_version() if machine.system == "linux" else None
-        self._system = System(machine, glibc) if glibc else None
+        self._system = system_of(machine)
         self._program = self._file(str(inventory.target.python))
         self._framework_files = cache(self._find_framework_files)
 
@@ -201,8 +200,7 @@ class Checker:
         return process.reach([process.load(file)])
 
     def _file(self, path: str) -> File | None:
-        file = self._system.file(path) if self._system else None
-        return None if file and file.error else file
+        return self._system.elf(path) if self._system else None
 
     def _rank(self, path: str) -> tuple[bool, int]:
         """Put the modules that this Python would take first, and the largest first among them."""
