@@ -15,6 +15,7 @@ from envlock.probes.context import ProbeContext
 from envlock.probes.distributions import Distribution
 from envlock.probes.listing import read_head
 from envlock.probes.loader.host import Host
+from envlock.probes.python import read_direct_url
 from envlock.probes.target import Target, find_target
 
 _UNDECLARED = r"""(?x)  # These are built against a framework without declaring that they need it.
@@ -101,13 +102,9 @@ class _TargetFiles:
 
 def _editable_source(distribution: Distribution) -> Path | None:
     """Return the checkout that `pip install -e` points at."""
-    origin = _text(distribution.info / "direct_url.json")
-    found = re.search(r'"url":\s*"file://([^"]+)"', origin)
-    if not (found and re.search(r'"editable":\s*true', origin)):
-        return None
-    from urllib.request import url2pathname
-
-    return Path(url2pathname(found[1]))
+    site = distribution.info.parent
+    source = read_direct_url(distribution, site)
+    return site / source.location if source and source.is_editable else None
 
 
 def _extensions(target: Target, snapshot: Snapshot, environ: Mapping[str, str]) -> Iterator[Binary]:

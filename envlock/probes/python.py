@@ -190,11 +190,19 @@ def _direct_sources(target: Target, project: Path) -> dict[str, PackageSource]:
     for name, distribution in target.distributions.items():
         record = f"{distribution.info}{os.sep}direct_url.json"
         if os.access(record, os.F_OK):
-            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                found[name] = _direct_source(name, json.loads(read_head(record)), project)
+            if source := read_direct_url(distribution, project):
+                found[name] = source
         elif record.endswith(_EGG_INFO_RECORD) and (folder := _developed_in(distribution)):
             found[name] = PackageSource(name, "develop", _from_project(folder, project))
     return found
+
+
+def read_direct_url(distribution: Distribution, root: Path) -> PackageSource | None:
+    """Read a package's `direct_url.json`. A location inside `root` is relative to it."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        record = json.loads(read_head(distribution.info / "direct_url.json"))
+        return _direct_source(distribution.name, record, root)
+    return None
 
 
 def _developed_in(distribution: Distribution) -> Path | None:
