@@ -21,10 +21,11 @@ from envlock.model.result import FORMAT, Result
 from envlock.model.run import SHELL_OFFSET, Ending, RunRecord
 from envlock.model.secrets import Secrets
 from envlock.model.snapshot import Snapshot
-from envlock.probes.code import is_optional_import, read_code
+from envlock.probes.code import read_code
 from envlock.probes.host.cgroups import Cgroups
 from envlock.probes.listing import read_bytes
 from envlock.probes.machine import Machine
+from envlock.probes.optional_imports import is_optional_import
 from envlock.project.command import as_it_will_run
 from envlock.project.files import STDIN, is_descriptor, shown, write_atomically
 from envlock.render import terminal

@@ -54,10 +54,8 @@ class Checkout:
 
     def __init__(self, context: ProbeContext, top: Path, deadline: float) -> None:
         self._context, self._top, self._deadline = context, top, deadline
-        # A worktree or a submodule has a file that names its folder, and worktrees share another.
-        self._own = top / (read_head(top / ".git").removeprefix("gitdir:").strip() or ".git")
-        self._shared = self._own / read_head(self._own / "commondir").strip()
-        self.commit = _commit(self._own, self._shared)
+        self._own, self._shared = _git_folders(top)
+        self.commit = commit_of(top)
 
     def modified(self) -> list[str] | None:
         entries = self._git(*_STATUS, "--no-renames")
@@ -99,7 +97,15 @@ class Checkout:
         return list(filter(None, output.text.split("\0"))) if output.status == 0 else None
 
 
-def _commit(own: Path, shared: Path) -> str:
+def _git_folders(top: Path) -> tuple[Path, Path]:
+    """A worktree or a submodule has a file that names its folder, and worktrees share another."""
+    own = top / (read_head(top / ".git").removeprefix("gitdir:").strip() or ".git")
+    return own, own / read_head(own / "commondir").strip()
+
+
+def commit_of(top: Path) -> str:
+    """Return a checkout's commit, or "" if it has none."""
+    own, shared = _git_folders(top)
     head = read_head(own / "HEAD").strip()
     if head.startswith("ref:"):
         branch = head.removeprefix("ref:").strip()

@@ -8,12 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
 
-from envlock.formats import python_source
-from envlock.formats.source import FormatError
 from envlock.model.request import Request
 from envlock.model.run import DELETED
 from envlock.model.script import Entry
-from envlock.probes.checkouts import Checkout, checkout_of
+from envlock.probes.checkouts import Checkout, checkout_of, commit_of
 from envlock.probes.context import ProbeContext
 from envlock.probes.listing import exists, names_in, read_head
 
@@ -40,7 +38,7 @@ def read_code(entry: Entry | None, argv: Sequence[str]) -> tuple[str | None, dic
         return None, _digests({_name(file, folder) for file in files}, folder, deadline)
     context = ProbeContext(Request(timeout=_SECONDS))
     try:
-        commit, lists = Checkout(context, top, deadline).commit, _lists(context, top, deadline)
+        commit, lists = commit_of(top), _lists(context, top, deadline)
     finally:
         context.close()
     if lists is None:
@@ -67,16 +65,6 @@ def _lists(context: ProbeContext, top: Path, deadline: float) -> tuple[set[str],
         modified.update(f"{name}/{file}" for file in inner[0])
         tracked.update(f"{name}/{file}" for file in inner[1])
     return modified, tracked
-
-
-def is_optional_import(place: str) -> bool:
-    """Say whether the code at `FILE:LINE` goes on after an import has failed."""
-    file, _, line = place.rpartition(":")
-    try:
-        code = python_source.parse_module(python_source.read_code(file))
-        return python_source.outlives_import_error(code, int(line))
-    except (OSError, FormatError, ValueError, RecursionError):
-        return False
 
 
 def _own_modules(folder: Path) -> set[Path]:
@@ -131,7 +119,7 @@ def _digest(path: Path) -> str:
     """Of a huge file, the start and the size count. Of a submodule, its commit."""
     try:
         if path.is_dir() and exists(path / ".git"):
-            return Checkout(ProbeContext(Request()), path, 0).commit
+            return commit_of(path)
         if not path.is_file():
             return str(path.readlink()) if path.is_symlink() else DELETED
         digest, size = hashlib.sha256(), path.stat().st_size
