@@ -32,8 +32,7 @@ def nearest_existing(path: Path) -> Path:
             place.stat()
         except OSError as error:
             if os.path.lexists(place) and error.errno in (errno.ENOENT, errno.ELOOP):
-                detail = f"{place} is a link to {place.readlink()}, which leads nowhere"
-                raise DataError("dangling-link", detail, place) from None
+                raise _dangling(place) from None
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 raise
         else:
@@ -66,8 +65,7 @@ def failure(error: OSError | DataError, path: Path) -> DataError:
     if isinstance(error, PermissionError):
         return denied(named)
     if isinstance(error, FileNotFoundError) and os.path.lexists(named):
-        detail = f"{named} is a link to {named.readlink()}, which leads nowhere"
-        return DataError("dangling-link", detail, named)
+        return _dangling(named)
     return DataError.of(error, f"reading {named}", named)
 
 
@@ -122,6 +120,11 @@ def reject_placeholder(path: Path, *, pages: bool = True) -> None:
         found = re.search(r"<(?:title|code)>([ -;=-~]{1,80})<", text, re.IGNORECASE)
         title = f" that says `{found[1].strip()}`" if found else ""
         raise DataError("web-page", f"{path} holds a page{title}", path)
+
+
+def _dangling(link: Path) -> DataError:
+    detail = f"{link} is a link to {link.readlink()}, which leads nowhere"
+    return DataError("dangling-link", detail, link)
 
 
 def _first_names(folder: Path) -> list[str]:

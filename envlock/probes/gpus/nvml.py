@@ -108,7 +108,7 @@ def _units(index: int) -> list[Readings]:
 
 
 def _without_handle(card: Readings, failure: Failure) -> Readings:
-    card[facts.GPU_LOST] = Unknown(f"NVML says: {failure.text}")
+    card[facts.GPU_LOST] = Unknown(failure.reason)
     if failure.status in (_LOST, _RESET_REQUIRED):
         _record_faults(card, [failure])
     elif failure.status != NO_FUNCTION:
@@ -218,7 +218,7 @@ def _unit(card: Readings, device: NvmlDevice) -> Readings:
     processes = _holders(device, exclusive=card.get(facts.GPU_COMPUTE_MODE) == "exclusive")
     memory = device.ask("nvmlDeviceGetMemoryInfo")
     if isinstance(memory, Failure):
-        unit[facts.GPU_MEMORY_FREE] = Unknown(f"NVML says: {memory.text}")
+        unit[facts.GPU_MEMORY_FREE] = Unknown(memory.reason)
         if memory.status == NOT_SUPPORTED:
             unit[facts.GPU_LINK_WIDTH] = Unknown("it shares the CPU's memory, and not over PCIe")
     else:

@@ -28,6 +28,11 @@ class Failure:
     def of(cls, status: int) -> Failure:
         return cls(status, str(pynvml.NVMLError(status)))
 
+    @property
+    def reason(self) -> str:
+        """Say why a fact is unknown."""
+        return f"NVML says: {self.text}"
+
 
 class NvmlDevice:
     """An NVML device keeps the failure of every query, since any of them can show a fault."""
@@ -89,4 +94,4 @@ def read(
     if not isinstance(answer, Failure):
         yield fact.known(convert(answer))
     elif answer.status != NOT_SUPPORTED:
-        yield fact.unknown(f"NVML says: {answer.text}")
+        yield fact.unknown(answer.reason)

@@ -116,7 +116,7 @@ class _Events:
                 card.add_xid(event.eventData)
 
     def end(self) -> None:
-        none = Unknown(f"NVML says: {self.failure.text}") if self.failure else ()
+        none = Unknown(self.failure.reason) if self.failure else ()
         for card in self.cards.values():
             card.facts[facts.GPU_XIDS] = card.facts.get(facts.GPU_XIDS) or none
 
