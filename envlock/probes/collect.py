@@ -40,7 +40,9 @@ def _probes(request: Request) -> Iterator[tuple[str, Probe]]:
         yield "data", data.probe
     from envlock.probes import host, python, tools
 
-    yield from {"host": host.probe, "tools": tools.probe, "python": python.probe}.items()
+    yield "host", host.probe
+    yield "tools", tools.probe
+    yield "python", python.probe
     if request.is_for_plan:
         return
     from envlock.probes import builds

@@ -16,7 +16,7 @@ from envlock.probes.gpus.processes import local_rank
 
 _IN_USE = Skip(Cause.BUSY, "other processes may be using the GPU")
 _SHARED = Skip(Cause.BUSY, "it is a part of a card that others may be using")
-_MAX_PATIENCE = 60
+_MAX_UNTRIED_SECONDS = 60
 _STILL_OFFERED = (facts.BY_DRIVER, facts.BY_OTHER_VENDOR)
 """These reasons keep a card from CUDA or ROCm, and not from OpenCL."""
 
@@ -135,8 +135,8 @@ def _record_plan(
 ) -> Job:
     planned = DevicePlan(*place, tuple(test.name for test in tests))
     snapshot.plan.append(planned)
-    patience = min(context.request.timeout / 3, _MAX_PATIENCE)
-    return Job(planned, snapshot.device(place.ref), _cards(snapshot, place.ref), patience)
+    timeout = min(context.request.timeout / 3, _MAX_UNTRIED_SECONDS)
+    return Job(planned, snapshot.device(place.ref), _cards(snapshot, place.ref), timeout)
 
 
 def _cards(snapshot: Snapshot, ref: DeviceRef) -> tuple[Readings, ...]:

@@ -122,7 +122,7 @@ BREAKS = [
 @pytest.mark.parametrize(("call", "fault", "unread"), BREAKS)
 def test_a_watch_that_fails_costs_only_its_own_facts(tmp_path, monkeypatch, call, fault, unread):
     if fault == "hang":
-        monkeypatch.setattr(watch, "_PATIENCE_SECONDS", 0.5)
+        monkeypatch.setattr(watch, "_REPLY_SECONDS", 0.5)
     snapshot = probed(standin.machine(tmp_path, [card("T4", nvlinks=4)], faults={call: fault}))
     assert set(statuses(snapshot)[0].values()) == {"ok"}
     result = judged(snapshot, "gpu.count=1")

@@ -18,7 +18,7 @@ class Job(NamedTuple):
     facts: Readings
     cards: tuple[Readings, ...]
     """The cards are the GPUs that the device is, or could be."""
-    patience: float = 0
+    timeout: float = 0
     """An untried test may take this many seconds. With 0 it has no limit of its own."""
 
     @property

@@ -72,7 +72,7 @@ def _run_test(test: DeviceTest, job: Job, opened: dict[int | None, Device]) -> O
     device = peers.pop(job.place.device)
     run: Callable[..., Outcome] = importlib.import_module(test.module).run
     try:
-        with np.errstate(all="ignore"), _alarm(job.patience if test.is_untried else 0):
+        with np.errstate(all="ignore"), _alarm(job.timeout if test.is_untried else 0):
             return run(device, peers) if test.between_gpus else run(device, *test.arguments)
     except DeviceError as error:
         return _outcome_of(error, job)

@@ -23,7 +23,7 @@ from envlock.probes.data.messages import JobDone, Revision, Scratch
 from envlock.probes.machine import mount_of, mounts
 
 _FIRST_LANES = min(os.cpu_count() or 1, 4)
-_PATIENCE_SECONDS = 0.25
+_STALL_SECONDS = 0.25
 """When no waiting path has been taken up for this long, the lanes double."""
 _MAX_ATTEMPTS = 3
 _ALTERNATIVE_SECONDS = 3
@@ -56,7 +56,7 @@ def check_paths(context: ProbeContext) -> list[DataStore]:
         while (left := len(waiting)) and context.seconds_left:
             yield from [work] * min(more, left)
             started += min(more, left)
-            all_taken.wait(_PATIENCE_SECONDS)
+            all_taken.wait(_STALL_SECONDS)
             more = started if len(waiting) >= left - more else 0
 
     in_parallel(lanes(), context.deadline)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:  # The worker imports this module too, and must start quickly.
     from envlock.probes.context import ProbeContext, Worker
 
 LISTED, READY = "listed", "ready"
-_PATIENCE_SECONDS = 5
+_REPLY_SECONDS = 5
 _STOPPED = "NVML stopped answering"
 _UNDER_LOAD = (
     facts.GPU_LOAD_SLOWDOWN,
@@ -32,8 +32,8 @@ _UNDER_LOAD = (
 )
 
 
-class Order(NamedTuple):
-    """An order names cards by their index in NVML."""
+class WatchPlan(NamedTuple):
+    """A plan names cards by their index in NVML."""
 
     cards: frozenset[int]
     tested: frozenset[int]
@@ -53,12 +53,12 @@ class Watch:
         depth = context.request.depth
         idle = (gpu for gpu in snapshot.gpus if not (why_busy(gpu) or may_be_in_use(gpu)))
         # The other cards' links show how many a card of this model should have.
-        self._order = Order(
+        self._plan = WatchPlan(
             _cards(snapshot.gpus + snapshot.hidden_gpus),
             _cards(() if depth == "facts" else snapshot.gpus),
             _cards(idle if depth == "full" else ()),
         )
-        self._ask(self._order, until=READY)
+        self._ask(self._plan, until=READY)
 
     def end(self) -> None:
         self._ask(None)
@@ -66,7 +66,7 @@ class Watch:
         runs = (run for run in snapshot.kernels if run.backend == CUDA.name)
         worked = {run.device for run in runs if run.status != "skipped"}
         for position, gpu in enumerate(snapshot.gpus + snapshot.hidden_gpus):
-            if (index := gpu.get(facts.GPU_INDEX)) is None or index not in self._order.cards:
+            if (index := gpu.get(facts.GPU_INDEX)) is None or index not in self._plan.cards:
                 continue
             is_complete = index in self._seen and not self._worker.failure
             seen = Readings() if is_complete else self._unfinished(index)
@@ -77,9 +77,9 @@ class Watch:
                 seen.values.pop(fact.name, None)
             gpu.merge(seen)
 
-    def _ask(self, message: Order | None, until: str | None = None) -> None:
-        patience = min(_PATIENCE_SECONDS, self._context.seconds_left / (4 if until else 1))
-        self._worker.child.deadline = time.monotonic() + patience
+    def _ask(self, message: WatchPlan | None, until: str | None = None) -> None:
+        timeout = min(_REPLY_SECONDS, self._context.seconds_left / (4 if until else 1))
+        self._worker.child.deadline = time.monotonic() + timeout
         self._worker.send(message)
         for record in self._worker:
             if isinstance(record, Update):
@@ -89,9 +89,9 @@ class Watch:
 
     def _unfinished(self, index: int) -> Readings:
         owed: list[Fact[Any]] = [facts.GPU_NVLINKS, facts.GPU_NVLINKS_UP]
-        if index in self._order.tested:
+        if index in self._plan.tested:
             owed.append(facts.GPU_XIDS)
-        if index in self._order.loaded:
+        if index in self._plan.loaded:
             owed += [facts.GPU_LOAD_SLOWDOWN, facts.GPU_NEW_ECC_ERRORS]
         return Readings.of(fact.unknown(_STOPPED) for fact in owed)
 

@@ -1,6 +1,6 @@
 """Once it has listed the GPUs, the NVML worker stays, and watches them while they are tested.
 
-It sends each fact as soon as that changes, since a test that hangs may leave it no last word.
+It sends each fact as soon as that changes, since a test that hangs may keep it from ending.
 """
 
 import threading
@@ -17,7 +17,7 @@ from envlock.model.values import Unknown
 from envlock.probes.channel import receive
 from envlock.probes.gpus import nvlink, nvml
 from envlock.probes.gpus.nvml_calls import Failure, NvmlDevice, call, read
-from envlock.probes.gpus.watch import LISTED, READY, Order, Update
+from envlock.probes.gpus.watch import LISTED, READY, Update, WatchPlan
 
 _INTERVAL_SECONDS = 0.05
 _MAX_EVENTS = 1000
@@ -37,7 +37,7 @@ class _Card:
         self._ecc_before: dict[int, int | Failure] = {}
         self._last_slowdown: str | None = None
 
-    def news(self) -> Iterator[Update]:
+    def updates(self) -> Iterator[Update]:
         if self.facts.values != self._sent:
             self._sent = dict(self.facts.values)
             yield Update(self.index, self.facts)
@@ -124,23 +124,23 @@ class _Events:
 def list_and_watch() -> Iterator[object]:
     yield from nvml.list_gpus()
     yield LISTED
-    order: Order = receive()
-    handles = {index: call("nvmlDeviceGetHandleByIndex", index) for index in order.cards}
+    plan: WatchPlan = receive()
+    handles = {index: call("nvmlDeviceGetHandleByIndex", index) for index in plan.cards}
     cards = [_Card(n, handle) for n, handle in handles.items() if not isinstance(handle, Failure)]
     with ThreadPoolExecutor(max(len(cards), 1)) as pool:
-        yield from _watch(cards, order, pool)
+        yield from _watch(cards, plan, pool)
 
 
-def _watch(cards: list[_Card], order: Order, pool: ThreadPoolExecutor) -> Iterator[object]:
+def _watch(cards: list[_Card], plan: WatchPlan, pool: ThreadPoolExecutor) -> Iterator[object]:
     def on_each(chosen: list[_Card], step: Callable[[_Card], None]) -> Iterator[Update]:
         list(pool.map(step, chosen))
-        return news()
+        return updates()
 
-    def news() -> Iterator[Update]:
-        return (update for card in cards for update in card.news())
+    def updates() -> Iterator[Update]:
+        return (update for card in cards for update in card.updates())
 
-    tested = [card for card in cards if card.index in order.tested]
-    loaded = [card for card in cards if card.index in order.loaded]
+    tested = [card for card in cards if card.index in plan.tested]
+    loaded = [card for card in cards if card.index in plan.loaded]
     events, tests_ended = _Events(tested), threading.Event()
     threading.Thread(target=_await_end, args=[tests_ended], daemon=True).start()
     # The tests wait only for the counters whose rise is measured.
@@ -149,12 +149,12 @@ def _watch(cards: list[_Card], order: Order, pool: ThreadPoolExecutor) -> Iterat
     yield from on_each([card for card in cards if card not in loaded], _Card.read_links)
     while not tests_ended.is_set():
         events.collect()
-        yield from news()
+        yield from updates()
         yield from on_each(loaded, _Card.sample)
         tests_ended.wait(_INTERVAL_SECONDS)
     events.collect()
     events.end()
-    yield from news()
+    yield from updates()
     troubled = [card for card in tested if events.failure or card.facts.get(facts.GPU_XIDS)]
     yield from on_each(troubled, _Card.ask_for_verdict)
     yield from on_each(loaded, _Card.end_load)

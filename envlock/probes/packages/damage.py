@@ -26,7 +26,8 @@ def damaged(package: Package, names: Iterable[str], inventory: Inventory) -> Ite
         path = package.path_of(name)
         if size is None:
             # An image can keep only the `.pyc` files.
-            gone += [] if os.access(f"{path}c", os.F_OK) else [path]
+            if not os.access(f"{path}c", os.F_OK):
+                gone.append(path)
             continue
         owners = (
             owner for owner in (*inventory.owners(path), *inventory.stale) if name in owner.files

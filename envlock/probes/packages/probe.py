@@ -21,4 +21,5 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
             snapshot.scripts.append(record)
         else:
             snapshot.package_scans.append(record)
-    snapshot.failures += [worker.failure] if worker.failure else []
+    if worker.failure:
+        snapshot.failures.append(worker.failure)

@@ -67,7 +67,7 @@ def run(
         if child.timed_out:
             reason = "time ran out before it"
             break
-        done |= _spoilt(done[current], jobs, done)
+        done |= _skipped_after(done[current], jobs, done)
     return [done.get(n) or replace(job.trial, detail=reason) for n, job in enumerate(jobs)]
 
 
@@ -104,7 +104,7 @@ def _ended(trial: Trial, causes: Causes, blame: Callable[[Trial, Causes], Trial]
     return blame(trial, causes[position::-1]) if trial.is_fault else trial
 
 
-def _spoilt(last: Trial, jobs: Sequence[Job], done: dict[int, Trial]) -> dict[int, Trial]:
+def _skipped_after(last: Trial, jobs: Sequence[Job], done: dict[int, Trial]) -> dict[int, Trial]:
     """Leave out a package's other jobs once its import has failed, as each would fail alike."""
     is_only_a_name = last.lacks and not last.raised_by
     if not (last.is_fault and last.kind == "import" and last.package) or is_only_a_name:
