@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envlock.model.network import Round, Side
 from envlock.model.request import Request
-from envlock.probes.children import Child, crash
+from envlock.probes.children import Child
 from envlock.probes.context import Changes, ProbeContext, in_parallel
 from envlock.probes.network import rank_script
 from envlock.probes.target import find_target
