@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from envlock.model.facts.frameworks import FRAMEWORKS, Framework
-from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_SELECTOR, GPU_VENDOR
+from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_VENDOR
 from envlock.model.facts.python import package
 from envlock.model.numerics import NUMPY, Fingerprint
 from envlock.model.runs import Cause, DevicePlan, KernelRun, Place, Skip
@@ -11,6 +11,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes.children import Child
 from envlock.probes.context import ProbeContext, Progress
+from envlock.probes.isolation import PRIVATE_NCCL, showing_only
 from envlock.probes.numerics import reading
 from envlock.probes.numerics.taking import Fingerprinter
 from envlock.probes.planner import off_limits
@@ -120,17 +121,7 @@ def _kernel_environment(
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }
-    return _job_environment(context, snapshot, gpus) | changes
-
-
-def showing_only(snapshot: Snapshot, gpus: list[int]) -> dict[str, str | None]:
-    """Return the changes to the environment that leave a process only these of the job's GPUs."""
-    if not gpus:
-        return {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    selectors = ",".join(snapshot.gpus[n].get(GPU_SELECTOR) or str(n) for n in gpus)
-    if any(snapshot.gpus[n].get(GPU_VENDOR) == "amd" for n in gpus):
-        return {"HIP_VISIBLE_DEVICES": selectors, "CUDA_VISIBLE_DEVICES": None}
-    return {"CUDA_VISIBLE_DEVICES": selectors}
+    return _job_environment(context, snapshot, gpus) | changes | PRIVATE_NCCL
 
 
 def _run(

@@ -98,6 +98,14 @@ def test_a_rank_keeps_it_off_its_siblings_gpus(monkeypatch):
     assert run(python, [H100] * 4).kernels[-1].detail == "OSError: 1,3"
 
 
+def test_its_all_reduce_stays_out_of_the_jobs_group_and_files(monkeypatch):
+    monkeypatch.setenv("NCCL_COMM_ID", "127.0.0.1:29500")
+    monkeypatch.setenv("NCCL_DEBUG_FILE", "nccl.log")
+    names = "NCCL_COMM_ID", "NCCL_DEBUG_FILE", "NCCL_RAS_ENABLE"
+    python = torch_that(f"import os; raise OSError(list(map(os.environ.get, {names})))")
+    assert run(python).kernels[-1].detail == "OSError: [None, None, '0']"
+
+
 def test_one_that_hangs_proves_no_fault():
     snapshot = run(torch_that("import time; time.sleep(60)"), timeout=1)
     assert [(failure.probe, failure.kind, failure.step) for failure in snapshot.failures] == [

@@ -11,17 +11,16 @@ from envlock.model.network import Round, Side
 from envlock.model.request import Request
 from envlock.probes.children import Child
 from envlock.probes.context import Changes, ProbeContext, in_parallel
+from envlock.probes.isolation import PRIVATE_NCCL
 from envlock.probes.network import rank_script
 from envlock.probes.target import find_target
 
 _PORTS = 1000
 _GRAVEST_FIRST = ("unready", "wrong", "failed", "timeout", "ok")
 _CHANGES: Changes = {
-    # With these, the test could join the job's own group or write over its files.
-    **dict.fromkeys(("NCCL_COMM_ID", "NCCL_DEBUG_FILE", "TORCHELASTIC_USE_AGENT_STORE")),
-    **dict.fromkeys(("NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "TORCH_FR_DUMP_TEMP_FILE")),
-    # NCCL's monitor would take a fixed port from a job that is starting.
-    "NCCL_RAS_ENABLE": "0",
+    **PRIVATE_NCCL,
+    # With these, the test could join the job's own store or write over its files.
+    **dict.fromkeys(("TORCHELASTIC_USE_AGENT_STORE", "TORCH_FR_DUMP_TEMP_FILE")),
     "OMP_NUM_THREADS": "1",
 }
 

@@ -14,13 +14,13 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
 from envlock.model.values import Version
 from envlock.probes.context import SEARCH_PATHS, ProbeContext
+from envlock.probes.isolation import showing_only
 from envlock.probes.packages.effects import Setting
 from envlock.probes.packages.inventory import Inventory
 from envlock.probes.packages.modules import Finder
 from envlock.probes.packages.script import Reached
 from envlock.probes.packages.usage import Usage
 from envlock.probes.planner import off_limits
-from envlock.probes.stack import showing_only
 from envlock.probes.target import find_target
 from envlock.probes.trials import running
 from envlock.probes.trials.blame import blamed

@@ -14,8 +14,8 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.trials import Trial
 from envlock.probes.context import Changes, ProbeContext
 from envlock.probes.host.network import without_addresses
+from envlock.probes.isolation import PRIVATE_NCCL, showing_only
 from envlock.probes.planner import off_limits
-from envlock.probes.stack import showing_only
 from envlock.probes.target import Target, find_target
 from envlock.probes.toolchains import obstacle_in, program_path
 from envlock.probes.trials import running
@@ -28,9 +28,8 @@ _CACHES = """
     CUDA_CACHE_PATH CCACHE_DIR
 """.split()  # noqa: SIM905
 _LEFT_OUT = """
-    MASTER_ADDR MASTER_PORT RANK LOCAL_RANK WORLD_SIZE NCCL_COMM_ID TRITON_CACHE_MANAGER
-    JAX_COMPILATION_CACHE_DIR TORCH_INDUCTOR_INSTALL_GXX NCCL_DEBUG_FILE NCCL_TOPO_DUMP_FILE
-    NCCL_GRAPH_DUMP_FILE TORCH_TRACE TORCH_COMPILE_DEBUG
+    MASTER_ADDR MASTER_PORT RANK LOCAL_RANK WORLD_SIZE TRITON_CACHE_MANAGER
+    JAX_COMPILATION_CACHE_DIR TORCH_INDUCTOR_INSTALL_GXX TORCH_TRACE TORCH_COMPILE_DEBUG
 """.split()  # noqa: SIM905
 """With these, a trial could call another host or write among the job's own files."""
 _FIXED = {
@@ -40,8 +39,6 @@ _FIXED = {
     # One function is not worth a pool of compilers, or precompiled headers.
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
-    # NCCL's monitor would take a fixed port from a job that is starting.
-    "NCCL_RAS_ENABLE": "0",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 _REMOTE_PLATFORMS = ("tpu", "proxy")
@@ -135,4 +132,4 @@ def _why_pointless(snapshot: Snapshot, plan: _Plan, gpu: int | None) -> str:
 
 def _environment(snapshot: Snapshot, scratch: Path, gpu: int | None) -> Changes:
     changes = {**dict.fromkeys(_LEFT_OUT), **dict.fromkeys(_CACHES, str(scratch)), **_FIXED}
-    return changes | showing_only(snapshot, [] if gpu is None else [gpu])
+    return changes | PRIVATE_NCCL | showing_only(snapshot, [] if gpu is None else [gpu])
