@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from envlock.knowledge.features import feature_in
 from envlock.model.facts.frameworks import FRAMEWORKS, Framework
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_VENDOR
 from envlock.model.facts.python import package
 from envlock.model.numerics import NUMPY, Fingerprint
+from envlock.model.readings import Readings
 from envlock.model.runs import Cause, DevicePlan, KernelRun, Place, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
@@ -18,7 +20,6 @@ from envlock.probes.planner import off_limits
 from envlock.probes.stack_script import ADAPTERS, IMPORT, MARK, START, Adapter
 from envlock.probes.target import find_target
 
-_FIRST_WITH_BFLOAT16 = 8
 _NO_BFLOAT16 = Skip(Cause.UNSUPPORTED, "the GPU has no bfloat16")
 
 Position = int | None
@@ -71,8 +72,7 @@ def _plan(context: ProbeContext, snapshot: Snapshot, framework: Framework) -> Pl
     for position, gpu in enumerate(snapshot.gpus):
         if gpu.get(GPU_VENDOR) not in _vendors(snapshot, framework, adapter):
             continue
-        place, capability = Place(framework.name, position), gpu.get(GPU_COMPUTE_CAPABILITY)
-        lacks_bfloat16 = capability is not None and capability.major < _FIRST_WITH_BFLOAT16
+        place, lacks_bfloat16 = Place(framework.name, position), _lacks_bfloat16(gpu)
         blocked = off_limits(context, snapshot, place.ref)
         for name in adapter.kernels:
             if skip := blocked or (_NO_BFLOAT16 if lacks_bfloat16 and "bfloat16" in name else None):
@@ -81,6 +81,11 @@ def _plan(context: ProbeContext, snapshot: Snapshot, framework: Framework) -> Pl
                 plan.setdefault(position, []).append(name)
     snapshot.plan += [DevicePlan(framework.name, n, tuple(tests)) for n, tests in plan.items()]
     return plan
+
+
+def _lacks_bfloat16(gpu: Readings) -> bool:
+    capability, feature = gpu.get(GPU_COMPUTE_CAPABILITY), feature_in("bfloat16")
+    return capability is not None and feature is not None and capability < feature.lowest
 
 
 def _vendors(snapshot: Snapshot, framework: Framework, adapter: type[Adapter]) -> tuple[str, ...]:
