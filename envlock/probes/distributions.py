@@ -13,7 +13,14 @@ from pathlib import Path
 from envlock.model.facts.python import package_name
 from envlock.model.frozen import frozen
 from envlock.model.values import Version
-from envlock.probes.listing import exists, importable_in, names_in, read_bytes, read_head
+from envlock.probes.listing import (
+    MODULE_FILE,
+    exists,
+    importable_in,
+    names_in,
+    read_bytes,
+    read_head,
+)
 
 _NAME_AND_VERSION = re.compile(r"(.+?)-(\d[^-]*)")
 _STATED_VERSION = re.compile(r"(?m)^Version: *(\S+)")
@@ -21,7 +28,6 @@ _RECORDED_FILE = re.compile(r"(?m)^([^,\n]+),sha256=([\w-]+),(\d{1,15})$")
 _RECORDED_CODE = re.compile(
     r"(?m)^(\w+)(/[^,\n]*\.(?:py|so|pyd)|(?:\.[\w-]+)?\.(?:py|so|pyd))(?:\.\d+)*,"
 )
-_MODULE_FILE = re.compile(r"(\w+)(?:\.[\w-]+)?\.(?:pyc?|so|pyd)")
 _MAX_RECORD_LENGTH = 8 * 2**20
 _MAX_HASHED_FILES = 64
 _MAX_HASHED_SIZE = 2**18
@@ -145,8 +151,8 @@ def _modules_in(folder: Path) -> dict[str, str]:
     for entry in names_in(folder):
         if "." not in entry:
             modules[entry] = entry
-        elif not entry.endswith("-info") and (found := _MODULE_FILE.fullmatch(entry)):
-            modules.setdefault(found[1], entry)
+        elif not entry.endswith("-info") and MODULE_FILE.fullmatch(entry):
+            modules.setdefault(entry.partition(".")[0], entry)
     return modules
 
 

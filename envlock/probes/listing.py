@@ -1,7 +1,11 @@
 """These functions read an environment's files, and take whatever is wrong with one for empty."""
 
 import os
+import re
 from pathlib import Path
+
+MODULE_FILE = re.compile(r"(\w+)(?:\.([\w-]+))?\.(so|pyd)|(\w+)\.pyc?")
+"""Python imports a file that is named like this. Only a compiled module's name can have a tag."""
 
 
 def names_in(folder: str | Path) -> list[str]:

@@ -96,6 +96,7 @@ COPIES = {
     "a package": ("yaml/__init__.py", True),
     "a module": ("yaml.py", True),
     "a folder of data": ("yaml/config.yml", False),
+    "a backup": ("yaml.old.py", False),
     "another name": ("pyyaml/__init__.py", False),
 }
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 from envlock.formats.python_source import Import
 from envlock.knowledge.packages import standard_modules
 from envlock.model.values import Version
-from envlock.probes.listing import importable_in
+from envlock.probes.listing import MODULE_FILE, importable_in
 from envlock.probes.packages.inventory import Inventory
 
-_MODULE_FILE = re.compile(r"(\w+)(?:\.([\w-]+))?\.(so|pyd)|(\w+)\.pyc?")
 _TAG = re.compile(r"(?:cpython-|cp)(\d)(\d+)[a-z]*-?(.*)")
 
 Listing = dict[str, list[str]]
@@ -40,7 +39,7 @@ class Resolved(NamedTuple):
 
 def foreign_tag(file: str, python: Version, system: str) -> str:
     """Return what a compiled module's name says that it was built for, if this Python skips it."""
-    found = _MODULE_FILE.fullmatch(os.path.basename(file))  # noqa: PTH119
+    found = MODULE_FILE.fullmatch(os.path.basename(file))  # noqa: PTH119
     tag = _TAG.fullmatch(found[2] or "") if found else None
     if tag and (int(tag[1]), int(tag[2])) != (python.major, python.minor):
         return f"Python {tag[1]}.{tag[2]}"
@@ -162,6 +161,6 @@ def _list(folder: str) -> Listing:
 def _by_module(names: Iterable[str]) -> Listing:
     listing: Listing = {}
     for name in names:
-        if "." not in name or _MODULE_FILE.fullmatch(name):
+        if "." not in name or MODULE_FILE.fullmatch(name):
             listing.setdefault(name.partition(".")[0], []).append(name)
     return listing
