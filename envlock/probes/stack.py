@@ -1,24 +1,25 @@
 """At `--depth full`, each framework runs its kernels and its fingerprint in the target Python."""
 
-import json
 from typing import NamedTuple
 
+from envlock.knowledge.features import feature_in
 from envlock.model.facts.frameworks import FRAMEWORKS, Framework
-from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_SELECTOR, GPU_VENDOR
+from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_VENDOR
 from envlock.model.facts.python import package
 from envlock.model.numerics import NUMPY, Fingerprint
-from envlock.model.runs import TIMED_OUT, Cause, DevicePlan, KernelRun, Place, ProbeFailure, Skip
+from envlock.model.readings import Readings
+from envlock.model.runs import Cause, DevicePlan, KernelRun, Place, Skip
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
-from envlock.probes.children import Child, crash
+from envlock.probes.children import Child
 from envlock.probes.context import ProbeContext, Progress
+from envlock.probes.isolation import PRIVATE_NCCL, showing_only
 from envlock.probes.numerics import reading
 from envlock.probes.numerics.taking import Fingerprinter
 from envlock.probes.planner import off_limits
 from envlock.probes.stack_script import ADAPTERS, IMPORT, MARK, START, Adapter
 from envlock.probes.target import find_target
 
-_FIRST_WITH_BFLOAT16 = 8
 _NO_BFLOAT16 = Skip(Cause.UNSUPPORTED, "the GPU has no bfloat16")
 
 Position = int | None
@@ -71,8 +72,7 @@ def _plan(context: ProbeContext, snapshot: Snapshot, framework: Framework) -> Pl
     for position, gpu in enumerate(snapshot.gpus):
         if gpu.get(GPU_VENDOR) not in _vendors(snapshot, framework, adapter):
             continue
-        place, capability = Place(framework.name, position), gpu.get(GPU_COMPUTE_CAPABILITY)
-        lacks_bfloat16 = capability is not None and capability.major < _FIRST_WITH_BFLOAT16
+        place, lacks_bfloat16 = Place(framework.name, position), _lacks_bfloat16(gpu)
         blocked = off_limits(context, snapshot, place.ref)
         for name in adapter.kernels:
             if skip := blocked or (_NO_BFLOAT16 if lacks_bfloat16 and "bfloat16" in name else None):
@@ -81,6 +81,11 @@ def _plan(context: ProbeContext, snapshot: Snapshot, framework: Framework) -> Pl
                 plan.setdefault(position, []).append(name)
     snapshot.plan += [DevicePlan(framework.name, n, tuple(tests)) for n, tests in plan.items()]
     return plan
+
+
+def _lacks_bfloat16(gpu: Readings) -> bool:
+    capability, feature = gpu.get(GPU_COMPUTE_CAPABILITY), feature_in("bfloat16")
+    return capability is not None and feature is not None and capability < feature.lowest
 
 
 def _vendors(snapshot: Snapshot, framework: Framework, adapter: type[Adapter]) -> tuple[str, ...]:
@@ -121,17 +126,7 @@ def _kernel_environment(
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }
-    return _job_environment(context, snapshot, gpus) | changes
-
-
-def showing_only(snapshot: Snapshot, gpus: list[int]) -> dict[str, str | None]:
-    """Return the changes to the environment that leave a process only these of the job's GPUs."""
-    if not gpus:
-        return {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
-    selectors = ",".join(snapshot.gpus[n].get(GPU_SELECTOR) or str(n) for n in gpus)
-    if any(snapshot.gpus[n].get(GPU_VENDOR) == "amd" for n in gpus):
-        return {"HIP_VISIBLE_DEVICES": selectors, "CUDA_VISIBLE_DEVICES": None}
-    return {"CUDA_VISIBLE_DEVICES": selectors}
+    return _job_environment(context, snapshot, gpus) | changes | PRIVATE_NCCL
 
 
 def _run(
@@ -170,13 +165,11 @@ def _record(
     step: _ScriptStep | None,
 ) -> None:
     skip = None
-    if step and child.timed_out:
-        detail = "it did not answer in time"
-        snapshot.failures.append(ProbeFailure(framework.name, "timeout", step.name, detail))
-        skip = TIMED_OUT
-    elif step:
-        failure = crash(framework.name, child.wait(), child.stderr)
-        if failure.proves_fault:
+    if step:
+        failure = child.failure(framework.name, step.name)
+        if failure.kind == "timeout":
+            snapshot.failures.append(failure)
+        elif failure.proves_fault:
             runs = runs + [
                 KernelRun(framework.name, position, step.name, "failed", detail=failure.detail)
                 for position in step.places
@@ -202,7 +195,7 @@ def _follow(
     """Return the script's results, and the step that it stopped in if it did not finish."""
     runs: list[KernelRun] = []
     step = _ScriptStep(IMPORT, [None])
-    for name, places, status, detail in map(json.loads, child.marked(MARK.encode())):
+    for name, places, status, detail in child.json_records(MARK):
         if status == "ended":
             return runs, None
         if status == "starting":

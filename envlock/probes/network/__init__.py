@@ -9,19 +9,18 @@ from pathlib import Path
 
 from envlock.model.network import Round, Side
 from envlock.model.request import Request
-from envlock.probes.children import Child, crash
+from envlock.probes.children import Child
 from envlock.probes.context import Changes, ProbeContext, in_parallel
+from envlock.probes.isolation import PRIVATE_NCCL
 from envlock.probes.network import rank_script
 from envlock.probes.target import find_target
 
 _PORTS = 1000
 _GRAVEST_FIRST = ("unready", "wrong", "failed", "timeout", "ok")
 _CHANGES: Changes = {
-    # With these, the test could join the job's own group or write over its files.
-    **dict.fromkeys(("NCCL_COMM_ID", "NCCL_DEBUG_FILE", "TORCHELASTIC_USE_AGENT_STORE")),
-    **dict.fromkeys(("NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE", "TORCH_FR_DUMP_TEMP_FILE")),
-    # NCCL's monitor would take a fixed port from a job that is starting.
-    "NCCL_RAS_ENABLE": "0",
+    **PRIVATE_NCCL,
+    # With these, the test could join the job's own store or write over its files.
+    **dict.fromkeys(("TORCHELASTIC_USE_AGENT_STORE", "TORCH_FR_DUMP_TEMP_FILE")),
     "OMP_NUM_THREADS": "1",
 }
 
@@ -72,7 +71,7 @@ def _join(ranks: list[Child], seconds: float) -> Side:
 
 def _follow(rank: Child, seconds: float, ready_at: list[float]) -> Side:
     stage = rank_script.LOADING
-    for status, bandwidth, detail in map(json.loads, rank.marked(rank_script.MARK.encode())):
+    for status, bandwidth, detail in rank.json_records(rank_script.MARK):
         if status != "stage":
             return Side(status, bandwidth, detail)
         if stage == rank_script.LOADING:
@@ -82,6 +81,6 @@ def _follow(rank: Child, seconds: float, ready_at: list[float]) -> Side:
     if rank.timed_out:
         detail = f"{stage} took more than {seconds:.0f} s"
     else:
-        detail = f"{stage}, {crash('network', rank.wait(), rank.stderr).detail}"
+        detail = f"{stage}, {rank.failure('network').detail}"
     ended_early = Side("timeout" if rank.timed_out else "failed", detail=detail)
     return replace(ended_early, status="unready") if stage == rank_script.LOADING else ended_early
