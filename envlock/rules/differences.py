@@ -17,6 +17,7 @@ from envlock.model.runs import KernelRun
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
 from envlock.rules.analysis.cpu_math import bearing_on_run
+from envlock.rules.analysis.siblings import digest_version
 
 _WHY = {
     "os.system": "compiled code runs on one kind of system",
@@ -220,7 +221,7 @@ def _paired_runs(old: Snapshot, new: Snapshot) -> Iterator[tuple[KernelRun, Kern
     before = {(run.place, run.name): run for run in old.kernels if run.digest}
     for run in new.kernels:
         was = before.get((run.place, run.name))
-        if was and str(was.digest).partition(":")[0] == str(run.digest).partition(":")[0]:
+        if was and digest_version(was) == digest_version(run):
             yield was, run
 
 

@@ -7,14 +7,15 @@ from pathlib import PurePosixPath
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts import driver
 from envlock.model.facts import gpu as facts
-from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, OS_WSL
+from envlock.model.facts.host import OS_CONTAINER
 from envlock.model.findings import Finding, Severity, StatusLine, error_if
 from envlock.model.gpu_use import why_broken
 from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.rules.topics import GPUS, LICENSE_FIX, card_label, meets_driver
+from envlock.rules.analysis.hardware import has_windows_driver, uses_driver
+from envlock.rules.topics import GPUS, LICENSE_FIX, card_label
 
 _DRIVER = "driver"
 """The GPUs still run beside a fault with this topic, so it explains nothing of theirs."""
@@ -48,7 +49,7 @@ def driver_mismatch(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     ]
     proven = status is not None or nvml_refuses
     yield kinds.DRIVER_MISMATCH.finding(
-        error_if(proven and meets_driver(snapshot, needs)),
+        error_if(proven and uses_driver(snapshot, needs)),
         "NVIDIA's libraries do not match its loaded kernel module",
         about=GPUS,
         evidence=[line for line in evidence if line],
@@ -63,7 +64,7 @@ def fabric_not_ready(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         return
     version = snapshot.get(driver.DRIVER_VERSION)
     yield kinds.FABRIC_NOT_READY.finding(
-        error_if(meets_driver(snapshot, needs)),
+        error_if(uses_driver(snapshot, needs)),
         "CUDA does not start, because the NVSwitch fabric is not ready",
         about=GPUS,
         evidence=_error(snapshot),
@@ -75,7 +76,7 @@ def not_licensed(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     status = snapshot.get(driver.DRIVER_CUDA_STATUS)
     if status == driver.CUDA_NOT_LICENSED:
         yield kinds.DRIVER_MISSING.finding(
-            error_if(meets_driver(snapshot, needs)),
+            error_if(uses_driver(snapshot, needs)),
             "CUDA does not start, because the vGPU has no license",
             about=GPUS,
             evidence=_error(snapshot),
@@ -184,8 +185,7 @@ def _nvidia(gpus: list[Readings]) -> list[Readings]:
 def _versions_differ(snapshot: Snapshot) -> bool:
     module, library = snapshot.get(driver.DRIVER_VERSION), snapshot.get(driver.DRIVER_LIBRARY)
     # Windows, and WSL with it, numbers its driver apart from libcuda.
-    on_windows = snapshot.get(OS_WSL) is not None or snapshot.get(OS_SYSTEM) == "windows"
-    if not (module and library) or on_windows:
+    if not (module and library) or has_windows_driver(snapshot):
         return False
     # A paste may give 535.104 for 535.104.05, and TensorFlow writes 384.81.0 for 384.81.
     places = min(len(module.parts), len(library.parts))

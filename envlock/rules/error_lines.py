@@ -10,7 +10,7 @@ from envlock.knowledge.packages import provider_of
 from envlock.knowledge.signatures import Signature, signatures
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.frameworks import FRAMEWORKS, TORCH
-from envlock.model.facts.gpu import GPU_INDEX, GPU_VENDOR
+from envlock.model.facts.gpu import GPU_VENDOR
 from envlock.model.facts.host import OS_SYSTEM, TOOLKIT_VERSION
 from envlock.model.findings import ANYTHING, Finding, Severity, StatusLine, Undetermined, error_if
 from envlock.model.needs import Needs
@@ -19,8 +19,17 @@ from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.model.values import Version
 from envlock.rules.analysis import fixes
 from envlock.rules.analysis.asking import ask_for_report
-from envlock.rules.analysis.hardware import all_capabilities, amd_groups, driver_of, nvidia_groups
-from envlock.rules.topics import framework_found_gpu, package_topic
+from envlock.rules.analysis.builds import framework_found_gpu
+from envlock.rules.analysis.hardware import (
+    all_capabilities,
+    amd_groups,
+    driver_of,
+    has_nvidia_gpu,
+    nvidia_groups,
+    nvidia_smi_lists_gpu,
+)
+from envlock.rules.analysis.packages import lists_packages
+from envlock.rules.topics import package_topic
 
 _NO_GPU_AT_ALL = (kinds.DRIVER_MISSING.id, kinds.NO_GPU.id)
 _OF_PACKAGES = (kinds.ABI_MISMATCH.id, kinds.PACKAGE_CONFLICT.id)
@@ -98,8 +107,9 @@ def _severity(
     gpu_worked = framework_found_gpu(snapshot)
     if signature.finding in _NO_GPU_AT_ALL and (gpu_worked or _wants_no_nvidia(snapshot, line)):
         return None
-    has_card = any(gpu.get(GPU_VENDOR) == "nvidia" for gpu in snapshot.gpus)
-    is_broken = has_card and line.stopped and signature.finding == kinds.DRIVER_MISSING.id
+    is_broken = (
+        has_nvidia_gpu(snapshot) and line.stopped and signature.finding == kinds.DRIVER_MISSING.id
+    )
     failure = snapshot.failure
     died_of_it = failure and signature.finding in _NO_GPU_AT_ALL and _WANTS_GPU.search(failure.text)
     matters = needs.gpus or is_broken or died_of_it
@@ -168,8 +178,7 @@ def _topic(snapshot: Snapshot, signature: Signature, line: ErrorLine) -> str:
 
     names = {provider_of(line.details.get(part, "")) for part in ("package", "owner", "asker")}
     lacking = any(True for _ in listed.unmet(snapshot, sorted(names)))
-    is_listed = any(name.startswith("package.") for name in snapshot.facts.values)
-    return package_topic(package) if is_listed and not lacking else ANYTHING
+    return package_topic(package) if lists_packages(snapshot) and not lacking else ANYTHING
 
 
 def _for_another_cuda(snapshot: Snapshot, finding: Finding, line: ErrorLine) -> Finding | None:
@@ -231,7 +240,7 @@ def _without_device(snapshot: Snapshot, finding: Finding) -> Finding:
                 evidence=finding.evidence,
                 formerly=finding.id,
             )
-    if not any(gpu.get(GPU_INDEX) is not None for gpu in snapshot.gpus):
+    if not nvidia_smi_lists_gpu(snapshot):
         fix = "see whether `nvidia-smi` lists a GPU, and whether CUDA_VISIBLE_DEVICES hides it"
         return replace(finding, fix=fix)
     return kinds.DEVICE_HIDDEN.finding(

@@ -1,10 +1,10 @@
 """These functions say whether a machine, or one of its devices, meets constraints."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from envlock.model.constraints import Requirement, all_hold
-from envlock.model.facts import Scope
+from envlock.model.facts import Fact, Scope
 from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_COUNT
 from envlock.model.facts.opencl import OPENCL_BUNDLED, OPENCL_COUNT, OPENCL_ID
 from envlock.model.gpu_use import possible_capabilities
@@ -27,6 +27,11 @@ class Assessment(NamedTuple):
 
 def applicable(requirements: Iterable[Requirement], needs: Needs) -> list[Requirement]:
     return [asked for asked in requirements if needs.covers(asked.fact.name)]
+
+
+def is_constrained(needs: Needs, *facts: Fact[Any]) -> bool:
+    """Say whether `[require]` names one of these facts, and so judges in place of a default."""
+    return any(requirement.fact in facts for requirement in needs.matrix.require)
 
 
 def assess(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> Assessment:
@@ -65,7 +70,7 @@ def device_meets(
     return all_hold([meets(requirement, device) for requirement in own])
 
 
-def fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
+def _fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
     """List the positions of the devices that meet `[require]` and are in no `[[broken]]` row."""
 
     def is_broken(device: Readings, row: tuple[Requirement, ...]) -> bool:
@@ -79,7 +84,7 @@ def fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
 
     return [
         position
-        for position, device in enumerate(snapshot.gpus if scope is Scope.GPU else snapshot.opencl)
+        for position, device in enumerate(snapshot.devices(scope))
         if not device.get(OPENCL_BUNDLED)
         and device_meets(needs.matrix.require, scope, device)
         and not any(is_broken(device, row.requirements) for row in needs.matrix.broken)
@@ -88,7 +93,7 @@ def fit_devices(snapshot: Snapshot, needs: Needs, scope: Scope) -> list[int]:
 
 def other_device_fix(snapshot: Snapshot, needs: Needs, scope: Scope) -> str:
     """Say how to choose devices that would pass, or return "" if there are too few."""
-    fit = fit_devices(snapshot, needs, scope) if scope is not Scope.HOST else []
+    fit = _fit_devices(snapshot, needs, scope)
     if not fit:
         return ""
     if scope is Scope.OPENCL:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from envlock.knowledge.signatures import signatures
 from envlock.model import finding_kinds as kinds
-from envlock.model.facts.gpu import GPU_INDEX
 from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, SHM_SIZE
 from envlock.model.facts.python import PYTHON_INSTALLER
 from envlock.model.findings import ANYTHING, Finding, Severity, Undetermined
@@ -12,8 +11,10 @@ from envlock.model.needs import Needs
 from envlock.model.run import decoded
 from envlock.model.snapshot import Failure, Snapshot
 from envlock.rules.analysis.asking import ask_for_report
+from envlock.rules.analysis.builds import framework_found_gpu
+from envlock.rules.analysis.hardware import nvidia_smi_lists_gpu
+from envlock.rules.analysis.packages import lists_packages
 from envlock.rules.error_lines import proves_cause
-from envlock.rules.topics import framework_found_gpu
 
 _SUSPECTS = {
     "SIGKILL": (kinds.HOST_MEMORY_LOW, "most often because the host's memory ran out"),
@@ -90,7 +91,7 @@ def _has(snapshot: Snapshot, *ids: str) -> bool:
 def _ruled_out(snapshot: Snapshot, failure: Failure) -> Iterator[str]:
     if framework_found_gpu(snapshot) or _has(snapshot, *_ON_A_GPU):
         yield "a missing driver, since the program reached the GPU"
-    elif any(gpu.get(GPU_INDEX) is not None for gpu in snapshot.gpus):
+    elif nvidia_smi_lists_gpu(snapshot):
         yield "a missing driver, since nvidia-smi lists a GPU"
     if failure.stage == "build":
         yield "a missing compiler, since one ran"
@@ -113,11 +114,9 @@ def _decider(snapshot: Snapshot, failure: Failure) -> str:
         return command
     if signal:
         return "the run again, after `export PYTHONFAULTHANDLER=1`"
-    is_packages = failure.exception in _OF_VERSIONS or failure.stage == "import"
-    is_listed = any(name.startswith("package.") for name in snapshot.facts.values)
-    if is_packages:
+    if failure.exception in _OF_VERSIONS or failure.stage == "import":
         tool = "uv pip" if snapshot.get(PYTHON_INSTALLER) == "uv" else "python -m pip"
-        return f"`{tool} {'check' if is_listed else 'list'}`"
+        return f"`{tool} {'check' if lists_packages(snapshot) else 'list'}`"
     return ""
 
 

@@ -20,14 +20,13 @@ from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of, format_size
-from envlock.rules.analysis.hardware import is_windows
+from envlock.rules.analysis.builds import framework_found_gpu
+from envlock.rules.analysis.hardware import hides_every_gpu, is_windows
 from envlock.rules.topics import (
     GPUS,
     card_label,
-    framework_found_gpu,
     gpu_label,
     gpu_topic,
-    hides_every_gpu,
     selecting,
 )
 

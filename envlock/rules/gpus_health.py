@@ -18,6 +18,7 @@ from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, count_of, some_of
+from envlock.rules.analysis.hardware import uses_driver
 from envlock.rules.analysis.xids import (
     Sighting,
     is_suspicious,
@@ -32,7 +33,6 @@ from envlock.rules.topics import (
     gpu_label,
     gpu_numbers,
     gpu_topic,
-    meets_driver,
 )
 
 _LOST_FIX = "reboot; if it is lost again, check its power and seating"
@@ -111,7 +111,7 @@ def broken_before_listing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]
         lost = status == driver.NVML_GPU_IS_LOST
         stops_cuda = snapshot.get(driver.DRIVER_CUDA_STATUS) != 0
         yield GPU_UNHEALTHY.finding(
-            error_if(stops_cuda and meets_driver(snapshot, needs)),
+            error_if(stops_cuda and uses_driver(snapshot, needs)),
             f"a GPU {'is lost' if lost else 'needs a reset'}, and NVML does not start",
             about=GPUS if stops_cuda else "gpu-health",
             fix=_LOST_FIX if lost else "reboot",

@@ -66,7 +66,7 @@ def failed_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def tried(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
-    trials = [trial for trial in snapshot.trials if trial.kind in ("import", "operator")]
+    trials = analysis.package_trials(snapshot)
     passed = [trial for trial in trials if trial.status == "ok"]
     imports = sum(trial.kind == "import" for trial in passed)
     if imports and not analysis.failed_trials(snapshot):

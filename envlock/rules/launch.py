@@ -12,7 +12,8 @@ from envlock.model.findings import Finding, Severity
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import format_size
-from envlock.rules.limits import has_nccl, has_torch
+from envlock.rules.analysis.builds import has_nccl, has_torch
+from envlock.rules.evaluate import is_constrained
 from envlock.rules.topics import HOST
 
 _MIN_SHM = 256 * 2**20
@@ -25,10 +26,7 @@ _SHM_FIXES = {
 
 def shm_too_small(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     size, free = snapshot.get(SHM_SIZE), snapshot.get(SHM_FREE)
-    # Where the project states its own need, that requirement judges.
-    if size is None or any(
-        requirement.fact in (SHM_SIZE, SHM_FREE) for requirement in needs.matrix.require
-    ):
+    if size is None or is_constrained(needs, SHM_SIZE, SHM_FREE):
         return
     if (size if free is None else free) >= _MIN_SHM:
         return

@@ -8,15 +8,16 @@ from envlock.knowledge.toolchains import device_of, gpus_for, import_of
 from envlock.model.facts import Scope, host
 from envlock.model.facts.driver import CUDA_OUT_OF_MEMORY, DRIVER_CUDA_STATUS
 from envlock.model.facts.env import env
-from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH_VERSION
+from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_MEMORY
-from envlock.model.facts.python import package
 from envlock.model.finding_kinds import LIMIT_TOO_LOW
 from envlock.model.findings import EVERYTHING, Finding, Severity, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.runs import Cause
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import format_size
+from envlock.rules.analysis.builds import has_nccl, has_torch
+from envlock.rules.evaluate import is_constrained
 from envlock.rules.topics import GPUS
 
 _USUAL_OPEN_FILES = 1024
@@ -114,9 +115,7 @@ def few_open_files(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Undet
         yield replace(finding, about=EVERYTHING)
         yield Undetermined("the machine was not checked in full", finding.summary, finding.fix)
         return
-    if limit is None or any(
-        requirement.fact is host.LIMIT_OPEN_FILES for requirement in needs.matrix.require
-    ):
+    if limit is None or is_constrained(needs, host.LIMIT_OPEN_FILES):
         return
     # macOS starts at 256, and PyTorch does not share tensors through descriptors there.
     if limit >= _USUAL_OPEN_FILES or snapshot.get(host.OS_SYSTEM) != "linux":
@@ -146,9 +145,7 @@ def _too_few_files(snapshot: Snapshot, limit: int, why: str) -> Finding:
 
 def little_locked_memory(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     limit = snapshot.get(host.LIMIT_LOCKED_MEMORY)
-    if limit is None or any(
-        requirement.fact is host.LIMIT_LOCKED_MEMORY for requirement in needs.matrix.require
-    ):
+    if limit is None or is_constrained(needs, host.LIMIT_LOCKED_MEMORY):
         return
     enabled = snapshot.get(env("NCCL_IB_DISABLE")) in (None, "", "0")
     linked = snapshot.get(host.INFINIBAND_PORTS_UP) and enabled
@@ -161,14 +158,6 @@ def little_locked_memory(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             evidence=["NCCL locks its buffers to send them over InfiniBand, which is up here"],
             fix=f"run `ulimit -l unlimited`; if that is refused, {otherwise}",
         )
-
-
-def has_torch(snapshot: Snapshot) -> bool:
-    return bool(snapshot.get(TORCH_VERSION) or snapshot.get(package("torch")))
-
-
-def has_nccl(snapshot: Snapshot) -> bool:
-    return snapshot.get(NCCL_VERSION) is not None
 
 
 def _raising(snapshot: Snapshot, limit: str, value: str) -> str:

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator
 
 from envlock.model.facts import python as facts
-from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.finding_kinds import ENVIRONMENT_MISSING, ENVIRONMENT_STALE, PACKAGE_DAMAGED
 from envlock.model.findings import Judgement, Severity, StatusLine, error_if
 from envlock.model.needs import Needs
@@ -12,6 +11,7 @@ from envlock.model.projects import UNTOLD
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, count_of, some_of
 from envlock.rules.analysis import managers
+from envlock.rules.analysis.hardware import is_windows
 from envlock.rules.topics import HOST
 
 _MAX_LINES = 10
@@ -34,8 +34,7 @@ def broken_python(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
 def chosen_python(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     """Say when the Python that is judged is not the project's own."""
     project = snapshot.project
-    is_system = snapshot.get(facts.PYTHON_KIND) == "system"
-    if is_system and snapshot.get(facts.PYTHON_IS_FALLBACK):
+    if _is_system_fallback(snapshot):
         yield StatusLine("python", "no environment is active or found, so the system's is judged")
     if project and project.environment == "unused":
         yield StatusLine("project", f"its own environment, {project.prefix}", ran=False)
@@ -54,9 +53,12 @@ def chosen_python(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
 
 def falls_back(snapshot: Snapshot) -> bool:
     """Say whether the target is the system's Python for want of another, or there is none."""
+    return _is_system_fallback(snapshot) or snapshot[facts.PYTHON_VERSION] is None
+
+
+def _is_system_fallback(snapshot: Snapshot) -> bool:
     is_system = snapshot.get(facts.PYTHON_KIND) == "system"
-    is_fallback = is_system and snapshot.get(facts.PYTHON_IS_FALLBACK)
-    return bool(is_fallback or snapshot[facts.PYTHON_VERSION] is None)
+    return is_system and bool(snapshot.get(facts.PYTHON_IS_FALLBACK))
 
 
 def native_lock(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
@@ -110,7 +112,7 @@ def _fix(snapshot: Snapshot) -> str:
         return ""
     if kind == "system":
         return shlex.join(["pyenv", "install", wanted])
-    if snapshot.get(OS_SYSTEM) == "windows":
+    if is_windows(snapshot):
         return f"install Python {wanted}, and make {prefix} again with it"
     if kind == "conda":
         # micromamba runs an environment's own Python before it installs anything there.

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from envlock.model.facts import python as facts
-from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.finding_kinds import PACKAGE_CONFLICT
 from envlock.model.findings import Finding, Severity
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
+from envlock.rules.analysis.hardware import is_windows
 from envlock.rules.analysis.installer import spelt
 from envlock.rules.topics import package_topic
 
@@ -23,8 +23,7 @@ def stale_metadata(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             by_package.setdefault(facts.package_name(named[1]), []).append(path)
     for name, paths in by_package.items():
         version = snapshot.get(facts.package(name))
-        is_windows = snapshot.get(OS_SYSTEM) == "windows"
-        fix = "delete it" if is_windows else f"run `{spelt(['rm', '-r', *paths])}`"
+        fix = "delete it" if is_windows(snapshot) else f"run `{spelt(['rm', '-r', *paths])}`"
         is_system = snapshot.get(facts.PYTHON_KIND) == "system"
         yield PACKAGE_CONFLICT.finding(
             Severity.NOTE,

@@ -4,12 +4,8 @@ from collections.abc import Sequence
 
 from envlock.model.backends import DeviceRef, backend_named
 from envlock.model.facts import Scope
-from envlock.model.facts.env import env
-from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_INDEX, GPU_NAME, GPU_PCI_ADDRESS, GPU_SELECTOR, GPU_VENDOR
 from envlock.model.facts.opencl import OPENCL_DEVICE, OPENCL_ID, OPENCL_PLATFORM
-from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, visible_entries
-from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.runs import Place
 from envlock.model.snapshot import Snapshot
@@ -111,18 +107,3 @@ def card_label(gpu: Readings) -> str:
         return f"{name} at {address}"
     index = gpu.get(GPU_INDEX)
     return name if index is None else f"{name} that nvidia-smi numbers {index}"
-
-
-def hides_every_gpu(snapshot: Snapshot) -> bool:
-    """Say whether CUDA_VISIBLE_DEVICES leaves no GPU, on any machine."""
-    value = snapshot.get(env(CUDA_VISIBLE_DEVICES))
-    return value is not None and not visible_entries(value)
-
-
-def meets_driver(snapshot: Snapshot, needs: Needs) -> bool:
-    """A job that needs no GPU, and hides them all on purpose, is not hurt by their faults."""
-    return bool(needs.gpus) or not hides_every_gpu(snapshot)
-
-
-def framework_found_gpu(snapshot: Snapshot) -> bool:
-    return any(snapshot.get(framework.cuda_available) for framework in FRAMEWORKS)

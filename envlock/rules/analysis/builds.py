@@ -7,7 +7,14 @@ from dataclasses import replace
 from envlock.knowledge.cuda import runs_on
 from envlock.knowledge.frameworks import FrameworkSpec, spec_of
 from envlock.model.binaries import Binary, Role
-from envlock.model.facts.frameworks import FRAMEWORKS, JAX, TENSORFLOW, TORCH, Framework
+from envlock.model.facts.frameworks import (
+    FRAMEWORKS,
+    JAX,
+    NCCL_VERSION,
+    TENSORFLOW,
+    TORCH,
+    Framework,
+)
 from envlock.model.facts.host import CPU_ARCH
 from envlock.model.facts.python import package
 from envlock.model.frozen import frozen
@@ -169,6 +176,18 @@ def has_started(snapshot: Snapshot, wanted: Version) -> bool:
         for build in framework_builds(snapshot)
         if build.cuda
     )
+
+
+def framework_found_gpu(snapshot: Snapshot) -> bool:
+    return any(snapshot.get(framework.cuda_available) for framework in FRAMEWORKS)
+
+
+def has_torch(snapshot: Snapshot) -> bool:
+    return bool(snapshot.get(TORCH.version) or snapshot.get(package("torch")))
+
+
+def has_nccl(snapshot: Snapshot) -> bool:
+    return snapshot.get(NCCL_VERSION) is not None
 
 
 def uses_gpu(file: Binary) -> bool:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from envlock.knowledge import cuda
 from envlock.knowledge.frameworks import Wheel
-from envlock.model.facts.host import OS_WSL
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
@@ -18,8 +17,8 @@ from envlock.rules.analysis.hardware import (
     Driver,
     Host,
     all_capabilities,
+    has_windows_driver,
     host_of,
-    is_windows,
     platform_of,
 )
 
@@ -104,7 +103,7 @@ def cuda_variant(version: Version) -> str:
 def driver_update(snapshot: Snapshot, wanted: Version, *, for_ptx: bool = False) -> str:
     """Say how to get a driver for this CUDA, or nothing if all such have dropped a GPU."""
     find = cuda.paired_driver if for_ptx else cuda.lowest_driver
-    lowest = find(wanted, windows=is_windows(snapshot) or bool(snapshot.get(OS_WSL)))
+    lowest = find(wanted, windows=has_windows_driver(snapshot))
     if lowest is None:
         return f"update the driver to one for CUDA {wanted}"
     lasts = [cuda.last_driver(capability) for capability in all_capabilities(snapshot)]

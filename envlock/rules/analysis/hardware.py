@@ -8,10 +8,18 @@ from envlock.knowledge import archs, cuda
 from envlock.model.declared import Platform
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.model.facts.env import env
-from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY, GPU_COUNT, GPU_GFX, GPU_NAME
-from envlock.model.facts.host import CPU_ARCH, OS_SYSTEM
+from envlock.model.facts.gpu import (
+    GPU_COMPUTE_CAPABILITY,
+    GPU_COUNT,
+    GPU_GFX,
+    GPU_INDEX,
+    GPU_NAME,
+    GPU_VENDOR,
+)
+from envlock.model.facts.host import CPU_ARCH, OS_SYSTEM, OS_WSL
 from envlock.model.facts.python import PYTHON_VERSION
-from envlock.model.gpu_use import possible_capabilities
+from envlock.model.gpu_use import CUDA_VISIBLE_DEVICES, possible_capabilities, visible_entries
+from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
@@ -134,6 +142,30 @@ def host_of(snapshot: Snapshot) -> Host:
 
 def is_windows(snapshot: Snapshot) -> bool:
     return snapshot.get(OS_SYSTEM) == "windows"
+
+
+def hides_every_gpu(snapshot: Snapshot) -> bool:
+    """Say whether CUDA_VISIBLE_DEVICES leaves no GPU, on any machine."""
+    value = snapshot.get(env(CUDA_VISIBLE_DEVICES))
+    return value is not None and not visible_entries(value)
+
+
+def uses_driver(snapshot: Snapshot, needs: Needs) -> bool:
+    """A job that needs no GPU, and hides them all on purpose, is not hurt by their faults."""
+    return bool(needs.gpus) or not hides_every_gpu(snapshot)
+
+
+def has_nvidia_gpu(snapshot: Snapshot) -> bool:
+    return any(gpu.get(GPU_VENDOR) == "nvidia" for gpu in snapshot.gpus)
+
+
+def nvidia_smi_lists_gpu(snapshot: Snapshot) -> bool:
+    return any(gpu.get(GPU_INDEX) is not None for gpu in snapshot.gpus)
+
+
+def has_windows_driver(snapshot: Snapshot) -> bool:
+    """WSL uses the driver of the Windows that it runs on."""
+    return is_windows(snapshot) or bool(snapshot.get(OS_WSL))
 
 
 def has_run(snapshot: Snapshot, backend: str, positions: Sequence[int] = ()) -> bool:

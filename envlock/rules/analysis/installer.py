@@ -17,12 +17,13 @@ from envlock.knowledge.frameworks import spec_of
 from envlock.knowledge.packages import BUILT_AGAINST_TORCH
 from envlock.model.facts import python as facts
 from envlock.model.facts.frameworks import FRAMEWORKS
-from envlock.model.facts.host import OS_SYSTEM, USER_HOME, USER_NAME
+from envlock.model.facts.host import USER_HOME, USER_NAME
 from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
 from envlock.model.privacy import unmasked
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
 from envlock.rules.analysis import managers
+from envlock.rules.analysis.hardware import is_windows
 from envlock.rules.analysis.manifest_fixes import drop, joined, managed, record
 from envlock.rules.analysis.wanted import (
     Wanted,
@@ -167,7 +168,7 @@ def left_behind(snapshot: Snapshot, *requirements: str) -> str:
 
 
 def activation(snapshot: Snapshot, venv: str) -> str:
-    scripts = "Scripts" if snapshot.get(OS_SYSTEM) == "windows" else "bin"
+    scripts = "Scripts" if is_windows(snapshot) else "bin"
     return spelt([".", f"{venv}/{scripts}/activate"])
 
 

@@ -27,6 +27,10 @@ def scan_of(snapshot: Snapshot) -> PackageScan:
     return snapshot.package_scans[0] if snapshot.package_scans else PackageScan(0)
 
 
+def lists_packages(snapshot: Snapshot) -> bool:
+    return any(name.startswith("package.") for name in snapshot.facts.values)
+
+
 def topic_of(snapshot: Snapshot, package: str) -> str:
     """Return the topic that the rules about a package's GPU code use, if it has any."""
     paths = (binary.path for binary in snapshot.binaries if binary.package == package)
@@ -53,8 +57,12 @@ def faults_of(snapshot: Snapshot) -> list[PackageFault]:
     return [fault for fault in faults if not is_told(fault)]
 
 
+def package_trials(snapshot: Snapshot) -> list[Trial]:
+    return [trial for trial in snapshot.trials if trial.kind in ("import", "operator")]
+
+
 def failed_trials(snapshot: Snapshot) -> list[Trial]:
-    return [t for t in snapshot.trials if t.is_fault and t.kind in ("import", "operator")]
+    return [trial for trial in package_trials(snapshot) if trial.is_fault]
 
 
 def cause_of(snapshot: Snapshot, trial: Trial) -> OnDisk | None:

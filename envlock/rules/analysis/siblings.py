@@ -28,13 +28,17 @@ def disputes(snapshot: Snapshot) -> Iterator[Dispute]:
     for run in snapshot.kernels:
         model = model_of(snapshot.device(run.place.ref))
         if run.status == "ok" and run.digest and model:
-            version = run.digest.partition(":")[0]
-            groups.setdefault((run.backend, run.name, version, model), []).append(run)
+            groups.setdefault((run.backend, run.name, digest_version(run), model), []).append(run)
     for runs in groups.values():
         (usual, votes), *others = Counter(run.digest for run in runs).most_common()
         if others:
             majority = [run for run in runs if run.digest == usual and votes > others[0][1]]
             yield Dispute(majority, [run for run in runs if run not in majority])
+
+
+def digest_version(run: KernelRun) -> str:
+    """Only digests of one version of a test can be compared."""
+    return (run.digest or "").partition(":")[0]
 
 
 def model_of(device: Readings) -> Hashable | None:

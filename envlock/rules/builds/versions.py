@@ -6,7 +6,6 @@ from dataclasses import replace
 from envlock.knowledge import cuda
 from envlock.model.facts.env import env
 from envlock.model.facts.frameworks import TORCH
-from envlock.model.facts.gpu import GPU_VENDOR
 from envlock.model.facts.python import package
 from envlock.model.finding_kinds import CPU_ONLY_BUILD, DRIVER_TOO_OLD, NO_GPU, TOOLKIT_MISMATCH
 from envlock.model.findings import Finding, error_if
@@ -22,7 +21,7 @@ from envlock.rules.analysis.builds import (
     has_started,
     is_required,
 )
-from envlock.rules.analysis.hardware import Driver, driver_of
+from envlock.rules.analysis.hardware import Driver, driver_of, has_nvidia_gpu
 from envlock.rules.topics import GPUS
 
 
@@ -42,7 +41,7 @@ def driver_too_old(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 def framework_found_none(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     """Report a symptom that folds into its cause. Where envlock ran kernels, those tell."""
-    if not any(gpu.get(GPU_VENDOR) == "nvidia" for gpu in snapshot.gpus):
+    if not has_nvidia_gpu(snapshot):
         return
     for build in framework_builds(snapshot):
         found = build.framework.cuda_available if build.framework and build.cuda else None

@@ -12,6 +12,7 @@ from envlock.model.facts.host import CPU_NAME
 from envlock.model.fleet import Shared
 from envlock.model.runs import KernelRun
 from envlock.model.values import some_of
+from envlock.rules.analysis.siblings import digest_version
 from envlock.rules.differences import kernel_differences
 from envlock.rules.fleet.defects import Defect
 from envlock.rules.fleet.kinds import model_name
@@ -81,4 +82,4 @@ def _ballots(setup: Setup) -> Iterator[tuple[Hashable, KernelRun]]:
             is_gpu = ref.scope is Scope.GPU
             device = gpus[run.device or 0] if is_gpu else repr(locked.device(ref).encode())
         software = driver if run.backend == CUDA.name else stack
-        yield (run.backend, run.name, str(run.digest).partition(":")[0], device, software), run
+        yield (run.backend, run.name, digest_version(run), device, software), run
