@@ -1,6 +1,5 @@
 """Labels, fleets and pytest's markers ask here which devices are fit for work."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
@@ -31,7 +30,6 @@ from envlock.rules.links import nvlink_broken
 
 Health = Literal["healthy", "degraded", "broken", "unknown"]
 _OF_DEVICES = {kind.id for kind in (GPU_UNHEALTHY, KERNEL_WRONG, KERNEL_FLAKY, KERNEL_FAILED)}
-_GPU_TOPIC = re.compile(r"(?:gpu|gpu-health|gpu-speed|nvlink):(\d+)")
 
 
 def blocks_tests(finding: Finding, needs: Needs) -> bool:
@@ -50,12 +48,6 @@ def unfit_gpus(result: Result) -> dict[int, str]:
     """Return the reason for each GPU, by its position, that no job should be given."""
     reasons = {n: next(_why_unfit(result, n), "") for n in range(len(result.snapshot.gpus))}
     return {position: reason for position, reason in reasons.items() if reason}
-
-
-def gpu_of(finding: Finding) -> int | None:
-    """Return the position of the one GPU of the job's that a finding is about."""
-    found = _GPU_TOPIC.fullmatch(finding.about)
-    return int(found[1]) if found else None
 
 
 def degrading(result: Result, needs: Needs) -> list[Finding]:
@@ -89,20 +81,22 @@ def health(result: Result, needs: Needs) -> tuple[Health, str | None]:
 
 
 def _is_of_hardware(finding: Finding) -> bool:
-    is_of_gpu = gpu_of(finding) is not None or finding.about.startswith("siblings:")
+    is_of_gpu = topics.gpu_of(finding) is not None or finding.about.startswith(
+        f"{topics.SIBLINGS}:"
+    )
     is_of_link = finding.id == INTERCONNECT_BROKEN.id
     return finding.fault == "machine" and (is_of_link or (finding.id in _OF_DEVICES and is_of_gpu))
 
 
 def _is_cured(finding: Finding, snapshot: Snapshot, needs: Needs) -> bool:
     """A logged Xid outlives the reset that cured it, so the driver's word decides."""
-    if not finding.variant.startswith("xid-") or (position := gpu_of(finding)) is None:
+    if not finding.variant.startswith("xid-") or (position := topics.gpu_of(finding)) is None:
         return False
     if snapshot.gpus[position].get(GPU_RECOVERY_ACTION) != NO_ACTION:
         return False
     unlogged = replace(snapshot, logged_xids=[])
     left = (*gpu_unhealthy(unlogged, needs), *nvlink_broken(unlogged, needs))
-    return not any((each.id, gpu_of(each)) == (finding.id, position) for each in left)
+    return not any((each.id, topics.gpu_of(each)) == (finding.id, position) for each in left)
 
 
 def fit_opencl_device(result: Result) -> int | None:

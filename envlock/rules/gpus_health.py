@@ -28,7 +28,10 @@ from envlock.rules.analysis.xids import (
 )
 from envlock.rules.topics import (
     CONFIRM_FIX,
+    GPU_HEALTH,
     GPUS,
+    HIDDEN_GPU,
+    UNLISTED_GPU,
     card_label,
     gpu_label,
     gpu_numbers,
@@ -69,7 +72,7 @@ def gpu_unhealthy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         if faults := _faults(gpu, seen_xids, computes=computes):
             # A mild fault is no reason for a kernel to fail, so it must not absorb one.
             is_cause = faults[0].grave or _explains_a_failure(snapshot, position, seen_xids)
-            about = gpu_topic(position) if is_cause else f"gpu-health:{position}"
+            about = gpu_topic(position) if is_cause else f"{GPU_HEALTH}:{position}"
             yield _finding(gpu, gpu_label(snapshot, position), faults, in_use, about)
     # The slices of one card share its faults.
     seen = {gpu.get(facts.GPU_INDEX) for gpu in snapshot.gpus}
@@ -79,7 +82,7 @@ def gpu_unhealthy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         if faults and (index is None or index not in seen):
             seen.add(index)
             label = f"{card_label(gpu)}, which the job does not use,"
-            finding = _finding(gpu, label, faults, False, f"hidden-gpu:{position}")
+            finding = _finding(gpu, label, faults, False, f"{HIDDEN_GPU}:{position}")
             # An Xid may be why the driver has no such card. Otherwise it was another job's trouble.
             is_left_out = gpu.get(facts.GPU_HIDDEN_BY) == facts.BY_DRIVER
             matters = is_left_out or _faults(gpu, [], computes=False)
@@ -87,7 +90,7 @@ def gpu_unhealthy(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     for position, gpu in enumerate(unlisted_cards(snapshot)):
         if faults := _faults(gpu, suspicious(snapshot, gpu), computes=False):
             label = f"{card_label(gpu)}, which the driver does not list,"
-            yield _finding(gpu, label, faults, False, f"unlisted-gpu:{position}")
+            yield _finding(gpu, label, faults, False, f"{UNLISTED_GPU}:{position}")
 
 
 def xids_seen(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
@@ -113,7 +116,7 @@ def broken_before_listing(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]
         yield GPU_UNHEALTHY.finding(
             error_if(stops_cuda and uses_driver(snapshot, needs)),
             f"a GPU {'is lost' if lost else 'needs a reset'}, and NVML does not start",
-            about=GPUS if stops_cuda else "gpu-health",
+            about=GPUS if stops_cuda else GPU_HEALTH,
             fix=_LOST_FIX if lost else "reboot",
         )
 

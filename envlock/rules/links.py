@@ -17,7 +17,7 @@ from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import all_of, count_of, some_of
 from envlock.rules.analysis.xids import suspicious
-from envlock.rules.topics import gpu_label
+from envlock.rules.topics import NVLINK, PORT, gpu_label
 
 Fault = tuple[str, str, str]
 """A fault has a name, its words and a fix."""
@@ -46,7 +46,7 @@ def nvlink_broken(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         if not why_broken(gpu) and (faults := list(_nvlink_faults(snapshot, gpu))):
             # One of NVLink's Xids can stop work on the GPU itself.
             matters = faults[0][0].startswith("xid") or _has_peers(snapshot)
-            yield _finding(gpu_label(snapshot, position), faults, f"nvlink:{position}", matters)
+            yield _finding(gpu_label(snapshot, position), faults, f"{NVLINK}:{position}", matters)
 
 
 def nvlinks_all_down(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
@@ -56,7 +56,7 @@ def nvlinks_all_down(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         yield INTERCONNECT_BROKEN.finding(
             Severity.NOTE,
             f"{count_of(len(wired), 'GPU')} have NVLinks, and none is up",
-            about="nvlink",
+            about=NVLINK,
             evidence=["what they send each other goes over PCIe"],
             fix="if the machine should have them, see `systemctl status nvidia-fabricmanager`",
             fault="machine",
@@ -70,7 +70,7 @@ def port_broken(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     for port in ports:
         if faults := list(_port_faults(port, ports)):
             matters = _has_peers(snapshot) and (port.kind == EFA or not turned_off)
-            yield _finding(f"{port.kind} port {port.name}", faults, f"port:{port.name}", matters)
+            yield _finding(f"{port.kind} port {port.name}", faults, f"{PORT}:{port.name}", matters)
 
 
 def links_seen(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:

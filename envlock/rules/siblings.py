@@ -68,7 +68,7 @@ def _tied(snapshot: Snapshot, places: tuple[Place, ...], groups: list[list[Kerne
         Severity.WARNING,
         f"{_devices(snapshot, groups[0])} are of one model, and compute different bits in "
         f"{_kernels(places[0], names)}",
-        about=f"siblings:{places[0].device}",
+        about=f"{topics.SIBLINGS}:{places[0].device}",
         evidence=[*evidence, _WHY],
         fix="no majority says which is right; `envlock diff` with another such machine would",
         variant=("siblings", places[0].backend, names),

@@ -17,7 +17,7 @@ from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.rules.analysis.siblings import COPY_FLOOR, SPEED_FLOOR, model_of
-from envlock.rules.topics import gpu_label, gpu_numbers
+from envlock.rules.topics import GPU_SPEED, gpu_label, gpu_numbers
 
 
 class _Figure(NamedTuple):
@@ -65,7 +65,7 @@ def slow_gpus(snapshot: Snapshot, _: Needs) -> Iterator[Finding]:
             f"{gpu_label(snapshot, position)} reaches {worst.share:.0%} of {worst.yardstick} "
             f"in {worst.figure.what}",
             # Slowness is no reason for a kernel to fail, so this must not absorb one.
-            about=f"gpu-speed:{position}",
+            about=f"{GPU_SPEED}:{position}",
             evidence=[f"{each.figure.what}: {each.evidence}" for each in found],
             fix=_LINK_FIX if worst.figure.is_copy else _CLOCK_FIX,
             variant=("slow", worst.figure.fact.name),

@@ -1,11 +1,13 @@
 """Rules name devices through these functions, as a finding's topic and in its words."""
 
+import re
 from collections.abc import Sequence
 
 from envlock.model.backends import DeviceRef, backend_named
 from envlock.model.facts import Scope
 from envlock.model.facts.gpu import GPU_INDEX, GPU_NAME, GPU_PCI_ADDRESS, GPU_SELECTOR, GPU_VENDOR
 from envlock.model.facts.opencl import OPENCL_DEVICE, OPENCL_ID, OPENCL_PLATFORM
+from envlock.model.findings import Finding
 from envlock.model.readings import Readings
 from envlock.model.runs import Place
 from envlock.model.snapshot import Snapshot
@@ -14,6 +16,14 @@ from envlock.model.values import all_of
 GPUS = "gpu"
 OPENCL = "opencl"
 HOST = "host"
+GPU_HEALTH = "gpu-health"
+GPU_SPEED = "gpu-speed"
+NVLINK = "nvlink"
+PORT = "port"
+SIBLINGS = "siblings"
+HIDDEN_GPU = "hidden-gpu"
+UNLISTED_GPU = "unlisted-gpu"
+_OF_ONE_GPU = re.compile(rf"(?:{GPUS}|{GPU_HEALTH}|{GPU_SPEED}|{NVLINK}):(\d+)")
 CONFIRM_FIX = "check again; if it stays, confirm it with `dcgmi diag -r 3`"
 """This is the fix where envlock's own test may be what is wrong."""
 LICENSE_FIX = "give the vGPU a license; `nvidia-smi -q` and nvidia-gridd's log say why it has none"
@@ -37,6 +47,12 @@ def file_topic(path: str) -> str:
 
 def package_topic(name: str) -> str:
     return f"package:{name}"
+
+
+def gpu_of(finding: Finding) -> int | None:
+    """Return the position of the one GPU of the job's that a finding is about."""
+    found = _OF_ONE_GPU.fullmatch(finding.about)
+    return int(found[1]) if found else None
 
 
 def gpu_label(snapshot: Snapshot, position: int) -> str:

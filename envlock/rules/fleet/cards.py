@@ -13,7 +13,7 @@ from envlock.model.fleet import FaultyGpu
 from envlock.model.health import card_address
 from envlock.model.snapshot import Snapshot
 from envlock.rules.analysis.xids import unlisted_cards
-from envlock.rules.fitness import gpu_of
+from envlock.rules.topics import HIDDEN_GPU, UNLISTED_GPU, gpu_of
 
 Addresses = tuple[str | None, ...]
 
@@ -30,8 +30,8 @@ class Cards(NamedTuple):
             tuple(gpu.get(GPU_PCI_ADDRESS) for gpu in gpus)
             for gpus in (snapshot.gpus, snapshot.hidden_gpus, unlisted_cards(snapshot))
         )
-        others = {f"hidden-gpu:{n}": address for n, address in enumerate(hidden)}
-        others |= {f"unlisted-gpu:{n}": address for n, address in enumerate(unlisted)}
+        others = {f"{HIDDEN_GPU}:{n}": address for n, address in enumerate(hidden)}
+        others |= {f"{UNLISTED_GPU}:{n}": address for n, address in enumerate(unlisted)}
         faulty = []
         for finding in findings:
             if is_machine_fault(finding) and (gpu := gpu_of(finding)) is not None:

@@ -22,7 +22,7 @@ from envlock.model.findings import Finding
 from envlock.model.health import EFA, INFINIBAND, ROCE
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
-from envlock.rules.fitness import gpu_of
+from envlock.rules.topics import GPU_HEALTH, GPU_SPEED, NVLINK, PORT, gpu_of
 
 _PORTS = {
     INFINIBAND: (facts.INFINIBAND_PORTS, facts.INFINIBAND_PORTS_UP),
@@ -30,9 +30,9 @@ _PORTS = {
     EFA: (facts.EFA_PORTS, facts.EFA_PORTS_UP),
 }
 _MAY_BE_BUILT_IN = {
-    "gpu-health": ("link",),
-    "nvlink": ("down",),
-    "port": ("down", "slow", "unmanaged"),
+    GPU_HEALTH: ("link",),
+    NVLINK: ("down",),
+    PORT: ("down", "slow", "unmanaged"),
 }
 """By topic, a board's wiring or a site's setup can give these variants. Any other is damage."""
 _TOO_MANY_FOR_CHANCE = 5
@@ -57,7 +57,7 @@ class Defect(NamedTuple):
             is_excusable = "siblings" not in finding.variant
         else:
             variants = _MAY_BE_BUILT_IN.get(topic, ())
-            is_excusable = topic == "gpu-speed" or finding.variant in variants
+            is_excusable = topic == GPU_SPEED or finding.variant in variants
         key = (finding.id, finding.about, finding.variant) if is_excusable else None
         return Defect(finding, () if (gpu := gpu_of(finding)) is None else (gpu,), key, is_of_test)
 
