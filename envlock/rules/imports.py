@@ -163,10 +163,7 @@ def _pairing(snapshot: Snapshot, trial: Trial) -> str:
     older = _fitting(snapshot, trial)
     if trial.raised_by is None:
         return older or fixes.for_name(trial.about)
-    update = fixes.newer(snapshot, trial.raised_by)
-    if older:
-        return f"{older}; or, to keep {trial.about}, {update}"
-    return f"{update}, or install the release of {trial.about.name} that it was made for"
+    return fixes.for_pair(trial.about, older, fixes.newer(snapshot, trial.raised_by))
 
 
 def _fitting(snapshot: Snapshot, trial: Trial) -> str:

@@ -23,7 +23,7 @@ def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Stat
     from envlock.knowledge.packages import LAST_NUMPY_1
     from envlock.knowledge.releases import releases
     from envlock.rules.analysis import listed, package_fixes, packages
-    from envlock.rules.analysis.wanted import Wanted
+    from envlock.rules.analysis.wanted import allows
     from envlock.rules.packages import unmet_finding
 
     if unknown := [name for name in names if not releases(name)]:
@@ -46,7 +46,7 @@ def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Stat
     rest = []
     for each in (each for each in unmet if each not in foreign):
         is_numpy_2 = each.needs.name == "numpy" and each.needs.version[:2] == "2."
-        if is_numpy_2 and Wanted("", specifier=each.specifier).takes(LAST_NUMPY_1):
+        if is_numpy_2 and allows(each.specifier, LAST_NUMPY_1):
             yield kinds.ABI_MISMATCH.finding(
                 Severity.WARNING,
                 f"{each.package} is built for NumPy 1, and {each.needs} is installed",

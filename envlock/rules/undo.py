@@ -111,7 +111,7 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
         elif not isinstance(version, Unknown):
             provider = locked.get(facts.package(source.name)) if source and source.name else None
             pins.append(Pin(name, provider or version, source))
-    return " && ".join(filter(None, [*dict.fromkeys(by_git), restore(now, pins, unwanted)]))
+    return managers.joined(*dict.fromkeys(by_git), restore(now, pins, unwanted))
 
 
 def _checkout(locked: PackageSource, current: PackageSource) -> Iterator[str]:

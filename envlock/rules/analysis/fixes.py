@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -78,7 +77,7 @@ def install_command(snapshot: Snapshot, build: Build, wheel: Wheel) -> str:
     """Return the command that replaces a framework's build with a wheel."""
     requirement = build.spec.requirement(wheel)
     if build.spec.index_url:
-        return index_command(snapshot, build, shlex.quote(requirement), cuda_variant(wheel.cuda))
+        return index_command(snapshot, build, requirement, cuda_variant(wheel.cuda))
     command = installer.install(snapshot, requirement)
     if build.spec.uninstall and build.cuda and build.cuda.major != wheel.cuda.major:
         old = build.spec.uninstall.format(build.cuda.major).split()
@@ -87,13 +86,10 @@ def install_command(snapshot: Snapshot, build: Build, wheel: Wheel) -> str:
 
 
 def index_command(snapshot: Snapshot, build: Build, requirement: str, variant: str) -> str:
-    """Return the command that installs a framework and its companions from its own index.
-
-    The requirement is quoted as for a shell.
-    """
+    """Return the command that installs a framework and its companions from its own index."""
     companions = [name for name in build.spec.companions if snapshot.get(package(name))]
     index = f"{build.spec.index_url}/{variant}"
-    return installer.install_from(snapshot, index, *shlex.split(requirement), *companions)
+    return installer.install_from(snapshot, index, requirement, *companions)
 
 
 def cuda_variant(version: Version) -> str:

@@ -24,9 +24,10 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
 from envlock.rules.analysis import managers
 from envlock.rules.analysis.hardware import is_windows
-from envlock.rules.analysis.manifest_fixes import drop, joined, managed, record
+from envlock.rules.analysis.manifest_fixes import after_sync, drop, managed, record
 from envlock.rules.analysis.wanted import (
     Wanted,
+    allows,
     conda_spec,
     index_for,
     is_condas,
@@ -98,7 +99,7 @@ def reinstall(snapshot: Snapshot, *requirements: str) -> str:
         again = [_line(snapshot, _removal(snapshot, names)), managers.sync(project)]
     else:
         again = [managers.reinstall(project, names)]
-    return joined(*(again if names else ()), record(snapshot, project, others))
+    return managers.joined(*(again if names else ()), record(snapshot, project, others))
 
 
 def uninstall(snapshot: Snapshot, *packages: str) -> str:
@@ -107,14 +108,14 @@ def uninstall(snapshot: Snapshot, *packages: str) -> str:
     declared = [name for name in packages if project and name in project.declared]
     others = [name for name in packages if name not in declared]
     removal = drop(snapshot, project, declared) if project else ""
-    return joined(removal, _line(snapshot, _removal(snapshot, others)))
+    return managers.joined(removal, _line(snapshot, _removal(snapshot, others)))
 
 
 def restore(snapshot: Snapshot, pins: Sequence[Pin], unwanted: Sequence[str]) -> str:
     """Return the command that removes some packages and installs exact builds of others."""
     if (project := managed(snapshot)) is None:
         return _line(snapshot, [*_removal(snapshot, unwanted), *_pinning(snapshot, pins)])
-    synced = {each.name: each.version for each in project.changes if not project.is_planned}
+    synced = after_sync(project)
     synced |= {
         pin.name: str(pin.version) for pin in pins if pin.source and pin.source.location == "."
     }
@@ -123,15 +124,15 @@ def restore(snapshot: Snapshot, pins: Sequence[Pin], unwanted: Sequence[str]) ->
     moved, wanted = [], []
     for pin in (pin for pin in pending if pin not in outside):
         text = " ".join(_pip_pin(snapshot, pin)).removeprefix("-e ")
-        allows = Wanted("", specifier=project.declared.get(pin.name, "")).takes(pin.version)
+        is_allowed = allows(project.declared.get(pin.name, ""), pin.version)
         is_plain = not (pin.source or own_index(pin.name, pin.version))
-        if project.manager == "uv" and allows and is_plain and version_of(snapshot, pin.name):
+        if project.manager == "uv" and is_allowed and is_plain and version_of(snapshot, pin.name):
             moved.append(f"--upgrade-package={text}")
         else:
             wanted.append(Wanted.parse(text))
     declared = [name for name in unwanted if name in project.declared]
     extraneous = [name for name in unwanted if name in project.unlocked]
-    return joined(
+    return managers.joined(
         drop(snapshot, project, declared),
         record(snapshot, project, wanted),
         managers.sync(project, *moved) if moved or pending != pins else "",
@@ -199,7 +200,10 @@ def _own_pin(snapshot: Snapshot, text: str) -> list[str]:
 
 
 def _stated_version(snapshot: Snapshot, name: str) -> Version | None:
-    return Wanted("", specifier=f"=={snapshot.facts.formerly(f'package.{name}')}").exactly
+    try:
+        return Version.parse(snapshot.facts.formerly(f"package.{name}"))
+    except ValueError:
+        return None
 
 
 def _moved(snapshot: Snapshot, wanted: Sequence[Wanted]) -> list[tuple[str, Version]]:

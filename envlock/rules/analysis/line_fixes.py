@@ -12,6 +12,7 @@ from envlock.knowledge.owners import owner_of
 from envlock.knowledge.packages import BUILT_AGAINST_TORCH, NOT_ON_PYPI, is_well_known, provider_of
 from envlock.knowledge.signatures import signatures
 from envlock.model.facts.frameworks import JAX
+from envlock.model.finding_kinds import PACKAGE_CONFLICT
 from envlock.model.packages import Installed
 from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.model.values import all_of
@@ -58,11 +59,9 @@ def _torch_extension(snapshot: Snapshot, line: ErrorLine) -> str:
         return f"compile it again here, from {NOT_ON_PYPI[name]}"
     if not (is_well_known(name) or BUILT_AGAINST_TORCH.fullmatch(name) or package.version):
         return ""
-    flags = ["--no-cache-dir", "--no-build-isolation", "--no-binary", name]
-    build = reinstall(snapshot, *flags, name)
     torch = _package(snapshot, "torch")
-    which = torch if torch.version else "this torch"
-    return f"install its build for {which}, or compile it here with `{build}`"
+    which = str(torch) if torch.version else "this torch"
+    return package_fixes.build_for(snapshot, Installed(name, ""), which)
 
 
 def _torch_extension_if_known(snapshot: Snapshot, line: ErrorLine) -> str:
@@ -76,9 +75,7 @@ def _numpy_1(snapshot: Snapshot, line: ErrorLine) -> str:
     if package.version:
         return package_fixes.for_numpy(snapshot, package)
     newer = f"install a release of {package.name or 'the package'} that is built for NumPy 2"
-    if not package_fixes.can_have_numpy_1(snapshot):
-        return newer
-    return f"{getting(snapshot, 'numpy<2')}; or, to keep NumPy 2, {newer}"
+    return package_fixes.numpy_1_or(snapshot, newer)
 
 
 def _numpy(snapshot: Snapshot, line: ErrorLine) -> str:
@@ -89,10 +86,9 @@ def _numpy(snapshot: Snapshot, line: ErrorLine) -> str:
     )
     if has_banner or (numpy and numpy.major > 1):
         return _numpy_1(snapshot, line)
-    newest = getting(snapshot, f"numpy>{numpy},<2") if numpy else "upgrade NumPy 1"
-    return (
-        newest if numpy else f"beside NumPy 2, {getting(snapshot, 'numpy<2')}; otherwise {newest}"
-    )
+    if numpy:
+        return getting(snapshot, f"numpy>{numpy},<2")
+    return f"beside NumPy 2, {getting(snapshot, 'numpy<2')}; otherwise upgrade NumPy 1"
 
 
 def _fresh_copy(snapshot: Snapshot, line: ErrorLine, detail: str = "package") -> str:
@@ -140,12 +136,9 @@ def _name(snapshot: Snapshot, line: ErrorLine) -> str:
             "correct the name, or install the release of its package that the code was written for"
         )
     update = _upgrade(snapshot, asker)
-    if older:
-        return f"{older}; or, to keep {owner}, {update}"
-    if owner.name in sys.stdlib_module_names:
+    if not older and owner.name in sys.stdlib_module_names:
         return f"{update}, or use the Python that it was made for"
-    other = owner.name or "the other package"
-    return f"{update}, or install the release of {other} that it was made for"
+    return package_fixes.for_pair(owner, older, update)
 
 
 def _module(snapshot: Snapshot, line: ErrorLine) -> str:
@@ -163,7 +156,7 @@ def _version(snapshot: Snapshot, line: ErrorLine) -> str:
         return f"use a Python{' of ' + wanted if wanted else ' that it supports'}"
     if not name or name in NOT_ON_PYPI:
         return package_fixes.for_module(snapshot, name) if name else ""
-    if wanted or signatures()[line.signature].finding != "package-conflict":
+    if wanted or signatures()[line.signature].finding != PACKAGE_CONFLICT.id:
         return getting(snapshot, name + wanted)
     if "found" in line.details:
         return f"install the version of {name} that the line asks for"

@@ -9,7 +9,7 @@ from envlock.model.packages import Installed, UnmetRequirement
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.analysis.package_fixes import getting
-from envlock.rules.analysis.wanted import Wanted
+from envlock.rules.analysis.wanted import Wanted, allows
 
 COMPANIONS = ("torchvision", "torchaudio", "torchtext", "torchcodec", "xformers", "vllm")
 """Each release of these is compiled against one feature release of torch."""
@@ -40,8 +40,7 @@ def is_other_build(requirement: UnmetRequirement) -> bool:
     if requirement.package.name not in COMPANIONS or requirement.needs.name != "torch":
         return False
     series = Version.parse(requirement.needs.version).first(2)
-    wanted = Wanted("", specifier=requirement.specifier)
-    return not any(wanted.takes(f"{series}.{patch}") for patch in range(4))
+    return not any(allows(requirement.specifier, f"{series}.{patch}") for patch in range(4))
 
 
 def matching(snapshot: Snapshot, name: str, other: str) -> str:

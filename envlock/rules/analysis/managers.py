@@ -93,9 +93,13 @@ def reinstall(project: ProjectState, names: Sequence[str]) -> str:
     return beside(project.manifest, [step("pixi", ["reinstall", *project.options, *names])])
 
 
+def joined(*lines: str) -> str:
+    return " && ".join(filter(None, lines))
+
+
 def beside(manifest: str, steps: Iterable[str]) -> str:
     """Join shell commands, which are to run in the manifest's folder."""
-    line, folder = " && ".join(filter(None, steps)), str(PurePath(manifest).parent)
+    line, folder = joined(*steps), str(PurePath(manifest).parent)
     return line if folder == "." or not line else f"(cd {shlex.quote(folder)} && {line})"
 
 

@@ -36,9 +36,14 @@ def comes_back(snapshot: Snapshot, package: str) -> str:
     return f"take out what requires {package}, which `{show[project.manager]} {package}` shows"
 
 
+def after_sync(project: ProjectState) -> dict[str, str]:
+    """Return the versions that a sync would bring. A planned snapshot already has them."""
+    return {} if project.is_planned else {each.name: each.version for each in project.changes}
+
+
 def record(snapshot: Snapshot, project: ProjectState, wanted: list[Wanted], index: str = "") -> str:
     """Record requirements in the project. Where its lock already meets them, a sync is enough."""
-    synced = {each.name: each.version for each in project.changes if not project.is_planned}
+    synced = after_sync(project)
     if not wanted:
         return ""
     if not index and all(each.name in synced and each.takes(synced[each.name]) for each in wanted):
@@ -70,7 +75,7 @@ def record(snapshot: Snapshot, project: ProjectState, wanted: list[Wanted], inde
         manifest=project.manifest,
     )
     by_conda = managers.step("pixi add", [*dict.fromkeys(for_conda)])
-    return joined(managers.beside(project.manifest, [by_conda]), for_pip or "")
+    return managers.joined(managers.beside(project.manifest, [by_conda]), for_pip or "")
 
 
 def drop(snapshot: Snapshot, project: ProjectState, packages: Sequence[str]) -> str:
@@ -78,7 +83,3 @@ def drop(snapshot: Snapshot, project: ProjectState, packages: Sequence[str]) -> 
     start = "pixi remove --pypi" if project.manager == "pixi" else f"{project.manager} remove"
     others = managers.step(start, [name for name in packages if name not in for_conda])
     return managers.beside(project.manifest, [managers.step("pixi remove", for_conda), others])
-
-
-def joined(*lines: str) -> str:
-    return " && ".join(filter(None, lines))

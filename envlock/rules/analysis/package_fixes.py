@@ -19,7 +19,7 @@ from envlock.rules.analysis.installer import (
     uninstall,
 )
 from envlock.rules.analysis.manifest_fixes import comes_back
-from envlock.rules.analysis.wanted import Wanted
+from envlock.rules.analysis.wanted import allows
 
 _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
 NEWER_CXX_RUNTIME = (
@@ -42,9 +42,12 @@ def newer(snapshot: Snapshot, package: Installed) -> str:
     return getting(snapshot, f"{package.name}>{package.version.partition('+')[0]}")
 
 
-def can_have_numpy_1(snapshot: Snapshot) -> bool:
+def numpy_1_or(snapshot: Snapshot, for_numpy_2: str) -> str:
+    """Offer NumPy 1 ahead of a fix that keeps NumPy 2, where this Python can have it."""
     python = snapshot.get(PYTHON_VERSION)
-    return python is None or python < _FIRST_PYTHON_WITHOUT_NUMPY_1
+    if python and python >= _FIRST_PYTHON_WITHOUT_NUMPY_1:
+        return for_numpy_2
+    return f"{getting(snapshot, 'numpy<2')}; or, to keep NumPy 2, {for_numpy_2}"
 
 
 def _for_numpy_2(snapshot: Snapshot, built: Installed) -> str:
@@ -52,10 +55,10 @@ def _for_numpy_2(snapshot: Snapshot, built: Installed) -> str:
     from envlock.knowledge.releases import releases
 
     numpy = snapshot.get(python_facts.package("numpy"))
-    own = Wanted("", specifier=f"<={built.version.partition('+')[0]}")
+    up_to_own = f"<={built.version.partition('+')[0]}"
     for release in releases(built.name) if numpy and numpy.major > 1 else ():
-        takes_numpy = Wanted("", specifier=release.numpy).takes(str(numpy))
-        if release.is_offered and takes_numpy and not own.takes(release.version):
+        takes_numpy = allows(release.numpy, str(numpy))
+        if release.is_offered and takes_numpy and not allows(up_to_own, release.version):
             return getting(snapshot, f"{built.name}>={release.version}")
     return newer(snapshot, built)
 
@@ -64,9 +67,7 @@ def for_numpy(snapshot: Snapshot, package: Installed, held_by: tuple[str, ...] =
     rebuild = _for_numpy_2(snapshot, package) if package.version else "build it again"
     if held_by:
         return f"{rebuild}; {all_of(held_by)} would not take NumPy 1"
-    if not can_have_numpy_1(snapshot):
-        return rebuild
-    return f"{getting(snapshot, 'numpy<2')}; or, to keep NumPy 2, {rebuild}"
+    return numpy_1_or(snapshot, rebuild)
 
 
 def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
@@ -75,12 +76,17 @@ def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
         return fresh_copy(snapshot, Installed(package.name, release))
     if not package.version:
         return fresh_copy(snapshot, package)
-    flags = ["--no-cache-dir", "--no-build-isolation", "--no-binary", package.name]
-    build = reinstall(snapshot, *flags, package.pin)
-    fix = f"install its build for {fault.other}, or compile it here with `{build}`"
+    fix = build_for(snapshot, package, str(fault.other))
     if fault.wants and "==" in fault.wants:
         return f"{fix}; or, to go back, {getting(snapshot, fault.wants)}"
     return fix
+
+
+def build_for(snapshot: Snapshot, package: Installed, framework: str) -> str:
+    """Say how to get an extension that is compiled against the installed framework."""
+    flags = ["--no-cache-dir", "--no-build-isolation", "--no-binary", package.name]
+    build = reinstall(snapshot, *flags, package.pin)
+    return f"install its build for {framework}, or compile it here with `{build}`"
 
 
 def for_runtime(snapshot: Snapshot, fault: PackageFault) -> str:
@@ -164,6 +170,14 @@ def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
         again = fresh_copy(snapshot, package)
         return f"{package} is installed without it; restore its folder, or {again}"
     return for_module(snapshot, missing.module)
+
+
+def for_pair(provider: Installed, older: str, update: str) -> str:
+    """Offer an older provider of a name, if one is known, and an update of what asks for it."""
+    if older:
+        return f"{older}; or, to keep {provider}, {update}"
+    name = provider.name or "the other package"
+    return f"{update}, or install the release of {name} that it was made for"
 
 
 def for_name(package: Installed) -> str:

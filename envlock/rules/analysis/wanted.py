@@ -43,12 +43,17 @@ class Wanted:
         return None
 
     def takes(self, version: Version | str) -> bool:
-        from packaging.specifiers import SpecifierSet
+        return allows(self.specifier, version)
 
-        try:
-            return SpecifierSet(self.specifier).contains(str(version), prereleases=True)
-        except ValueError:
-            return False
+
+def allows(specifier: str, version: Version | str) -> bool:
+    """Say whether a version meets a PEP 440 specifier. What cannot be parsed does not."""
+    from packaging.specifiers import SpecifierSet
+
+    try:
+        return SpecifierSet(specifier).contains(str(version), prereleases=True)
+    except ValueError:
+        return False
 
 
 def source_of(snapshot: Snapshot, name: str) -> PackageSource | None:

@@ -126,7 +126,7 @@ def _clashes(build: Build, host: Build) -> bool:
 def _matching(snapshot: Snapshot, build: Build, host: Build) -> str:
     variant = fixes.cuda_variant(host.cuda) if host.cuda else "cpu" if host.cpu_only else ""
     if build.package in host.spec.companions and host.version and variant:
-        requirement = f"'{host.package}=={host.version.first(3)}'"
+        requirement = f"{host.package}=={host.version.first(3)}"
         return f"run `{fixes.index_command(snapshot, host, requirement, variant)}`"
     name = build.package or "it"
     if host.cuda is None:
