@@ -230,7 +230,7 @@ def _unforeseen(snapshot: Snapshot, module: str) -> MissingImport:
     return MissingImport(module, "")
 
 
-def _missing(snapshot: Snapshot, missing: MissingImport, is_proved: bool = False) -> Finding:
+def _missing(snapshot: Snapshot, missing: MissingImport, is_proved: bool) -> Finding:
     doubt = "" if is_proved else missing.doubt
     verb = "imports" if missing.use == "used" or missing.importer else "may import"
     state = "is not installed"

@@ -66,7 +66,6 @@ def native_lock(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     if (project := snapshot.project) is None:
         return
     yield from (StatusLine("project", gap, ran=False) for gap in project.gaps)
-    changes = [each for each in project.changes if not project.is_planned]
     names = some_of(each.name for each in project.changes)
     if project.is_planned:
         changed = names if project.changes else "the project's own package"
@@ -74,11 +73,11 @@ def native_lock(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         yield StatusLine("project", f"`{project.runner}` will first {what}, and that is judged")
         unread = "the files of those that are yet to come, and which modules they have"
         yield StatusLine("packages", unread, ran=False)
-    elif changes:
+    elif project.changes:
         lines = [
             f"{each.name} is {each.installed or 'not installed'}; "
             f"{project.lock} has {'it' if each.version == UNTOLD else each.version}"
-            for each in changes
+            for each in project.changes
         ]
         count = count_of(len(lines), "package")
         yield ENVIRONMENT_STALE.finding(

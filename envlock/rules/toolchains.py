@@ -203,7 +203,8 @@ def _evidence(snapshot: Snapshot, case: _Case) -> Iterator[str]:
         yield "the node that runs the job may differ"
     if snapshot.script is None:
         yield "this matters only if the run compiles with it, which `--script` shows"
-    yield from trying.evidence_of(_trial(snapshot, toolchain)) if lack.part != "cache" else ()
+    if lack.part != "cache":
+        yield from trying.evidence_of(_trial(snapshot, toolchain))
 
 
 def _topic(snapshot: Snapshot, toolchain: Toolchain) -> str:

@@ -373,7 +373,9 @@ def _over_system(snapshot: Snapshot, steps: list[Command]) -> str:
         return activation(snapshot, own)
     # Debian's Python cannot give an environment a pip of its own.
     has_pip = _is_uv(snapshot) or version_of(snapshot, "pip") is not None
-    make = [python, "-m", "venv", "--system-site-packages", *["--without-pip"] * has_pip]
+    make = [python, "-m", "venv", "--system-site-packages"]
+    if has_pip:
+        make.append("--without-pip")
     installs = [step for step in steps if "uninstall" not in step]
     inside = [["python" if word == python else word for word in step] for step in installs]
     return " && ".join(

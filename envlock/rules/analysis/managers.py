@@ -165,7 +165,9 @@ def _pixi_add(
     names = [_parts(text)[0] for text in (*named, *(others if file == _PYPROJECT else ()))]
     steps = [step(f"pixi remove --frozen{feature}", in_place_of)]
     steps += [step(f"pixi {verb} --frozen --pypi{feature}", names) for verb in ("add", "remove")]
-    table = "tool.pixi." * (file == _PYPROJECT) + f"feature.{extra}." * bool(extra)
+    table = "tool.pixi." if file == _PYPROJECT else ""
+    if extra:
+        table += f"feature.{extra}."
     text = ""
     for name, extras, specifier in map(_parts, named):
         text += rf'\n[{table}pypi-dependencies.{name}]\nversion = "{specifier or "*"}"\n'

@@ -71,7 +71,8 @@ def _allocator(snapshot: Snapshot) -> Iterator[Fault]:
     if name == variables.ALLOCATOR and not reads_both:
         fix = f"export {variables.CUDA_ALLOCATOR}={shlex.quote(value)}"
         reason = f"torch {torch.first(2)} reads only {variables.CUDA_ALLOCATOR}"
-        yield from [Fault(name, "torch", TORCH, "ignored", reason, fix, True)] if value else []
+        if value:
+            yield Fault(name, "torch", TORCH, "ignored", reason, fix, True)
         return
     is_known = torch.first(2) <= allocator.NEWEST_KNOWN
     refusals = [r for r in allocator.refusals(value, torch) if is_known or not r.is_unknown_option]

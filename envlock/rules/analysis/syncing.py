@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version as Release
 
 from envlock.knowledge.packages import provider_of
 from envlock.model.declared import Declaration, Dependency, Selection
@@ -283,8 +284,6 @@ def _parsed(texts: Iterable[str]) -> list[Dependency]:
 
 def _allows(dependency: Dependency, version: str) -> bool:
     """A version that PEP 440 cannot read, as some of conda's are, is given the benefit."""
-    from packaging.version import Version as Release
-
     try:
         return SpecifierSet(dependency.specifier).contains(Release(version), prereleases=True)
     except ValueError:

@@ -212,7 +212,7 @@ def _for_conda(edit: _Edit) -> tuple[list[str], str]:
     python = [f"python={edit.python}"] if edit.python else []
     if not edit.manifest.python:
         python = [f"python={edit.any_python}"]
-    if re.search(r"(?i)\.ya?ml$", file):
+    if _is_yaml(edit.manifest):
         has_pip = any(each.name == "pip" for each in edit.manifest.dependencies)
         section = [] if _has_pip_section(edit.manifest) else ["pip:"]
         added = [f"- {text}" for text in (*python, *([] if has_pip else ["pip"]), *section)]
@@ -223,9 +223,12 @@ def _for_conda(edit: _Edit) -> tuple[list[str], str]:
     return python, " && ".join(map(installer.spelt, (create, install)))
 
 
+def _is_yaml(manifest: Declaration) -> bool:
+    return manifest.manifest.lower().endswith((".yml", ".yaml"))
+
+
 def _has_pip_section(manifest: Declaration) -> bool:
-    is_yaml = manifest.manifest.lower().endswith((".yml", ".yaml"))
-    return is_yaml and any(not each.is_conda for each in manifest.dependencies)
+    return _is_yaml(manifest) and any(not each.is_conda for each in manifest.dependencies)
 
 
 def _for_docker(edit: _Edit) -> tuple[list[str], str]:

@@ -37,7 +37,7 @@ def plan_judgements(stack: Stack, snapshot: Snapshot, needs: Needs) -> Iterator[
     main = deciding(stack, snapshot, needs)
     for planned in stack.frameworks:
         yield from _provenance(planned, stack)
-        for gap in _gaps(planned, snapshot, needs):
+        for gap in _gaps(planned, snapshot):
             if planned in main:
                 yield gap
             else:
@@ -98,7 +98,7 @@ def _provenance(planned: PlannedFramework, stack: Stack) -> Iterator[StatusLine]
         yield StatusLine("python", f"none is named; {pick} needs {python_span(pythons)}", ran=False)
 
 
-def _gaps(planned: PlannedFramework, snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
+def _gaps(planned: PlannedFramework, snapshot: Snapshot) -> Iterator[Undetermined]:
     offer, line = planned.offer, planned.pick.dependency.line
     summary = f"cannot tell which build of {planned} would be installed"
     fix = f"pin one build in {line}; or {_AFTER_INSTALLING}"

@@ -63,7 +63,7 @@ def offer_for(
         return _jax(version, declaration, platform)
     if framework == "cupy":
         return _cupy(number, dependency)
-    tag = exact_version(dependency.specifier).partition("+")[2] or variant_of(dependency.url)
+    tag = exact_version(dependency.specifier).partition("+")[2] or _variant_of(dependency.url)
     if tag:
         has_place = dependency.url or dependency.indexes or declaration.is_locked
         tagged = _tagged(number, published, tag, "the wheel with that tag")
@@ -90,7 +90,7 @@ def exact_version(specifier: str) -> str:
     return found[1] if found else ""
 
 
-def variant_of(address: str) -> str:
+def _variant_of(address: str) -> str:
     """Return the folder of PyTorch's index, or of a mirror of it, that an address lies in."""
     found = _VARIANT.search(address)
     return found[1] if found else ""
@@ -98,7 +98,7 @@ def variant_of(address: str) -> str:
 
 def is_makers_index(index: Index) -> bool:
     return index.kind != "channel" and bool(
-        variant_of(index.url) or _ALL_VARIANTS.search(index.url) or "jax-releases" in index.url
+        _variant_of(index.url) or _ALL_VARIANTS.search(index.url) or "jax-releases" in index.url
     )
 
 
@@ -116,7 +116,7 @@ def _from_index(version: Version, published: list[Wheel], dependency: Dependency
     """Return the build from PyTorch's index, or None where the installer takes PyPI's."""
     offers = []
     for index in filter(is_makers_index, dependency.indexes):
-        if variant := variant_of(index.url):
+        if variant := _variant_of(index.url):
             offer = _tagged(version, published, variant, f"the wheel from the {variant} index")
             if offer.is_listed or index.kind == "only":
                 offers.append(offer)

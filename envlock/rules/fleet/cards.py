@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from envlock.model.facts.gpu import GPU_PCI_ADDRESS
-from envlock.model.finding_kinds import GPU_UNHEALTHY
 from envlock.model.findings import Finding, Severity, is_machine_fault
 from envlock.model.fleet import FaultyGpu
 from envlock.model.health import card_address
@@ -36,10 +35,8 @@ class Cards(NamedTuple):
         for finding in findings:
             if is_machine_fault(finding) and (gpu := gpu_of(finding)) is not None:
                 faulty.append(FaultyGpu(gpu, used[gpu] if gpu < len(used) else None))
-            elif finding.id == GPU_UNHEALTHY.id and finding.severity is not Severity.NOTE:
-                faulty += (
-                    [FaultyGpu(None, others[finding.about])] if finding.about in others else []
-                )
+            elif finding.about in others and finding.severity is not Severity.NOTE:
+                faulty.append(FaultyGpu(None, others[finding.about]))
         return Cards(used, hidden, tuple(faulty))
 
     @property
