@@ -10,7 +10,7 @@ from envlock.model.findings import Finding, Judgement, Severity, StatusLine, sev
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import some_of
-from envlock.rules.analysis import trying
+from envlock.rules.analysis import trials
 
 _TOPIC = "network"
 _LIBRARIES = {NCCL_INTERFACE: "NCCL", GLOO_INTERFACE: "Gloo"}
@@ -25,12 +25,12 @@ def unmatched_interfaces(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     if not (snapshot.get(TORCH.version) or snapshot.get(JAX.version)):
         return
     for name, library in _LIBRARIES.items():
-        trial = trying.trial_of(snapshot, "group", library)
+        trial = trials.trial_of(snapshot, "group", library)
         if name not in setup.unmatched or (trial and trial.status == "ok"):
             continue
         device = device_of(snapshot, TORCH)
         evidence = [f"the interfaces with an address are {some_of(setup.interfaces) or 'none'}"]
-        evidence += [_FORMS[library], *trying.evidence_of(trial)]
+        evidence += [_FORMS[library], *trials.evidence_of(trial)]
         evidence += ["the node that runs the job may have it"] if device == "elsewhere" else []
         yield SETTING_INVALID.finding(
             _severity(snapshot, name, device),
@@ -60,16 +60,16 @@ def group_trials(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         if trial.kind != "group":
             continue
         what = f"a process group with {trial.name}"
-        yield from trying.without_result(trial, "group", what)
+        yield from trials.without_result(trial, "group", what)
         if trial.status == "ok":
             yield StatusLine("group", f"one rank forms {what}")
         elif trial.is_fault and trial.name not in explained:
             is_own = any(name.startswith(trial.name.upper()) for name in sets)
             yield INTERCONNECT_BROKEN.finding(
-                severity_for(trial.use, proven=trying.proves_fault(trial) and not is_own),
+                severity_for(trial.use, proven=trials.proves_fault(trial) and not is_own),
                 f"even one rank cannot form {what}",
                 about=_TOPIC,
-                evidence=[trying.failure(trial)],
+                evidence=[trials.failure(trial)],
                 fix=f"check the job's {trial.name.upper()}_ variables, and that the host's name "
                 "resolves",
                 variant=trial.name,

@@ -171,7 +171,7 @@ def _fitting(snapshot: Snapshot, trial: Trial) -> str:
     if fix := fixes.with_name(snapshot, trial.lacks):
         return fix
     if advice := _DOWNGRADE.search(trial.detail):
-        return fixes.getting(snapshot, f"{advice[1]}=={advice[2]}.*")
+        return fixes.install_fix(snapshot, f"{advice[1]}=={advice[2]}.*")
     return ""
 
 

@@ -33,7 +33,7 @@ def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Stat
     if foreign := [each for each in unmet if listed.is_other_build(each)]:
         torch = foreign[0].needs
         fitting = [listed.matching_requirement(snapshot, u.package.name, "torch") for u in foreign]
-        back = package_fixes.getting(snapshot, f"torch{foreign[0].specifier}")
+        back = package_fixes.install_fix(snapshot, f"torch{foreign[0].specifier}")
         verb = "are" if foreign[1:] else "is"
         yield kinds.ABI_MISMATCH.finding(
             Severity.WARNING,
@@ -41,7 +41,7 @@ def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Stat
             f"{torch.version}",
             about=package_topic("torch"),
             evidence=[f"{each.package} asks for torch{each.specifier}" for each in foreign],
-            fix=package_fixes.getting(snapshot, *fitting) if all(fitting) else back,
+            fix=package_fixes.install_fix(snapshot, *fitting) if all(fitting) else back,
         )
     rest = []
     for each in (each for each in unmet if each not in foreign):

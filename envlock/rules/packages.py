@@ -209,7 +209,7 @@ def unmet_finding(
     if package and any(map(analysis.is_enforced, group)):
         evidence.append(f"{package.name} checks this when it is imported")
     wanted = [_requirement(unmet) for unmet in group if unmet.needs.name != "python"]
-    fix = fixes.getting(snapshot, *wanted) if wanted else "use a Python that it supports"
+    fix = fixes.install_fix(snapshot, *wanted) if wanted else "use a Python that it supports"
     if package is None and len(group) > 1:
         fix = "install versions that meet them"
     return kinds.PACKAGE_CONFLICT.finding(

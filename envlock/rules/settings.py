@@ -10,7 +10,7 @@ from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import Trial
 from envlock.rules import topics
-from envlock.rules.analysis import settings, trying
+from envlock.rules.analysis import settings, trials
 from envlock.rules.analysis.settings import Fault
 
 _SUMMARIES = {
@@ -29,7 +29,7 @@ def invalid_settings(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
         setting = f"`{fault.variable}={value}`"
         is_set = snapshot.script and fault.variable in snapshot.script.sets
         trial = _trial(snapshot, fault)
-        evidence = [fault.reason, *trying.evidence_of(trial)]
+        evidence = [fault.reason, *trials.evidence_of(trial)]
         evidence += ["the script sets it too, which may come first"] if is_set else []
         if fault.framework is JAX and fault.on_gpu and fault.effect == "refused":
             evidence.append("its GPU plug-in then does not load, and it falls back to the CPU")
@@ -67,7 +67,7 @@ def _may_get_gpu(snapshot: Snapshot, fault: Fault) -> bool:
 
 def _trial(snapshot: Snapshot, fault: Fault) -> Trial | None:
     is_tried = fault.framework is JAX and fault.effect == "refused"
-    trial = trying.trial_of(snapshot, "compile", XLA.name) if is_tried else None
+    trial = trials.trial_of(snapshot, "compile", XLA.name) if is_tried else None
     return trial if trial and (trial.on_gpu or not fault.on_gpu) else None
 
 
@@ -92,7 +92,7 @@ def _severity(
         is_meant = device == "elsewhere" or not _is_main_package(snapshot, fault)
         is_used = snapshot.use_of(fault.package) == "used"
         return Severity.NOTE if is_meant else error_if(needs.gpus and is_used and proven)
-    proven = proven and (fault.is_certain or trying.proves_fault(trial))
+    proven = proven and (fault.is_certain or trials.proves_fault(trial))
     if fault.framework is JAX and snapshot.script:
         # Importing JAX starts no platform.
         proven = proven and work_of(snapshot.script, JAX.name) == "used"

@@ -9,7 +9,7 @@ from envlock.model.findings import Finding, Severity
 from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.rules.analysis.hardware import is_windows
-from envlock.rules.analysis.installer import spelt
+from envlock.rules.analysis.installer import shell_join
 from envlock.rules.topics import package_topic
 
 _PACKAGE_NAME = re.compile(r"([^/\\]+?)(?:-\d[^/\\]*)?\.(?:dist|egg)-info$")
@@ -23,7 +23,7 @@ def stale_metadata(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
             by_package.setdefault(facts.package_name(named[1]), []).append(path)
     for name, paths in by_package.items():
         version = snapshot.get(facts.package(name))
-        fix = "delete it" if is_windows(snapshot) else f"run `{spelt(['rm', '-r', *paths])}`"
+        fix = "delete it" if is_windows(snapshot) else f"run `{shell_join(['rm', '-r', *paths])}`"
         is_system = snapshot.get(facts.PYTHON_KIND) == "system"
         yield PACKAGE_CONFLICT.finding(
             Severity.NOTE,

@@ -15,7 +15,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.trials import Trial
 from envlock.model.values import Version, all_of
 from envlock.rules import topics
-from envlock.rules.analysis import settings, trying
+from envlock.rules.analysis import settings, trials
 from envlock.rules.analysis.installer import install, reinstall
 
 _SUBJECT = "compile"
@@ -85,18 +85,18 @@ def compile_trials(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
             if known.use_of(snapshot, toolchain) != "unused" and not lacks:
                 yield from _untried(snapshot, needs, toolchain)
             continue
-        yield from trying.without_result(trial, _SUBJECT, f"compiling with {trial.name}")
-        what = f"a tiny function for {trying.device_word(trial)}"
+        yield from trials.without_result(trial, _SUBJECT, f"compiling with {trial.name}")
+        what = f"a tiny function for {trials.device_word(trial)}"
         if trial.status == "ok" and not lacks:
             yield StatusLine(_SUBJECT, f"{trial.name} compiles {what}")
         elif trial.is_fault and not _is_explained(snapshot, toolchain, lacks):
             yield COMPILER_MISSING.finding(
                 severity_for(
-                    trial.use, proven=trying.proves_fault(trial) and not _sets_own(snapshot)
+                    trial.use, proven=trials.proves_fault(trial) and not _sets_own(snapshot)
                 ),
                 f"{trial.name} cannot compile {what}",
                 about=topics.package_topic(trial.package),
-                evidence=[trying.failure(trial)],
+                evidence=[trials.failure(trial)],
                 fix="install the compiler or the release that the message asks for",
                 variant=trial.name,
             )
@@ -115,7 +115,7 @@ def _untried(snapshot: Snapshot, needs: Needs, toolchain: Toolchain) -> Iterator
 
 
 def _trial(snapshot: Snapshot, toolchain: Toolchain) -> Trial | None:
-    return trying.trial_of(snapshot, "compile", toolchain.name)
+    return trials.trial_of(snapshot, "compile", toolchain.name)
 
 
 def _lacks(snapshot: Snapshot, toolchain: Toolchain) -> list[Lack]:
@@ -204,7 +204,7 @@ def _evidence(snapshot: Snapshot, case: _Case) -> Iterator[str]:
     if snapshot.script is None:
         yield "this matters only if the run compiles with it, which `--script` shows"
     if lack.part != "cache":
-        yield from trying.evidence_of(_trial(snapshot, toolchain))
+        yield from trials.evidence_of(_trial(snapshot, toolchain))
 
 
 def _topic(snapshot: Snapshot, toolchain: Toolchain) -> str:

@@ -14,7 +14,7 @@ from envlock.model.projects import ProjectState
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version, all_of, count_of
 from envlock.rules.analysis import managers
-from envlock.rules.analysis.installer import Pin, activation, for_this_user, restore, spelt
+from envlock.rules.analysis.installer import Pin, activation, for_this_user, restore, shell_join
 from envlock.rules.topics import selecting
 
 _FRAMEWORKS = {framework.name: framework for framework in FRAMEWORKS}
@@ -118,6 +118,6 @@ def _checkout(locked: PackageSource, current: PackageSource) -> Iterator[str]:
     """Yield the commands that take a checkout back. A lock cannot bring back changes."""
     git = ["git", "-C", current.location]
     if current.changes not in ("", UNKNOWN_CHANGES) and not locked.changes:
-        yield spelt([*git, "stash"])
+        yield shell_join([*git, "stash"])
     if locked.commit != current.commit:
-        yield spelt([*git, "switch", "--detach", "--", locked.commit])
+        yield shell_join([*git, "switch", "--detach", "--", locked.commit])

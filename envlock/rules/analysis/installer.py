@@ -170,10 +170,10 @@ def left_behind(snapshot: Snapshot, *requirements: str) -> str:
 
 def activation(snapshot: Snapshot, venv: str) -> str:
     scripts = "Scripts" if is_windows(snapshot) else "bin"
-    return spelt([".", f"{venv}/{scripts}/activate"])
+    return shell_join([".", f"{venv}/{scripts}/activate"])
 
 
-def spelt(command: Iterable[str]) -> str:
+def shell_join(command: Iterable[str]) -> str:
     """Quote a command for a shell, which must still expand the `~` of a masked path."""
     return " ".join(
         f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
@@ -351,7 +351,7 @@ def _line(snapshot: Snapshot, commands: Iterable[Command]) -> str:
     by_pip = next((step for step in steps if step[1:3] == ["-m", "pip"]), None)
     if by_pip and is_environment and snapshot[facts.package("pip")] is None:
         steps.insert(0, [by_pip[0], "-m", "ensurepip"])
-    return " && ".join(map(spelt, steps))
+    return " && ".join(map(shell_join, steps))
 
 
 def _over_system(snapshot: Snapshot, steps: list[Command]) -> str:
@@ -367,7 +367,7 @@ def _over_system(snapshot: Snapshot, steps: list[Command]) -> str:
         return (
             "pixi shell"
             if project.manager == "pixi"
-            else spelt(["conda", "activate", project.prefix])
+            else shell_join(["conda", "activate", project.prefix])
         )
     if own := snapshot.get(facts.PYTHON_UNUSED_VENV) or (project and project.prefix):
         return activation(snapshot, own)
@@ -379,5 +379,5 @@ def _over_system(snapshot: Snapshot, steps: list[Command]) -> str:
     installs = [step for step in steps if "uninstall" not in step]
     inside = [["python" if word == python else word for word in step] for step in installs]
     return " && ".join(
-        [spelt([*make, ".venv"]), activation(snapshot, ".venv"), *map(spelt, inside)]
+        [shell_join([*make, ".venv"]), activation(snapshot, ".venv"), *map(shell_join, inside)]
     )

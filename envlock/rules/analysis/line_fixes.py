@@ -19,7 +19,7 @@ from envlock.model.values import all_of
 from envlock.rules.analysis import listed, package_fixes, system_fixes
 from envlock.rules.analysis.hardware import is_windows
 from envlock.rules.analysis.installer import install, reinstall
-from envlock.rules.analysis.package_fixes import getting
+from envlock.rules.analysis.package_fixes import install_fix
 
 _PYTHONS_OWN = re.compile(r"_(?:bz2|ctypes|curses|lzma|sqlite3|ssl|tkinter)|tkinter")
 _EXTENSION = re.compile(r"_(?:cuda|cpp|ext|extensions?|C|ops|kernels?)$")
@@ -87,8 +87,8 @@ def _numpy(snapshot: Snapshot, line: ErrorLine) -> str:
     if has_banner or (numpy and numpy.major > 1):
         return _numpy_1(snapshot, line)
     if numpy:
-        return getting(snapshot, f"numpy>{numpy},<2")
-    return f"beside NumPy 2, {getting(snapshot, 'numpy<2')}; otherwise upgrade NumPy 1"
+        return install_fix(snapshot, f"numpy>{numpy},<2")
+    return f"beside NumPy 2, {install_fix(snapshot, 'numpy<2')}; otherwise upgrade NumPy 1"
 
 
 def _fresh_copy(snapshot: Snapshot, line: ErrorLine, detail: str = "package") -> str:
@@ -157,7 +157,7 @@ def _version(snapshot: Snapshot, line: ErrorLine) -> str:
     if not name or name in NOT_ON_PYPI:
         return package_fixes.for_module(snapshot, name) if name else ""
     if wanted or signatures()[line.signature].finding != PACKAGE_CONFLICT.id:
-        return getting(snapshot, name + wanted)
+        return install_fix(snapshot, name + wanted)
     if "found" in line.details:
         return f"install the version of {name} that the line asks for"
     return _upgrade(snapshot, _package(snapshot, name))
@@ -174,7 +174,7 @@ def _shared_memory(snapshot: Snapshot, line: ErrorLine) -> str:
 
 def _jax_cuda(snapshot: Snapshot, line: ErrorLine) -> str:
     jax = snapshot.get(JAX.version)
-    return getting(snapshot, "jax[cuda12]" + (f"=={jax}" if jax else ""))
+    return install_fix(snapshot, "jax[cuda12]" + (f"=={jax}" if jax else ""))
 
 
 FIXES: dict[str, Callable[[Snapshot, ErrorLine], str]] = {
@@ -186,7 +186,7 @@ FIXES: dict[str, Callable[[Snapshot, ErrorLine], str]] = {
     "name": _name,
     "numpy": _numpy,
     "numpy_1": _numpy_1,
-    "old_protobuf": lambda snapshot, _: getting(snapshot, "protobuf==3.20.*"),
+    "old_protobuf": lambda snapshot, _: install_fix(snapshot, "protobuf==3.20.*"),
     "own_files": lambda snapshot, line: _fresh_copy(snapshot, line, "owner"),
     "part": _part,
     "shared_memory": _shared_memory,

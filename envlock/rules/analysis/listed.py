@@ -8,7 +8,7 @@ from envlock.model.facts.python import package
 from envlock.model.packages import Installed, UnmetRequirement
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.rules.analysis.package_fixes import getting
+from envlock.rules.analysis.package_fixes import install_fix
 from envlock.rules.analysis.wanted import Wanted, allows
 
 COMPANIONS = ("torchvision", "torchaudio", "torchtext", "torchcodec", "xformers", "vllm")
@@ -46,7 +46,7 @@ def is_other_build(requirement: UnmetRequirement) -> bool:
 def matching(snapshot: Snapshot, name: str, other: str) -> str:
     """Say how to get the release of a package that goes with another's, if the table has one."""
     found = matching_requirement(snapshot, name, other)
-    return getting(snapshot, found) if found else ""
+    return install_fix(snapshot, found) if found else ""
 
 
 def matching_requirement(snapshot: Snapshot, name: str, other: str) -> str:

@@ -15,7 +15,7 @@ from envlock.rules.analysis.installer import (
     install,
     left_behind,
     reinstall,
-    spelt,
+    shell_join,
     uninstall,
 )
 from envlock.rules.analysis.manifest_fixes import comes_back
@@ -28,7 +28,7 @@ NEWER_CXX_RUNTIME = (
 GPU_VARIANT = re.compile(r"-(gpu|rocm|cuda\d*x?|cu\d+)$")
 
 
-def getting(snapshot: Snapshot, *requirements: str) -> str:
+def install_fix(snapshot: Snapshot, *requirements: str) -> str:
     return f"run `{install(snapshot, *requirements)}`{left_behind(snapshot, *requirements)}"
 
 
@@ -39,7 +39,7 @@ def fresh_copy(snapshot: Snapshot, package: Installed) -> str:
 
 
 def newer(snapshot: Snapshot, package: Installed) -> str:
-    return getting(snapshot, f"{package.name}>{package.version.partition('+')[0]}")
+    return install_fix(snapshot, f"{package.name}>{package.version.partition('+')[0]}")
 
 
 def numpy_1_or(snapshot: Snapshot, for_numpy_2: str) -> str:
@@ -47,7 +47,7 @@ def numpy_1_or(snapshot: Snapshot, for_numpy_2: str) -> str:
     python = snapshot.get(PYTHON_VERSION)
     if python and python >= _FIRST_PYTHON_WITHOUT_NUMPY_1:
         return for_numpy_2
-    return f"{getting(snapshot, 'numpy<2')}; or, to keep NumPy 2, {for_numpy_2}"
+    return f"{install_fix(snapshot, 'numpy<2')}; or, to keep NumPy 2, {for_numpy_2}"
 
 
 def _for_numpy_2(snapshot: Snapshot, built: Installed) -> str:
@@ -59,7 +59,7 @@ def _for_numpy_2(snapshot: Snapshot, built: Installed) -> str:
     for release in releases(built.name) if numpy and numpy.major > 1 else ():
         takes_numpy = allows(release.numpy, str(numpy))
         if release.is_offered and takes_numpy and not allows(up_to_own, release.version):
-            return getting(snapshot, f"{built.name}>={release.version}")
+            return install_fix(snapshot, f"{built.name}>={release.version}")
     return newer(snapshot, built)
 
 
@@ -78,7 +78,7 @@ def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
         return fresh_copy(snapshot, package)
     fix = build_for(snapshot, package, str(fault.other))
     if fault.wants and "==" in fault.wants:
-        return f"{fix}; or, to go back, {getting(snapshot, fault.wants)}"
+        return f"{fix}; or, to go back, {install_fix(snapshot, fault.wants)}"
     return fix
 
 
@@ -142,24 +142,24 @@ def for_module(snapshot: Snapshot, module: str) -> str:
     if top in knowledge.NOT_ON_PYPI:
         return f"install it from {knowledge.NOT_ON_PYPI[top]}; PyPI does not have it"
     flags = ["--no-build-isolation"] if package in knowledge.BUILDS_WITH_TORCH else []
-    return f"if it comes from the package {package}, {getting(snapshot, *flags, package)}"
+    return f"if it comes from the package {package}, {install_fix(snapshot, *flags, package)}"
 
 
 def with_name(snapshot: Snapshot, name: str) -> str:
     """Say how to get the releases that still have a module or a name, if the tables know them."""
     requirement = knowledge.last_with(name, snapshot.get(PYTHON_VERSION))
     moves_torch = ", with its older torch" if requirement.startswith("torchvision") else ""
-    return getting(snapshot, requirement) + moves_torch if requirement else ""
+    return install_fix(snapshot, requirement) + moves_torch if requirement else ""
 
 
 def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
     package = missing.package
     if missing.requirement:
-        return getting(snapshot, missing.requirement)
+        return install_fix(snapshot, missing.requirement)
     if missing.module.startswith(".") and missing.lies_in:
         return "start the script with `python -m`, from the folder above its package"
     if missing.lies_in:
-        export = f"export PYTHONPATH={spelt([missing.lies_in])}"
+        export = f"export PYTHONPATH={shell_join([missing.lies_in])}"
         return f"start the script with `python -m`, or run `{export}`"
     if missing.is_own:
         hides = f"; the project's module hides {package}, so it may need another name"

@@ -15,7 +15,7 @@ from envlock.model.packages import (
 )
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
-from envlock.rules.analysis.trying import failure, proves_fault
+from envlock.rules.analysis.trials import failure, proves_fault
 from envlock.rules.topics import file_topic, package_topic
 
 _PARTIAL = "the script first changes a module, a variable or its path, so the run may get past this"

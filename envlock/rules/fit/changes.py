@@ -203,7 +203,7 @@ def _for_pip(edit: _Edit, machine: Snapshot) -> tuple[list[str], str]:
     start = ["py", f"-{edit.python}"] if is_windows else [f"python{edit.python}"]
     python = f"{folder}/{'Scripts' if is_windows else 'bin'}/python"
     steps = [[*start, "-m", "venv", folder], [python, "-m", "pip", "install", *edit.for_pip]]
-    return added, " && ".join(map(installer.spelt, steps))
+    return added, " && ".join(map(installer.shell_join, steps))
 
 
 def _for_conda(edit: _Edit) -> tuple[list[str], str]:
@@ -217,10 +217,10 @@ def _for_conda(edit: _Edit) -> tuple[list[str], str]:
         section = [] if _has_pip_section(edit.manifest) else ["pip:"]
         added = [f"- {text}" for text in (*python, *([] if has_pip else ["pip"]), *section)]
         added += [f"    - {text}" for text in edit.as_lines]
-        return added, installer.spelt(["conda", "env", "update", "--prune", "--file", file])
+        return added, installer.shell_join(["conda", "env", "update", "--prune", "--file", file])
     create = ["conda", "create", "--prefix", "./.conda", "--file", file]
     install = ["conda", "run", "--prefix", "./.conda", "pip", "install", *edit.for_pip]
-    return python, " && ".join(map(installer.spelt, (create, install)))
+    return python, " && ".join(map(installer.shell_join, (create, install)))
 
 
 def _is_yaml(manifest: Declaration) -> bool:
@@ -236,8 +236,8 @@ def _for_docker(edit: _Edit) -> tuple[list[str], str]:
     manifest = edit.manifest
     held = any(_is_image(each.line) for each in edit.replaced)
     added = [f"FROM python:{edit.any_python}"] if held else []
-    added.append(f"RUN {installer.spelt(['pip', 'install', *edit.for_pip])}")
-    return added, installer.spelt(["docker", "build", "--file", manifest.manifest, "."])
+    added.append(f"RUN {installer.shell_join(['pip', 'install', *edit.for_pip])}")
+    return added, installer.shell_join(["docker", "build", "--file", manifest.manifest, "."])
 
 
 def _for_manager(edit: _Edit) -> tuple[list[str], str]:
