@@ -7,7 +7,6 @@ from typing import NamedTuple
 from envlock.knowledge.toolchains import device_of, gpus_for, import_of
 from envlock.model.facts import Scope, host
 from envlock.model.facts.driver import CUDA_OUT_OF_MEMORY, DRIVER_CUDA_STATUS
-from envlock.model.facts.env import env
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_MEMORY
 from envlock.model.finding_kinds import LIMIT_TOO_LOW
@@ -17,6 +16,7 @@ from envlock.model.runs import Cause
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import format_size
 from envlock.rules.analysis.builds import has_nccl, has_torch
+from envlock.rules.analysis.settings import turns_off_infiniband
 from envlock.rules.evaluate import is_constrained
 from envlock.rules.topics import GPUS
 
@@ -147,8 +147,7 @@ def little_locked_memory(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     limit = snapshot.get(host.LIMIT_LOCKED_MEMORY)
     if limit is None or is_constrained(needs, host.LIMIT_LOCKED_MEMORY):
         return
-    enabled = snapshot.get(env("NCCL_IB_DISABLE")) in (None, "", "0")
-    linked = snapshot.get(host.INFINIBAND_PORTS_UP) and enabled
+    linked = snapshot.get(host.INFINIBAND_PORTS_UP) and not turns_off_infiniband(snapshot)
     if limit < _MIN_LOCKED and linked and snapshot.gpus and has_nccl(snapshot):
         otherwise = _raising(snapshot, "memlock", "-1")
         yield LIMIT_TOO_LOW.finding(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median_low
 
 from envlock.knowledge import xids
-from envlock.knowledge.toolchains import use_of_groups, variable
+from envlock.knowledge.toolchains import use_of_groups
 from envlock.model.facts import gpu as facts
 from envlock.model.finding_kinds import GPU_UNHEALTHY, INTERCONNECT_BROKEN
 from envlock.model.findings import Finding, Severity, StatusLine
@@ -16,6 +16,7 @@ from envlock.model.needs import Needs
 from envlock.model.readings import Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import all_of, count_of, some_of
+from envlock.rules.analysis.settings import turns_off_infiniband
 from envlock.rules.analysis.xids import suspicious
 from envlock.rules.topics import NVLINK, PORT, gpu_label
 
@@ -66,7 +67,7 @@ def nvlinks_all_down(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 def port_broken(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     ports = [port for port in snapshot.rdma_ports if not port.is_virtual]
-    turned_off = variable(snapshot, "NCCL_IB_DISABLE") not in (None, "", "0")
+    turned_off = turns_off_infiniband(snapshot)
     for port in ports:
         if faults := list(_port_faults(port, ports)):
             matters = _has_peers(snapshot) and (port.kind == EFA or not turned_off)

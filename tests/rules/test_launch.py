@@ -43,6 +43,7 @@ CASES = {
     "InfiniBand in a container": (CLUSTER | {"os.container": "docker"}, LIMIT, "memlock=-1"),
     "InfiniBand with no limit": (CLUSTER | {"limit.locked_memory": None}, None, ""),
     "InfiniBand turned off": (CLUSTER | {"env.NCCL_IB_DISABLE": "1"}, None, ""),
+    "NCCL reads a word as 0": (CLUSTER | {"env.NCCL_IB_DISABLE": "false"}, LIMIT, "ulimit -l"),
     "InfiniBand without NCCL": ({"infiniband.ports_up": 4}, None, ""),
 }
 

@@ -1,4 +1,4 @@
-"""These functions find the variables that a library would refuse, or that keep it on the CPU."""
+"""These functions find the variables that a library would refuse, or that slow it down."""
 
 import re
 import shlex
@@ -34,6 +34,16 @@ class Fault(NamedTuple):
 def faults(snapshot: Snapshot) -> list[Fault]:
     finders = (_formats, _switches, _allocator, _jax_platforms, _jax_fractions)
     return [fault for find in finders for fault in find(snapshot)]
+
+
+def nccl_settings(snapshot: Snapshot) -> dict[str, str]:
+    """Return the variables that take a fast path from NCCL, whether the node has it or not."""
+    values = ((row, variable(snapshot, row.variable) or "") for row in variables.SLOW_NCCL)
+    return {row.variable: text for row, text in values if re.fullmatch(row.pattern, text.strip())}
+
+
+def turns_off_infiniband(snapshot: Snapshot) -> bool:
+    return "NCCL_IB_DISABLE" in nccl_settings(snapshot)
 
 
 def _formats(snapshot: Snapshot) -> Iterator[Fault]:

@@ -7,12 +7,10 @@ errors, is never excused.
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from envlock.knowledge.toolchains import variable
 from envlock.knowledge.variables import SLOW_NCCL
 from envlock.model.difference import Difference
 from envlock.model.facts import Level
@@ -22,6 +20,7 @@ from envlock.model.findings import Finding
 from envlock.model.health import EFA, INFINIBAND, ROCE
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
+from envlock.rules.analysis.settings import nccl_settings
 from envlock.rules.topics import GPU_HEALTH, GPU_SPEED, NVLINK, PORT, gpu_of
 
 _PORTS = {
@@ -91,12 +90,6 @@ def excused(nodes: list[list[Defect]], witnesses: list[list[Defect]]) -> Counter
 
 def _counts(nodes: list[list[Defect]]) -> Counter[Hashable]:
     return Counter(key for own in nodes for key in {defect.key for defect in own} if key)
-
-
-def nccl_settings(snapshot: Snapshot) -> dict[str, str]:
-    """Return the variables that take a fast path from NCCL, whether the node has it or not."""
-    values = ((row, variable(snapshot, row.variable) or "") for row in SLOW_NCCL)
-    return {row.variable: text for row, text in values if re.fullmatch(row.pattern, text.strip())}
 
 
 def slow_settings(snapshot: Snapshot) -> Iterator[Defect]:

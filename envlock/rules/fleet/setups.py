@@ -13,8 +13,8 @@ from envlock.model.facts import Level
 from envlock.model.frozen import frozen
 from envlock.model.lock import locked_part
 from envlock.model.snapshot import Snapshot
+from envlock.rules.analysis.settings import nccl_settings
 from envlock.rules.differences import compare
-from envlock.rules.fleet.defects import nccl_settings
 
 _SHOWN_FIRST = ("gpu.count", "gpu.name", "driver.version")
 """These facts are shown first, since they explain the differences that come with them."""
