@@ -166,7 +166,8 @@ def driver_checked(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
         return
     if nvml == driver.NVML_DRIVER_NOT_LOADED and not snapshot.gpus:
         library = " ".join(map(str, filter(None, ["libcuda", snapshot.get(driver.DRIVER_LIBRARY)])))
-        text = f"{library} is installed, {supports}; its kernel module is not loaded"
+        installed = ", ".join(filter(None, [f"{library} is installed", supports]))
+        text = f"{installed}; its kernel module is not loaded"
         yield StatusLine("driver", text, ran=False, unless=(kinds.DRIVER_MISSING,))
     elif snapshot.get(driver.DRIVER_CUDA_STATUS) in (None, 0, driver.CUDA_NO_DEVICE):
         text = ", ".join(map(str, filter(None, [version, supports])))

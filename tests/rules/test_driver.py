@@ -104,3 +104,15 @@ def test_a_driver_that_does_not_start_is_never_called_fine():
 def test_skipping_gpus_skips_their_driver(status):
     snapshot = snapshot_of(facts("570.86", cuda=status), gpus=[H100])
     assert said(narrowed(snapshot, needing(skip=frozenset({"gpu"})))) == []
+
+
+@pytest.mark.parametrize(
+    ("cuda", "start"),
+    [
+        ("12.8", "libcuda is installed, for CUDA up to 12.8; its"),
+        (UNKNOWN, "libcuda is installed; its"),
+    ],
+)
+def test_the_line_for_a_module_that_is_not_loaded(cuda, start):
+    (line,) = said(snapshot_of(facts("570.86", nvml=9, **{"driver.cuda": cuda}), gpus=[]))
+    assert line.text.startswith(start)
