@@ -53,8 +53,10 @@ def left_unknown(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
             yield Undetermined(
                 "cannot tell whether OpenCL works", f"{summary}: {failure.detail}", fix
             )
-        elif failure.probe in ("builds", "data") and snapshot.live:
-            yield from _lost_files(failure, snapshot, needs, summary)
+        elif failure.probe == "builds" and snapshot.live:
+            wanted = {binary.path for binary in needs.matrix.binaries}
+            for path in sorted(wanted - {binary.pattern for binary in snapshot.binaries}):
+                yield Undetermined(f"{path} was not checked", summary)
     if about_gpus:
         yield Undetermined("cannot tell whether the job's GPUs work", "; ".join(about_gpus))
 
@@ -65,21 +67,6 @@ def _hides_opencl(failure: ProbeFailure, snapshot: Snapshot, needs: Needs) -> bo
         return False
     in_use = failure.device is None or needs.requires(snapshot, failure.place.ref)
     return failure.probe == "devices" or (failure.scope is Scope.OPENCL and in_use)
-
-
-def _lost_files(
-    failure: ProbeFailure, snapshot: Snapshot, needs: Needs, why: str
-) -> Iterator[Undetermined]:
-    if failure.probe == "builds":
-        wanted = {binary.path for binary in needs.matrix.binaries}
-        seen = {binary.pattern for binary in snapshot.binaries}
-    else:
-        wanted, seen = (
-            {store.path for store in needs.matrix.data},
-            {store.path for store in snapshot.data},
-        )
-    for path in sorted(wanted - seen):
-        yield Undetermined(f"{path} was not checked", why)
 
 
 def _was_killed(failure: ProbeFailure) -> bool:

@@ -8,8 +8,10 @@ import pytest
 from envlock.model.data import DataCause, DataProblem, DataStore
 from envlock.model.findings import StatusLine, Undetermined
 from envlock.model.matrix import DataNeed
+from envlock.model.runs import ProbeFailure
 from envlock.model.snapshot import Snapshot
 from envlock.rules.data import data
+from envlock.rules.judge import judge
 from tests.support.snapshots import needing, raised
 
 SOUND = DataStore("train", kind="leveldb", location="/p/train", entries=64, fingerprint="f")
@@ -75,3 +77,9 @@ def test_fewer_inodes_than_the_run_will_make_files():
 def test_a_path_in_a_command_is_quoted():
     store = replace(SOUND, problems=(DataProblem("no-permission", "", "/p/a b; c"),))
     assert "chmod a+rX '/p/a b; c'" in said([store], TRAIN)[0].fix
+
+
+def test_a_path_that_a_failed_probe_left_is_one_gap():
+    snapshot = Snapshot(failures=[ProbeFailure("data", "timeout")], live=True)
+    gaps = judge(snapshot, needing(data=[TRAIN])).gaps
+    assert [gap.summary for gap in gaps if "train" in gap.summary] == ["train was not looked at"]
