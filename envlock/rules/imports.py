@@ -66,7 +66,7 @@ def failed_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def tried(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
-    trials = [trial for trial in snapshot.trials if trial.kind in ("import", "operator")]
+    trials = analysis.package_trials(snapshot)
     passed = [trial for trial in trials if trial.status == "ok"]
     imports = sum(trial.kind == "import" for trial in passed)
     if imports and not analysis.failed_trials(snapshot):
@@ -163,10 +163,7 @@ def _pairing(snapshot: Snapshot, trial: Trial) -> str:
     older = _fitting(snapshot, trial)
     if trial.raised_by is None:
         return older or fixes.for_name(trial.about)
-    update = fixes.newer(snapshot, trial.raised_by)
-    if older:
-        return f"{older}; or, to keep {trial.about}, {update}"
-    return f"{update}, or install the release of {trial.about.name} that it was made for"
+    return fixes.for_pair(trial.about, older, fixes.newer(snapshot, trial.raised_by))
 
 
 def _fitting(snapshot: Snapshot, trial: Trial) -> str:
@@ -174,7 +171,7 @@ def _fitting(snapshot: Snapshot, trial: Trial) -> str:
     if fix := fixes.with_name(snapshot, trial.lacks):
         return fix
     if advice := _DOWNGRADE.search(trial.detail):
-        return fixes.getting(snapshot, f"{advice[1]}=={advice[2]}.*")
+        return fixes.install_fix(snapshot, f"{advice[1]}=={advice[2]}.*")
     return ""
 
 

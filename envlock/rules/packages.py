@@ -209,7 +209,7 @@ def unmet_finding(
     if package and any(map(analysis.is_enforced, group)):
         evidence.append(f"{package.name} checks this when it is imported")
     wanted = [_requirement(unmet) for unmet in group if unmet.needs.name != "python"]
-    fix = fixes.getting(snapshot, *wanted) if wanted else "use a Python that it supports"
+    fix = fixes.install_fix(snapshot, *wanted) if wanted else "use a Python that it supports"
     if package is None and len(group) > 1:
         fix = "install versions that meet them"
     return kinds.PACKAGE_CONFLICT.finding(
@@ -230,7 +230,7 @@ def _unforeseen(snapshot: Snapshot, module: str) -> MissingImport:
     return MissingImport(module, "")
 
 
-def _missing(snapshot: Snapshot, missing: MissingImport, is_proved: bool = False) -> Finding:
+def _missing(snapshot: Snapshot, missing: MissingImport, is_proved: bool) -> Finding:
     doubt = "" if is_proved else missing.doubt
     verb = "imports" if missing.use == "used" or missing.importer else "may import"
     state = "is not installed"

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from envlock.knowledge import cuda
 from envlock.knowledge.frameworks import Wheel
-from envlock.model.facts.host import OS_WSL
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
@@ -18,8 +16,8 @@ from envlock.rules.analysis.hardware import (
     Driver,
     Host,
     all_capabilities,
+    has_windows_driver,
     host_of,
-    is_windows,
     platform_of,
 )
 
@@ -79,7 +77,7 @@ def install_command(snapshot: Snapshot, build: Build, wheel: Wheel) -> str:
     """Return the command that replaces a framework's build with a wheel."""
     requirement = build.spec.requirement(wheel)
     if build.spec.index_url:
-        return index_command(snapshot, build, shlex.quote(requirement), cuda_variant(wheel.cuda))
+        return index_command(snapshot, build, requirement, cuda_variant(wheel.cuda))
     command = installer.install(snapshot, requirement)
     if build.spec.uninstall and build.cuda and build.cuda.major != wheel.cuda.major:
         old = build.spec.uninstall.format(build.cuda.major).split()
@@ -88,13 +86,10 @@ def install_command(snapshot: Snapshot, build: Build, wheel: Wheel) -> str:
 
 
 def index_command(snapshot: Snapshot, build: Build, requirement: str, variant: str) -> str:
-    """Return the command that installs a framework and its companions from its own index.
-
-    The requirement is quoted as for a shell.
-    """
+    """Return the command that installs a framework and its companions from its own index."""
     companions = [name for name in build.spec.companions if snapshot.get(package(name))]
     index = f"{build.spec.index_url}/{variant}"
-    return installer.install_from(snapshot, index, *shlex.split(requirement), *companions)
+    return installer.install_from(snapshot, index, requirement, *companions)
 
 
 def cuda_variant(version: Version) -> str:
@@ -104,7 +99,7 @@ def cuda_variant(version: Version) -> str:
 def driver_update(snapshot: Snapshot, wanted: Version, *, for_ptx: bool = False) -> str:
     """Say how to get a driver for this CUDA, or nothing if all such have dropped a GPU."""
     find = cuda.paired_driver if for_ptx else cuda.lowest_driver
-    lowest = find(wanted, windows=is_windows(snapshot) or bool(snapshot.get(OS_WSL)))
+    lowest = find(wanted, windows=has_windows_driver(snapshot))
     if lowest is None:
         return f"update the driver to one for CUDA {wanted}"
     lasts = [cuda.last_driver(capability) for capability in all_capabilities(snapshot)]

@@ -17,15 +17,17 @@ from envlock.knowledge.frameworks import spec_of
 from envlock.knowledge.packages import BUILT_AGAINST_TORCH
 from envlock.model.facts import python as facts
 from envlock.model.facts.frameworks import FRAMEWORKS
-from envlock.model.facts.host import OS_SYSTEM, USER_HOME, USER_NAME
+from envlock.model.facts.host import USER_HOME, USER_NAME
 from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
 from envlock.model.privacy import unmasked
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
 from envlock.rules.analysis import managers
-from envlock.rules.analysis.manifest_fixes import drop, joined, managed, record
+from envlock.rules.analysis.hardware import is_windows
+from envlock.rules.analysis.manifest_fixes import after_sync, drop, managed, record
 from envlock.rules.analysis.wanted import (
     Wanted,
+    allows,
     conda_spec,
     index_for,
     is_condas,
@@ -97,7 +99,7 @@ def reinstall(snapshot: Snapshot, *requirements: str) -> str:
         again = [_line(snapshot, _removal(snapshot, names)), managers.sync(project)]
     else:
         again = [managers.reinstall(project, names)]
-    return joined(*(again if names else ()), record(snapshot, project, others))
+    return managers.joined(*(again if names else ()), record(snapshot, project, others))
 
 
 def uninstall(snapshot: Snapshot, *packages: str) -> str:
@@ -106,14 +108,14 @@ def uninstall(snapshot: Snapshot, *packages: str) -> str:
     declared = [name for name in packages if project and name in project.declared]
     others = [name for name in packages if name not in declared]
     removal = drop(snapshot, project, declared) if project else ""
-    return joined(removal, _line(snapshot, _removal(snapshot, others)))
+    return managers.joined(removal, _line(snapshot, _removal(snapshot, others)))
 
 
 def restore(snapshot: Snapshot, pins: Sequence[Pin], unwanted: Sequence[str]) -> str:
     """Return the command that removes some packages and installs exact builds of others."""
     if (project := managed(snapshot)) is None:
         return _line(snapshot, [*_removal(snapshot, unwanted), *_pinning(snapshot, pins)])
-    synced = {each.name: each.version for each in project.changes if not project.is_planned}
+    synced = after_sync(project)
     synced |= {
         pin.name: str(pin.version) for pin in pins if pin.source and pin.source.location == "."
     }
@@ -122,15 +124,15 @@ def restore(snapshot: Snapshot, pins: Sequence[Pin], unwanted: Sequence[str]) ->
     moved, wanted = [], []
     for pin in (pin for pin in pending if pin not in outside):
         text = " ".join(_pip_pin(snapshot, pin)).removeprefix("-e ")
-        allows = Wanted("", specifier=project.declared.get(pin.name, "")).takes(pin.version)
+        is_allowed = allows(project.declared.get(pin.name, ""), pin.version)
         is_plain = not (pin.source or own_index(pin.name, pin.version))
-        if project.manager == "uv" and allows and is_plain and version_of(snapshot, pin.name):
+        if project.manager == "uv" and is_allowed and is_plain and version_of(snapshot, pin.name):
             moved.append(f"--upgrade-package={text}")
         else:
             wanted.append(Wanted.parse(text))
     declared = [name for name in unwanted if name in project.declared]
     extraneous = [name for name in unwanted if name in project.unlocked]
-    return joined(
+    return managers.joined(
         drop(snapshot, project, declared),
         record(snapshot, project, wanted),
         managers.sync(project, *moved) if moved or pending != pins else "",
@@ -167,11 +169,11 @@ def left_behind(snapshot: Snapshot, *requirements: str) -> str:
 
 
 def activation(snapshot: Snapshot, venv: str) -> str:
-    scripts = "Scripts" if snapshot.get(OS_SYSTEM) == "windows" else "bin"
-    return spelt([".", f"{venv}/{scripts}/activate"])
+    scripts = "Scripts" if is_windows(snapshot) else "bin"
+    return shell_join([".", f"{venv}/{scripts}/activate"])
 
 
-def spelt(command: Iterable[str]) -> str:
+def shell_join(command: Iterable[str]) -> str:
     """Quote a command for a shell, which must still expand the `~` of a masked path."""
     return " ".join(
         f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
@@ -198,7 +200,10 @@ def _own_pin(snapshot: Snapshot, text: str) -> list[str]:
 
 
 def _stated_version(snapshot: Snapshot, name: str) -> Version | None:
-    return Wanted("", specifier=f"=={snapshot.facts.formerly(f'package.{name}')}").exactly
+    try:
+        return Version.parse(snapshot.facts.formerly(f"package.{name}"))
+    except ValueError:
+        return None
 
 
 def _moved(snapshot: Snapshot, wanted: Sequence[Wanted]) -> list[tuple[str, Version]]:
@@ -346,7 +351,7 @@ def _line(snapshot: Snapshot, commands: Iterable[Command]) -> str:
     by_pip = next((step for step in steps if step[1:3] == ["-m", "pip"]), None)
     if by_pip and is_environment and snapshot[facts.package("pip")] is None:
         steps.insert(0, [by_pip[0], "-m", "ensurepip"])
-    return " && ".join(map(spelt, steps))
+    return " && ".join(map(shell_join, steps))
 
 
 def _over_system(snapshot: Snapshot, steps: list[Command]) -> str:
@@ -362,15 +367,17 @@ def _over_system(snapshot: Snapshot, steps: list[Command]) -> str:
         return (
             "pixi shell"
             if project.manager == "pixi"
-            else spelt(["conda", "activate", project.prefix])
+            else shell_join(["conda", "activate", project.prefix])
         )
     if own := snapshot.get(facts.PYTHON_UNUSED_VENV) or (project and project.prefix):
         return activation(snapshot, own)
     # Debian's Python cannot give an environment a pip of its own.
     has_pip = _is_uv(snapshot) or version_of(snapshot, "pip") is not None
-    make = [python, "-m", "venv", "--system-site-packages", *["--without-pip"] * has_pip]
+    make = [python, "-m", "venv", "--system-site-packages"]
+    if has_pip:
+        make.append("--without-pip")
     installs = [step for step in steps if "uninstall" not in step]
     inside = [["python" if word == python else word for word in step] for step in installs]
     return " && ".join(
-        [spelt([*make, ".venv"]), activation(snapshot, ".venv"), *map(spelt, inside)]
+        [shell_join([*make, ".venv"]), activation(snapshot, ".venv"), *map(shell_join, inside)]
     )

@@ -8,8 +8,8 @@ from envlock.model.facts.python import package
 from envlock.model.packages import Installed, UnmetRequirement
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.rules.analysis.package_fixes import getting
-from envlock.rules.analysis.wanted import Wanted
+from envlock.rules.analysis.package_fixes import install_fix
+from envlock.rules.analysis.wanted import Wanted, allows
 
 COMPANIONS = ("torchvision", "torchaudio", "torchtext", "torchcodec", "xformers", "vllm")
 """Each release of these is compiled against one feature release of torch."""
@@ -40,14 +40,13 @@ def is_other_build(requirement: UnmetRequirement) -> bool:
     if requirement.package.name not in COMPANIONS or requirement.needs.name != "torch":
         return False
     series = Version.parse(requirement.needs.version).first(2)
-    wanted = Wanted("", specifier=requirement.specifier)
-    return not any(wanted.takes(f"{series}.{patch}") for patch in range(4))
+    return not any(allows(requirement.specifier, f"{series}.{patch}") for patch in range(4))
 
 
 def matching(snapshot: Snapshot, name: str, other: str) -> str:
     """Say how to get the release of a package that goes with another's, if the table has one."""
     found = matching_requirement(snapshot, name, other)
-    return getting(snapshot, found) if found else ""
+    return install_fix(snapshot, found) if found else ""
 
 
 def matching_requirement(snapshot: Snapshot, name: str, other: str) -> str:

@@ -93,9 +93,13 @@ def reinstall(project: ProjectState, names: Sequence[str]) -> str:
     return beside(project.manifest, [step("pixi", ["reinstall", *project.options, *names])])
 
 
+def joined(*lines: str) -> str:
+    return " && ".join(filter(None, lines))
+
+
 def beside(manifest: str, steps: Iterable[str]) -> str:
     """Join shell commands, which are to run in the manifest's folder."""
-    line, folder = " && ".join(filter(None, steps)), str(PurePath(manifest).parent)
+    line, folder = joined(*steps), str(PurePath(manifest).parent)
     return line if folder == "." or not line else f"(cd {shlex.quote(folder)} && {line})"
 
 
@@ -161,7 +165,9 @@ def _pixi_add(
     names = [_parts(text)[0] for text in (*named, *(others if file == _PYPROJECT else ()))]
     steps = [step(f"pixi remove --frozen{feature}", in_place_of)]
     steps += [step(f"pixi {verb} --frozen --pypi{feature}", names) for verb in ("add", "remove")]
-    table = "tool.pixi." * (file == _PYPROJECT) + f"feature.{extra}." * bool(extra)
+    table = "tool.pixi." if file == _PYPROJECT else ""
+    if extra:
+        table += f"feature.{extra}."
     text = ""
     for name, extras, specifier in map(_parts, named):
         text += rf'\n[{table}pypi-dependencies.{name}]\nversion = "{specifier or "*"}"\n'

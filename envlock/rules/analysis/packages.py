@@ -15,7 +15,7 @@ from envlock.model.packages import (
 )
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import IMPORT_STEP, Trial
-from envlock.rules.analysis.trying import failure, proves_fault
+from envlock.rules.analysis.trials import failure, proves_fault
 from envlock.rules.topics import file_topic, package_topic
 
 _PARTIAL = "the script first changes a module, a variable or its path, so the run may get past this"
@@ -25,6 +25,10 @@ OnDisk = PackageFault | MissingImport | UnmetRequirement
 
 def scan_of(snapshot: Snapshot) -> PackageScan:
     return snapshot.package_scans[0] if snapshot.package_scans else PackageScan(0)
+
+
+def lists_packages(snapshot: Snapshot) -> bool:
+    return any(name.startswith("package.") for name in snapshot.facts.values)
 
 
 def topic_of(snapshot: Snapshot, package: str) -> str:
@@ -53,8 +57,12 @@ def faults_of(snapshot: Snapshot) -> list[PackageFault]:
     return [fault for fault in faults if not is_told(fault)]
 
 
+def package_trials(snapshot: Snapshot) -> list[Trial]:
+    return [trial for trial in snapshot.trials if trial.kind in ("import", "operator")]
+
+
 def failed_trials(snapshot: Snapshot) -> list[Trial]:
-    return [t for t in snapshot.trials if t.is_fault and t.kind in ("import", "operator")]
+    return [trial for trial in package_trials(snapshot) if trial.is_fault]
 
 
 def cause_of(snapshot: Snapshot, trial: Trial) -> OnDisk | None:

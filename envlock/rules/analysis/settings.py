@@ -1,4 +1,4 @@
-"""These functions find the variables that a library would refuse, or that keep it on the CPU."""
+"""These functions find the variables that a library would refuse, or that slow it down."""
 
 import re
 import shlex
@@ -36,6 +36,16 @@ def faults(snapshot: Snapshot) -> list[Fault]:
     return [fault for find in finders for fault in find(snapshot)]
 
 
+def nccl_settings(snapshot: Snapshot) -> dict[str, str]:
+    """Return the variables that take a fast path from NCCL, whether the node has it or not."""
+    values = ((row, variable(snapshot, row.variable) or "") for row in variables.SLOW_NCCL)
+    return {row.variable: text for row, text in values if re.fullmatch(row.pattern, text.strip())}
+
+
+def turns_off_infiniband(snapshot: Snapshot) -> bool:
+    return "NCCL_IB_DISABLE" in nccl_settings(snapshot)
+
+
 def _formats(snapshot: Snapshot) -> Iterator[Fault]:
     for row in variables.FORMATS:
         value, version = variable(snapshot, row.variable), snapshot.get(row.framework.version)
@@ -71,7 +81,8 @@ def _allocator(snapshot: Snapshot) -> Iterator[Fault]:
     if name == variables.ALLOCATOR and not reads_both:
         fix = f"export {variables.CUDA_ALLOCATOR}={shlex.quote(value)}"
         reason = f"torch {torch.first(2)} reads only {variables.CUDA_ALLOCATOR}"
-        yield from [Fault(name, "torch", TORCH, "ignored", reason, fix, True)] if value else []
+        if value:
+            yield Fault(name, "torch", TORCH, "ignored", reason, fix, True)
         return
     is_known = torch.first(2) <= allocator.NEWEST_KNOWN
     refusals = [r for r in allocator.refusals(value, torch) if is_known or not r.is_unknown_option]

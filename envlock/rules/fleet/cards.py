@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from envlock.model.facts.gpu import GPU_PCI_ADDRESS
-from envlock.model.finding_kinds import GPU_UNHEALTHY
 from envlock.model.findings import Finding, Severity, is_machine_fault
 from envlock.model.fleet import FaultyGpu
 from envlock.model.health import card_address
 from envlock.model.snapshot import Snapshot
 from envlock.rules.analysis.xids import unlisted_cards
-from envlock.rules.fitness import gpu_of
+from envlock.rules.topics import HIDDEN_GPU, UNLISTED_GPU, gpu_of
 
 Addresses = tuple[str | None, ...]
 
@@ -30,16 +29,14 @@ class Cards(NamedTuple):
             tuple(gpu.get(GPU_PCI_ADDRESS) for gpu in gpus)
             for gpus in (snapshot.gpus, snapshot.hidden_gpus, unlisted_cards(snapshot))
         )
-        others = {f"hidden-gpu:{n}": address for n, address in enumerate(hidden)}
-        others |= {f"unlisted-gpu:{n}": address for n, address in enumerate(unlisted)}
+        others = {f"{HIDDEN_GPU}:{n}": address for n, address in enumerate(hidden)}
+        others |= {f"{UNLISTED_GPU}:{n}": address for n, address in enumerate(unlisted)}
         faulty = []
         for finding in findings:
             if is_machine_fault(finding) and (gpu := gpu_of(finding)) is not None:
                 faulty.append(FaultyGpu(gpu, used[gpu] if gpu < len(used) else None))
-            elif finding.id == GPU_UNHEALTHY.id and finding.severity is not Severity.NOTE:
-                faulty += (
-                    [FaultyGpu(None, others[finding.about])] if finding.about in others else []
-                )
+            elif finding.about in others and finding.severity is not Severity.NOTE:
+                faulty.append(FaultyGpu(None, others[finding.about]))
         return Cards(used, hidden, tuple(faulty))
 
     @property

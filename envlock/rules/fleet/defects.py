@@ -7,12 +7,10 @@ errors, is never excused.
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from envlock.knowledge.toolchains import variable
 from envlock.knowledge.variables import SLOW_NCCL
 from envlock.model.difference import Difference
 from envlock.model.facts import Level
@@ -22,7 +20,8 @@ from envlock.model.findings import Finding
 from envlock.model.health import EFA, INFINIBAND, ROCE
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
-from envlock.rules.fitness import gpu_of
+from envlock.rules.analysis.settings import nccl_settings
+from envlock.rules.topics import GPU_HEALTH, GPU_SPEED, NVLINK, PORT, gpu_of
 
 _PORTS = {
     INFINIBAND: (facts.INFINIBAND_PORTS, facts.INFINIBAND_PORTS_UP),
@@ -30,9 +29,9 @@ _PORTS = {
     EFA: (facts.EFA_PORTS, facts.EFA_PORTS_UP),
 }
 _MAY_BE_BUILT_IN = {
-    "gpu-health": ("link",),
-    "nvlink": ("down",),
-    "port": ("down", "slow", "unmanaged"),
+    GPU_HEALTH: ("link",),
+    NVLINK: ("down",),
+    PORT: ("down", "slow", "unmanaged"),
 }
 """By topic, a board's wiring or a site's setup can give these variants. Any other is damage."""
 _TOO_MANY_FOR_CHANCE = 5
@@ -57,7 +56,7 @@ class Defect(NamedTuple):
             is_excusable = "siblings" not in finding.variant
         else:
             variants = _MAY_BE_BUILT_IN.get(topic, ())
-            is_excusable = topic == "gpu-speed" or finding.variant in variants
+            is_excusable = topic == GPU_SPEED or finding.variant in variants
         key = (finding.id, finding.about, finding.variant) if is_excusable else None
         return Defect(finding, () if (gpu := gpu_of(finding)) is None else (gpu,), key, is_of_test)
 
@@ -91,12 +90,6 @@ def excused(nodes: list[list[Defect]], witnesses: list[list[Defect]]) -> Counter
 
 def _counts(nodes: list[list[Defect]]) -> Counter[Hashable]:
     return Counter(key for own in nodes for key in {defect.key for defect in own} if key)
-
-
-def nccl_settings(snapshot: Snapshot) -> dict[str, str]:
-    """Return the variables that take a fast path from NCCL, whether the node has it or not."""
-    values = ((row, variable(snapshot, row.variable) or "") for row in SLOW_NCCL)
-    return {row.variable: text for row, text in values if re.fullmatch(row.pattern, text.strip())}
 
 
 def slow_settings(snapshot: Snapshot) -> Iterator[Defect]:
