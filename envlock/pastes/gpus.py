@@ -46,7 +46,7 @@ def list_gpus(paste: Paste, hits: Iterable[Hit]) -> GpuList:
             device = devices[key] = gpu(paste, hit, found["name"], cc)
             device.add(facts.GPU_MEMORY, found["memory"], hit)
             device.add(facts.GPU_GFX, found["gfx"], hit)
-    paste.gpu_lists.append(gpu_list := GpuList(list(devices.values())))
+    paste.gpu_lists.append(gpu_list := GpuList([device for device in devices.values() if device]))
     return gpu_list
 
 

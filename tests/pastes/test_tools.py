@@ -127,3 +127,11 @@ def test_tool_output_outranks_prose():
         "gpu.name": ["NVIDIA L40S"] * 2,
     }
     assert len(pastes.read(text).remarks) == 2
+
+
+@pytest.mark.parametrize(
+    "line", ["torch.cuda.get_device_capability()\n({}, 5)\n", "Highest compute capability: {}.5\n"]
+)
+def test_a_capability_that_is_no_version_lists_no_gpu(line):
+    assert len(pastes.read(line.format(7)).gpus) == 1
+    assert pastes.read(line.format("7" * 20)).gpus == []
