@@ -41,8 +41,11 @@ def architectures(name: str) -> tuple[str, ...]:
 def architectures_of_start(start: str) -> tuple[str, ...]:
     """Return the architectures of a name that nvidia-smi cut off, such as `GeForce GTX 108`."""
     wanted = _letters(start)
-    rows = [row for row in read_table("cards") if _letters(row["name"]).startswith(wanted)]
     if wanted in ("", "geforce"):
+        return ()
+    rows = [row for row in read_table("cards") if _letters(row["name"]).startswith(wanted)]
+    # An unverified row may widen the choice, and never makes it.
+    if not any(is_verified(row, "arch") for row in rows):
         return ()
     return _in_order({arch for row in rows for arch in row["arch"].split()})
 

@@ -30,3 +30,8 @@ def test_every_sourced_name_gives_its_own_architectures():
     for row in read_table("cards"):
         if is_verified(row, "arch"):
             assert set(row["arch"].split()) <= set(cards.architectures(row["name"]))
+
+
+def test_an_unverified_row_only_widens_what_a_cut_name_can_be():
+    assert cards.architectures_of_start("Jetson TX2...") == ()
+    assert {"5.3", "6.2"} <= set(cards.architectures_of_start("Jetson..."))
