@@ -49,6 +49,11 @@ class Version:
             significant = significant[:-1]
         return Version(significant, parts, found[2], found[1] + found[2])
 
+    @staticmethod
+    def of_cuda(number: int) -> Version:
+        """Return the version that CUDA gives as one number: 11040 is 11.4."""
+        return Version.parse(f"{number // 1000}.{number % 1000 // 10}")
+
     @property
     def major(self) -> int:
         return self.parts[0]

@@ -13,8 +13,9 @@ from envlock.model.snapshot import ErrorLine
 from envlock.model.values import Version, parse_size
 from envlock.pastes.exceptions import built_package
 from envlock.pastes.outcome import Outcome, last_start
-from envlock.pastes.paste import FIRST_PERSON, ON_A_CARD, Paste
-from envlock.pastes.text import Hit, Text
+from envlock.pastes.paste import Paste
+from envlock.pastes.patterns import FIRST_PERSON, ON_A_CARD
+from envlock.pastes.text import MAX_CUE_LENGTH, Hit, Text
 from envlock.pastes.tracebacks import Raised, Tracebacks, installed_module, is_caught
 
 Details = dict[str, str]
@@ -22,8 +23,6 @@ Details = dict[str, str]
 _MAX_LOOK_BACK = 20_000
 _MAX_HITS = 40
 _MAX_LINES = 3
-_MAX_CUE_LENGTH = 40
-"""`Text` can miss a longer cue that wraps over lines."""
 _MAX_QUOTE_LENGTH = 200
 _NUMBERED = r"""(?x)
     (?: (?i:cuda\ ?(?:runtime\ |driver\ )?(?:error|failure))  # cuda runtime error (35)
@@ -160,7 +159,7 @@ def _matches(text: Text, signature: Signature) -> list[Hit]:
     """Return the matches of a signature's wordings in order, dropping any that overlap."""
     hits: list[Hit] = []
     for wording in signature.wordings:
-        hits += text.find_wrapped(wording.cue[:_MAX_CUE_LENGTH], wording.pattern)
+        hits += text.find_wrapped(wording.cue[:MAX_CUE_LENGTH], wording.pattern)
     apart: list[Hit] = []
     for hit in sorted(hits, key=lambda hit: hit.start):
         if not apart or hit.start >= apart[-1].end:

@@ -17,18 +17,8 @@ from envlock.model.facts.host import (
 )
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.pastes.gpus import MAX_GPUS, gpu
-from envlock.pastes.paste import (
-    DRIVER,
-    FIRST_PERSON,
-    GFX,
-    ON_A_CARD,
-    TAGGED,
-    Claims,
-    GpuList,
-    Paste,
-    Rank,
-    cudnn_number,
-)
+from envlock.pastes.paste import Claims, GpuList, Paste, Rank
+from envlock.pastes.patterns import DRIVER, FIRST_PERSON, GFX, ON_A_CARD, TAGGED, cudnn_number
 from envlock.pastes.text import Hit
 from envlock.pastes.tools.system import SYSTEM_VERSION, SYSTEMS, add_system
 

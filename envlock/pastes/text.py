@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from envlock.model.frozen import frozen
+from envlock.pastes.patterns import FIRST_PERSON
 
 _MAX_LINE_LENGTH = 8000
 _MAX_OVERRUN = 700
@@ -16,7 +17,8 @@ _MAX_OVERRUN = 700
 _MAX_SEARCHED_PER_CUE = 200_000
 """One cue's search covers lines of this many characters in all, from each end of the text."""
 _LINE_COST = 100
-_MAX_CUE_LENGTH = 40
+MAX_CUE_LENGTH = 40
+"""A longer cue can be missed where it wraps over lines."""
 
 _PIECE = re.compile(rf"[^\n]{{1,{_MAX_LINE_LENGTH}}}")
 _CODES = re.compile(
@@ -52,7 +54,8 @@ _BREAK = re.compile(
     r"""(?mx) ^[> ]{0,8}(?: ```                                   # a fence
     | (?:\([\w.-]{1,60}\)\ )?(?:[\w.-]{1,64}@\S{1,200}\ ?)?[$\#]\ \w  # me@pc:~$ python
     | (?:\([\w.-]{1,60}\)\ )?(?:PS\ )?[A-Z]:\\[^>\n]{0,200}> )        # PS C:\work>
-    | ^(?![ \t])[^\n"]{0,200}?\b(?:I(?='|\ [a-z]+\ )|[Mm]y\ )         # then I tried"""
+    | ^(?![ \t])[^\n"]{0,200}?"""
+    + FIRST_PERSON  # then I tried
 )
 _MAX_BREAK_SEARCH = 20_000
 
@@ -83,7 +86,7 @@ class Text:
             self._numbers.append(number)
             self._raw_starts.append(raw_start)
             size += body.write(line + "\n")
-            shapes.add(shape := shape[-_MAX_CUE_LENGTH:] + _shape(line))
+            shapes.add(shape := shape[-MAX_CUE_LENGTH:] + _shape(line))
         self.body = body.getvalue()
         body.close()
         self._lower = self.body.encode("ascii", "replace").lower().replace(b"\n", b" ")

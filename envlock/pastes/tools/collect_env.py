@@ -17,7 +17,8 @@ from envlock.model.facts.host import (
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.values import Version
 from envlock.pastes.gpus import gpu
-from envlock.pastes.paste import DOTTED, DRIVER, GFX, TAGGED, Claims, GpuList, Paste, Rank
+from envlock.pastes.paste import Claims, GpuList, Paste, Rank
+from envlock.pastes.patterns import DOTTED, DRIVER, GFX, TAGGED
 from envlock.pastes.tools.system import PLATFORMS, add_system
 
 _IS = " ?: "

@@ -7,16 +7,14 @@ from envlock.model.facts.gpu import GPU_COUNT, GPU_NAME
 from envlock.model.facts.host import OCTAVE_VERSION, TOOLKIT_VERSION
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.pastes.gpus import list_gpus
-from envlock.pastes.paste import (
+from envlock.pastes.paste import Claims, Paste, Rank
+from envlock.pastes.patterns import (
     CAPABILITY,
     CARD_NAME,
     DOTTED,
     GFX,
     INDEX,
     TAGGED,
-    Claims,
-    Paste,
-    Rank,
     cuda_number,
     cudnn_number,
 )

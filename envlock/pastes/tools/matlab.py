@@ -4,7 +4,8 @@ from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.model.facts.host import GCC_VERSION, MATLAB_RELEASE
 from envlock.pastes.gpus import MAX_GPUS, gpu
-from envlock.pastes.paste import DOTTED, DRIVER, Claims, GpuList, Paste, Rank
+from envlock.pastes.paste import Claims, GpuList, Paste, Rank
+from envlock.pastes.patterns import DOTTED, DRIVER
 from envlock.pastes.tools.nvidia_smi import compute_mode
 from envlock.pastes.tools.system import add_system
 

@@ -7,7 +7,8 @@ from envlock.knowledge import cards
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
 from envlock.pastes.gpus import ELLIPSIS, MAX_GPUS, gpu, list_gpus
-from envlock.pastes.paste import DOTTED, DRIVER, Claims, GpuList, Paste
+from envlock.pastes.paste import Claims, GpuList, Paste
+from envlock.pastes.patterns import DOTTED, DRIVER
 from envlock.pastes.text import Hit
 
 _CELL = r"[ |\n]{1,8}"

@@ -9,7 +9,8 @@ from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH
 from envlock.model.facts.python import PYTHON_VERSION, in_stack, package, package_name
 from envlock.model.installs import build_tag
 from envlock.model.values import Version
-from envlock.pastes.paste import DOTTED, TAGGED, Paste, Rank
+from envlock.pastes.paste import Paste, Rank
+from envlock.pastes.patterns import DOTTED, TAGGED
 from envlock.pastes.text import Hit
 
 _NAME = r"[A-Za-z0-9_][\w.-]{0,80}"

@@ -8,7 +8,8 @@ from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.host import TOOLKIT_VERSION
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.pastes.gpus import list_gpus
-from envlock.pastes.paste import DOTTED, TAGGED, Paste, Rank, cuda_number, cudnn_number
+from envlock.pastes.paste import Paste, Rank
+from envlock.pastes.patterns import DOTTED, TAGGED, cuda_number, cudnn_number
 
 _ARCH = r"(?:(?:sm|compute)_\d{2,3}[af]?|gfx[\da-f]{3,4})\b"
 _ANSWER = r"\)?(?: ?(?::|==?|->|is|returns) ?|\n(?:Out\[\d+\]: )?| )['\"]?"

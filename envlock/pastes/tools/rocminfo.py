@@ -6,7 +6,8 @@ from envlock.model.binaries import Binary
 from envlock.model.facts.gpu import GPU_GFX, GPU_MAX_THREADS, GPU_MEMORY
 from envlock.model.facts.host import ROCM_VERSION
 from envlock.pastes.gpus import MAX_GPUS, gpu
-from envlock.pastes.paste import DOTTED, GFX, Claims, GpuList, Paste, Rank
+from envlock.pastes.paste import Claims, GpuList, Paste, Rank
+from envlock.pastes.patterns import DOTTED, GFX
 from envlock.pastes.text import Hit
 
 _AGENT = rf"^Name: ({GFX})(?:\nUuid: \S*)?(?:\nMarketing Name: ([^\n]{{2,80}}))?"

@@ -9,7 +9,8 @@ from envlock.model.facts.env import RECORDED, env
 from envlock.model.facts.gpu import GPU_VENDOR
 from envlock.model.facts.python import PYTHON_INSTALLER, PYTHON_VERSION
 from envlock.pastes.gpus import gpu
-from envlock.pastes.paste import DOTTED, DRIVER, GpuList, Paste, Rank
+from envlock.pastes.paste import GpuList, Paste, Rank
+from envlock.pastes.patterns import DOTTED, DRIVER
 from envlock.pastes.text import Hit
 
 _LINUXES = (

@@ -5,7 +5,8 @@ from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.facts.frameworks import CUDNN_VERSION
 from envlock.model.facts.host import GCC_VERSION, TOOLKIT_VERSION
 from envlock.pastes.gpus import MAX_GPUS, gpu
-from envlock.pastes.paste import DOTTED, GpuList, Paste, Rank
+from envlock.pastes.paste import GpuList, Paste, Rank
+from envlock.pastes.patterns import DOTTED
 from envlock.pastes.text import Hit
 from envlock.pastes.tools.nvidia_smi import compute_mode
 

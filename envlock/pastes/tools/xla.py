@@ -5,15 +5,14 @@ from envlock.model.facts.frameworks import CUDNN_VERSION, JAX, TENSORFLOW
 from envlock.model.facts.host import CPU_ARCH, OS_KERNEL, OS_SYSTEM
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.pastes.gpus import list_gpus
-from envlock.pastes.paste import (
+from envlock.pastes.paste import Paste, Rank
+from envlock.pastes.patterns import (
     CAPABILITY,
     CARD_NAME,
     DOTTED,
     DRIVER,
     INDEX,
     TAGGED,
-    Paste,
-    Rank,
     cudnn_number,
 )
 
