@@ -3,11 +3,17 @@
 import re
 from collections import defaultdict
 from functools import cache
+from typing import Any
 
 from envlock.knowledge.tables import is_verified, read_table
+from envlock.model.facts import Fact
+from envlock.model.facts import gpu as facts
 from envlock.model.values import Version
 
 Key = tuple[str, ...]
+
+ELLIPSIS = "..."
+"""A name that is cut off ends so."""
 
 _FILLERS = frozenset({"nvidia", "geforce", "amd", "generation"})
 _MARKS = r"\((?:tm|r)\)|radeon\S* (?=rx|instinct)"
@@ -50,6 +56,17 @@ def architectures_of_start(start: str) -> tuple[str, ...]:
     return _in_order({arch for row in rows for arch in row["arch"].split()})
 
 
+def architecture_facts(name: str) -> dict[Fact[Any], str | tuple[str, ...]]:
+    """Return what a card's name tells of its architecture."""
+    is_cut = name.endswith(ELLIPSIS)
+    found = (architectures_of_start if is_cut else architectures)(name)
+    if len(found) == 1:
+        return {facts.GPU_GFX if _is_gfx(found[0]) else facts.GPU_COMPUTE_CAPABILITY: found[0]}
+    if found and not any(map(_is_gfx, found)):
+        return {facts.GPU_POSSIBLE_CAPABILITIES: found}
+    return {}
+
+
 def is_listed(name: str) -> bool:
     return _key(name) in _index()[0]
 
@@ -59,7 +76,7 @@ def vendor(name: str) -> str | None:
         if re.search(rf"\b(?:{words})(?![a-z])", name, re.IGNORECASE):
             return maker
     if found := architectures(name):
-        return "amd" if found[0].startswith("gfx") else "nvidia"
+        return "amd" if _is_gfx(found[0]) else "nvidia"
     return None
 
 
@@ -73,6 +90,10 @@ def may_be(name: str, other: str) -> bool:
     """Tell whether two names could mean one card, as `V100` and `Tesla V100-SXM2-32GB` do."""
     short, long = sorted((_loose(_key(name)), _loose(_key(other))), key=len)
     return bool(short) and long[: len(short)] == short
+
+
+def _is_gfx(architecture: str) -> bool:
+    return architecture.startswith("gfx")
 
 
 def _letters(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from envlock.knowledge import cards
+from envlock.knowledge.cards import ELLIPSIS
 from envlock.model.facts import Fact
 from envlock.model.facts import gpu as facts
 from envlock.model.readings import Readings
@@ -12,7 +13,6 @@ from envlock.model.values import Unknown
 from envlock.pastes.paste import Cite, Claim, Claims, GpuList, Paste, Rank, resolve
 from envlock.pastes.text import Hit
 
-ELLIPSIS = "..."
 MAX_GPUS = 64
 _MODEL_FACTS = (
     facts.GPU_NAME,
@@ -163,16 +163,5 @@ def _derive_from_name(device: Claims, name: Claim) -> None:
         device.add(facts.GPU_VENDOR, cards.vendor(name.value) or "", name.hit)
     if facts.GPU_COMPUTE_CAPABILITY in device or facts.GPU_GFX in device:
         return
-    for fact, value in architecture_of(name.value).items():
+    for fact, value in cards.architecture_facts(name.value).items():
         device.add(fact, value, name.hit)
-
-
-def architecture_of(name: str) -> dict[Fact[Any], str | tuple[str, ...]]:
-    """Return what a card's name tells of its architecture."""
-    is_cut = name.endswith(ELLIPSIS)
-    found = (cards.architectures_of_start if is_cut else cards.architectures)(name)
-    if len(found) == 1:
-        return {facts.GPU_GFX if "gfx" in found[0] else facts.GPU_COMPUTE_CAPABILITY: found[0]}
-    if found and not any("gfx" in arch for arch in found):
-        return {facts.GPU_POSSIBLE_CAPABILITIES: found}
-    return {}

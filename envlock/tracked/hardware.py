@@ -7,7 +7,7 @@ from envlock.model.facts import gpu as facts
 from envlock.model.facts import host
 from envlock.model.facts.driver import DRIVER_CUDA
 from envlock.model.readings import Readings
-from envlock.pastes.gpus import MAX_GPUS, architecture_of
+from envlock.pastes.gpus import MAX_GPUS
 from envlock.tracked.stating import Stating
 
 Metadata = dict[str, Any]
@@ -86,6 +86,6 @@ def _gpu(file: str, name: str, memory: str = "", vendor: str = "") -> Readings:
     state.value(facts.GPU_NAME, name)
     state.value(facts.GPU_VENDOR, vendor or cards.vendor(name))
     state.value(facts.GPU_MEMORY, "" if memory == "0" else memory)
-    for fact, value in architecture_of(name).items():
+    for fact, value in cards.architecture_facts(name).items():
         state.value(fact, value)
     return state.readings

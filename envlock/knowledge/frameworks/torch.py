@@ -8,14 +8,32 @@ from envlock.knowledge import frameworks as common
 from envlock.knowledge.frameworks import Files, FrameworkSpec, Installed, Stated
 from envlock.knowledge.published import pip_wheels
 from envlock.model.binaries import Binary
-from envlock.model.installs import PYTORCH_INDEX
-from envlock.model.values import Unknown
+from envlock.model.facts import Fact
+from envlock.model.facts.frameworks import TORCH
+from envlock.model.installs import PYTORCH_INDEX, build_tag
+from envlock.model.values import Unknown, Version
 
 # Libraries that torch loads only on demand, such as libtorch_cuda_linalg, hold fewer architectures.
 _CUDA_FILES = ("libtorch_cuda.so", "torch_cuda.dll", "libtorch.so", "torch.dll")
 _SPLIT_CUDA_FILES = ("libtorch_cuda_cu.so", "torch_cuda_cu.dll")
 _HIP_FILES = ("libtorch_hip.so", "torch_hip.dll")
 _ASSIGNED = r"^{}\s*(?::[^=\n]+)?="
+
+
+def tagged_build(version: Version) -> dict[Fact[Version], str | None]:
+    """Return what the tag of PyTorch's version says of its build. None means absent."""
+    tag = build_tag(version)
+    if not (tag.cuda or tag.hip or tag.device == "cpu"):
+        return {}
+    built = ((TORCH.cuda, tag.cuda), (TORCH.hip, tag.hip))
+    return {fact: str(value) if value else None for fact, value in built}
+
+
+def conda_build(build: str) -> dict[Fact[Version], str | None]:
+    """Return the same of conda's build string, such as `py3.9_cuda11.3_cudnn8.2.0_0`."""
+    if not (built := re.search(r"cuda(\d+)\.?(\d)(?!\d)|cpu", build)):
+        return {}
+    return {TORCH.cuda: f"{built[1]}.{built[2]}" if built[1] else None, TORCH.hip: None}
 
 
 def _read(files: Files, folder: Path) -> Installed:

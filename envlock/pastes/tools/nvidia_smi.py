@@ -6,7 +6,7 @@ from itertools import islice
 from envlock.knowledge import cards
 from envlock.model.facts import gpu as facts
 from envlock.model.facts.driver import DRIVER_CUDA, DRIVER_VERSION
-from envlock.pastes.gpus import ELLIPSIS, MAX_GPUS, gpu, list_gpus
+from envlock.pastes.gpus import MAX_GPUS, gpu, list_gpus
 from envlock.pastes.paste import Claims, GpuList, Paste
 from envlock.pastes.patterns import DOTTED, DRIVER
 from envlock.pastes.text import Hit
@@ -76,7 +76,7 @@ def _tables(paste: Paste) -> None:
 
 
 def _device(paste: Paste, row: Hit, process_gpus: list[str]) -> Claims:
-    name = row["name"].replace("\u2026", ELLIPSIS)
+    name = row["name"].replace("\u2026", cards.ELLIPSIS)
     device = gpu(paste, row, "" if name == "ERR!" else name)
     device.add(facts.GPU_VENDOR, "nvidia", row)
     device.add(facts.GPU_INDEX, row["index"], row)

@@ -4,11 +4,9 @@ import re
 from itertools import islice
 
 from envlock.knowledge.frameworks import spec_of
-from envlock.model.facts import Fact
+from envlock.knowledge.frameworks.torch import conda_build, tagged_build
 from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH
 from envlock.model.facts.python import PYTHON_VERSION, in_stack, package, package_name
-from envlock.model.installs import build_tag
-from envlock.model.values import Version
 from envlock.pastes.paste import Paste, Rank
 from envlock.pastes.patterns import DOTTED, TAGGED
 from envlock.pastes.text import Hit
@@ -58,22 +56,6 @@ def read_build_tag(paste: Paste) -> None:
     if torch := paste.host.best(TORCH.version):
         for fact, value in tagged_build(torch.value).items():
             paste.host.add(fact, value, torch.hit, Rank.HINT)
-
-
-def tagged_build(version: Version) -> dict[Fact[Version], str | None]:
-    """Return what the tag of PyTorch's version says of its build. None means absent."""
-    tag = build_tag(version)
-    if not (tag.cuda or tag.hip or tag.device == "cpu"):
-        return {}
-    built = ((TORCH.cuda, tag.cuda), (TORCH.hip, tag.hip))
-    return {fact: str(value) if value else None for fact, value in built}
-
-
-def conda_build(build: str) -> dict[Fact[Version], str | None]:
-    """Return the same of conda's build string, such as `py3.9_cuda11.3_cudnn8.2.0_0`."""
-    if not (built := re.search(r"cuda(\d+)\.?(\d)(?!\d)|cpu", build)):
-        return {}
-    return {TORCH.cuda: f"{built[1]}.{built[2]}" if built[1] else None, TORCH.hip: None}
 
 
 def _in_requirements_files(paste: Paste) -> set[int]:
