@@ -20,9 +20,9 @@ from envlock.model.facts.gpu import GPU_NAME
 from envlock.model.facts.host import HOST_NAME, NETWORK_BANDWIDTH
 from envlock.model.findings import Undetermined
 from envlock.model.gpu_use import why_broken, why_busy
+from envlock.model.hostnames import renamed
 from envlock.model.network import Exchange, Library, Pair, Round, Side
 from envlock.model.nodesets import natural
-from envlock.model.privacy import renamed
 
 _DEFAULT_SECONDS = 60
 _SECONDS_TO_LOG_IN = 15

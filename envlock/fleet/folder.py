@@ -9,9 +9,10 @@ from envlock.fleet.wire import Connection, Deliver
 from envlock.model import codec
 from envlock.model.errors import InputError
 from envlock.model.findings import Undetermined
+from envlock.model.hostnames import without_hosts
 from envlock.model.network import Exchange
 from envlock.model.nodesets import MAX_NODES
-from envlock.model.privacy import mask_for, masked, without_hosts
+from envlock.model.privacy import mask_for, masked
 from envlock.model.snapshot import Snapshot
 
 _SUFFIXES = (".json", ".md", ".txt", ".lock", ".toml", ".log", ".out")
