@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from envlock.model.facts import Fact, Scope
 from envlock.model.facts.driver import DRIVER_CUDA_STATUS
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORK_NAMES
 
 
 class DeviceRef(NamedTuple):
@@ -55,6 +55,5 @@ BACKENDS = (
 @cache
 def backend_named(name: str) -> Backend:
     """Return a back end. An unregistered name is a framework, or a later release's back end."""
-    is_framework = any(framework.name == name for framework in FRAMEWORKS)
-    unregistered = Backend(name, Scope.GPU, is_framework=is_framework)
+    unregistered = Backend(name, Scope.GPU, is_framework=name in FRAMEWORK_NAMES)
     return next((backend for backend in BACKENDS if backend.name == name), unregistered)

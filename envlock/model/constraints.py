@@ -11,6 +11,8 @@ from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Fact, find_fact
 from envlock.model.facts.env import RECORDED
 from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.gpu import GPU_COMPUTE_CAPABILITY
+from envlock.model.facts.host import OS_NAME
 from envlock.model.facts.registry import COUNT, FLAG, NAME, NAMES, RATE, SIZE, TEXT, VERSION
 from envlock.model.frozen import frozen
 from envlock.model.values import Unknown, Version
@@ -29,6 +31,7 @@ _VERSION_SUFFIX = re.compile(
              | {_STAGE} )[\w.+-]*          # 2.6.0rc1, 2.7.4.post1"""
 )
 _MAX_CAPABILITY = 20
+_WORD_KINDS = (NAME, NAMES, TEXT)
 _ORDER: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -151,7 +154,7 @@ def _unquoted(text: str) -> str:
 
 
 def _clauses(fact: Fact[Any], text: str) -> tuple[Clause, ...]:
-    is_words = fact.kind in (NAME, NAMES, TEXT)
+    is_words = fact.kind in _WORD_KINDS
     pieces = re.split(r",(?=\s*[=!<>])" if is_words else ",", text)
     clauses = tuple(_clause(fact, piece) for piece in pieces)
     if not is_words and sum(clause.op == "=" for clause in clauses) > 1:
@@ -169,7 +172,7 @@ def _clause(fact: Fact[Any], text: str) -> Clause:
         return Clause(op, _specifier_operand(fact, op, operand))
     if operand.lower() in ("true", "false") and op in ("=", "!="):
         return Clause("present", (operand.lower() == "true") == (op == "="))
-    if fact.kind in (NAME, NAMES, TEXT):
+    if fact.kind in _WORD_KINDS:
         if op not in ("=", "!="):
             raise ValueError(f"names have no order, so `{op}` does not apply")
         return Clause(op, _pattern(fact, operand))
@@ -185,7 +188,7 @@ def _version(fact: Fact[Any], operand: str) -> Version:
     version = Version.parse(operand.removesuffix(".*").removesuffix(".x"))
     if version.suffix and not _VERSION_SUFFIX.fullmatch(version.suffix):
         raise ValueError(f"`{operand}` is not a version")
-    if fact.name == "gpu.compute_capability" and version.major > _MAX_CAPABILITY:
+    if fact is GPU_COMPUTE_CAPABILITY and version.major > _MAX_CAPABILITY:
         fix = f"write {version.major // 10}.{version.major % 10}"
         raise InputError("a compute capability has a point in it", fix=fix)
     return version
@@ -233,7 +236,7 @@ def _pattern(fact: Fact[Any], operand: str) -> str:
     if fact.kind is not TEXT and re.search(r"[,|]| or ", re.sub(r"\(.*\)", "", operand)):
         fix = 'for any of them write a list, ["A", "B"]; for none of them, "!=A, !=B"'
         raise InputError(f"`{operand}` would be taken as one name", fix=fix)
-    if fact.name == "os.name" and operand.lower() == "linux":
+    if fact is OS_NAME and operand.lower() == "linux":
         raise InputError("it is the distribution's name", fix='write os.system = "linux"')
     operand = fact.usual_name(operand)
     if fact.choices and not any(name_matches(operand, choice) for choice in fact.choices):

@@ -9,7 +9,7 @@ from typing import Any
 from envlock.model.errors import InputError
 from envlock.model.facts import Fact
 from envlock.model.facts.driver import DRIVER_VERSION
-from envlock.model.facts.frameworks import JAX_VERSION, TENSORFLOW_VERSION, TORCH_VERSION
+from envlock.model.facts.frameworks import JAX, TENSORFLOW, TORCH
 from envlock.model.facts.gpu import GPU_COUNT, GPU_NAME
 from envlock.model.facts.host import (
     MATLAB_RELEASE,
@@ -36,9 +36,9 @@ _HEADLINE: dict[str, Fact[Any]] = {
     "ROCm": ROCM_VERSION,
     "MATLAB": MATLAB_RELEASE,
     "Python": PYTHON_VERSION,
-    "torch": TORCH_VERSION,
-    "TensorFlow": TENSORFLOW_VERSION,
-    "JAX": JAX_VERSION,
+    "torch": TORCH.version,
+    "TensorFlow": TENSORFLOW.version,
+    "JAX": JAX.version,
 }
 # Marks of Markdown and HTML, and what GitHub turns into a mention, a link, an emoji or a formula.
 _ACTIVE = re.compile(

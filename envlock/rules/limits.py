@@ -8,7 +8,7 @@ from envlock.knowledge.toolchains import device_of, gpus_for, import_of
 from envlock.model.facts import Scope, host
 from envlock.model.facts.driver import CUDA_OUT_OF_MEMORY, DRIVER_CUDA_STATUS
 from envlock.model.facts.env import env
-from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH_VERSION
+from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH
 from envlock.model.facts.gpu import GPU_MEMORY
 from envlock.model.facts.python import package
 from envlock.model.finding_kinds import LIMIT_TOO_LOW
@@ -164,7 +164,7 @@ def little_locked_memory(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def has_torch(snapshot: Snapshot) -> bool:
-    return bool(snapshot.get(TORCH_VERSION) or snapshot.get(package("torch")))
+    return bool(snapshot.get(TORCH.version) or snapshot.get(package("torch")))
 
 
 def has_nccl(snapshot: Snapshot) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from envlock.model.binaries import Binary
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORK_NAMES
 from envlock.model.values import Unknown, Version
 
 NOT_STATED = Unknown("its files do not state it")
@@ -174,8 +174,7 @@ class FrameworkSpec(NamedTuple):
 @cache
 def spec_of(name: str) -> FrameworkSpec:
     """Return the spec of the framework with this name, or the defaults for any other package."""
-    is_framework = any(framework.name == name for framework in FRAMEWORKS)
-    return import_module(f"{__name__}.{name}").SPEC if is_framework else FrameworkSpec()
+    return import_module(f"{__name__}.{name}").SPEC if name in FRAMEWORK_NAMES else FrameworkSpec()
 
 
 def version_after(pattern: str, text: str) -> Version | Unknown:

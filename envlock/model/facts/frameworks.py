@@ -53,5 +53,4 @@ TENSORFLOW = _framework("tensorflow", "TensorFlow")
 JAX = _framework("jax", "JAX")
 CUPY = _framework("cupy", "CuPy")
 FRAMEWORKS = (TORCH, TENSORFLOW, JAX, CUPY)
-
-TORCH_VERSION, TENSORFLOW_VERSION, JAX_VERSION = TORCH.version, TENSORFLOW.version, JAX.version
+FRAMEWORK_NAMES = tuple(framework.name for framework in FRAMEWORKS)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from envlock.model.errors import InputError
 from envlock.model.facts.driver import DRIVER_VERSION
 from envlock.model.facts.env import NUMERIC, env
-from envlock.model.facts.frameworks import TORCH_VERSION
+from envlock.model.facts.frameworks import TORCH
 from envlock.model.facts.host import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
 from envlock.model.facts.opencl import OPENCL_DEVICE
 from envlock.model.facts.python import PYTHON_VERSION, package
@@ -88,7 +88,7 @@ def setup_of(snapshot: Snapshot, name: str, user: str) -> LockedSetup:
 
 
 def _packages(snapshot: Snapshot) -> list[tuple[str, Version]]:
-    found = {"torch": snapshot.get(TORCH_VERSION)} | {
+    found = {"torch": snapshot.get(TORCH.version)} | {
         fact.name.removeprefix("package."): value
         for fact, value in snapshot.facts.items()
         if fact.name.startswith("package.")
