@@ -5,13 +5,12 @@ library would need wandb's generated classes, and is pinned by the frameworks be
 """
 
 import os
-import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from envlock.formats.leveldb.coding import counted, varint
+from envlock.formats.leveldb.coding import LevelDBError, counted, parsing, varint
 from envlock.formats.leveldb.log import Records, seek_record
 
 Schema = Mapping[int, tuple[str, Any]]
@@ -68,12 +67,11 @@ class RunLog:
 def read_log(file: BinaryIO) -> RunLog:
     log = RunLog()
     try:
-        for record in _both_ends(file):
-            _add(log, _decode(record, _RECORD))
-    except ValueError as error:
-        log.damage = str(error)
-    except (IndexError, struct.error):
-        log.damage = "holds a record that ends too soon"
+        with parsing("the log"):
+            for record in _both_ends(file):
+                _add(log, _decode(record, _RECORD))
+    except LevelDBError as error:
+        log.damage = error.detail
     return log
 
 

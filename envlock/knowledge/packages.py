@@ -146,16 +146,20 @@ def is_well_known(package: str) -> bool:
     return package in _WELL_KNOWN or in_stack(package) or package in _PROVIDERS.values()
 
 
+def is_well_known_module(module: str) -> bool:
+    return is_well_known(provider_of(module))
+
+
 def misspelling_of(module: str) -> str:
     """Name the well-known module that differs from this by one slip of the keys, if any does."""
-    if len(module) not in _MISSPELT_LENGTHS or is_well_known(provider_of(module)):
+    if len(module) not in _MISSPELT_LENGTHS or is_well_known_module(module):
         return ""
     slips: set[str] = set()
     for at in range(len(module)):
         head, tail = module[:at], module[at:]
         slips |= {head + tail[1:], head + tail[1:2] + tail[0] + tail[2:]}
         slips |= {head + key + rest for key in ascii_lowercase for rest in (tail, tail[1:])}
-    return min((slip for slip in slips if is_well_known(provider_of(slip))), default="")
+    return min((slip for slip in slips if is_well_known_module(slip)), default="")
 
 
 def is_dropped(name: str) -> bool:
@@ -204,10 +208,11 @@ def companion_release(package: str, torch: str) -> str:
     """Return the newest torchvision or torchaudio that goes with a release of PyTorch 2."""
     from packaging.specifiers import SpecifierSet
 
+    from envlock.knowledge.frameworks import spec_of
     from envlock.knowledge.releases import releases
 
     found = re.fullmatch(r"(2\.\d{1,2}\.\d{1,2})(\+\w[\w.]*)?", torch)
-    if not found or package not in ("torchvision", "torchaudio"):
+    if not found or package not in spec_of("torch").companions:
         return ""
     for release in reversed(releases(package)):
         bounds = [need.removeprefix("torch") for need in release.requires if need != "torch"]

@@ -65,7 +65,7 @@ def read_paste(
     for raised in (each for end in doubted for each in end.chain):
         raised.is_caught = True
     found = errors.read(paste, parsed, outcome, mask)
-    harmless = {line.line for line in found if _weight(line) == "harmless"}
+    harmless = _harmless_lines(found)
     uncaught = [
         raised
         for raised in last
@@ -279,7 +279,7 @@ def _failure(
     mask: Mask,
 ) -> Failure | None:
     """Return the line that best shows that the run failed, if any does."""
-    harmless = {line.line for line in found if _weight(line) == "harmless"}
+    harmless = _harmless_lines(found)
 
     def counts(start: int, end: int) -> bool:
         is_quoted = text.line_span(start)[0] in parsed.quoted_code
@@ -362,6 +362,10 @@ def _numbers(text: Text, raised: Raised) -> range:
 def _weight(line: ErrorLine) -> str:
     signature = signatures().get(line.signature)
     return signature.weight if signature else ""
+
+
+def _harmless_lines(found: list[ErrorLine]) -> set[int]:
+    return {line.line for line in found if _weight(line) == "harmless"}
 
 
 def _quote(raised: Raised) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from envlock.knowledge.features import feature_in
 from envlock.knowledge.packages import (
     is_dropped,
-    is_well_known,
+    is_well_known_module,
     misspelling_of,
     provider_of,
     python_change,
@@ -120,20 +120,18 @@ def _module(raised: Raised) -> Reading | None:
         # Any project's folder may have such a name, and hide the one that was meant.
         if _PROJECTS_OWN.fullmatch(top):
             return Reading("module-doubted", details)
-        if asker.package or (is_well_known(provider_of(top)) and not asker.path):
+        if asker.package or (is_well_known_module(top) and not asker.path):
             return _lacking(asker, module, top)
-        if is_well_known(provider_of(top)):
+        if is_well_known_module(top):
             return Reading("part-doubted", details | {"name": module, "owner": top})
         return Reading("module-doubted", details)
     if any(_BUILD_ENVIRONMENT.search(frame.path) for frame in raised.frames):
         return Reading("module-absent-from-a-build", details)
     folders = {name for frame in raised.frames if frame.is_users for name in _folders(frame)}
-    is_own = (top in folders and not is_well_known(provider_of(top))) or _PROJECTS_OWN.fullmatch(
-        top
-    )
+    is_own = (top in folders and not is_well_known_module(top)) or _PROJECTS_OWN.fullmatch(top)
     # A pickle or a setting names the module that a package's loader imports.
     is_unpickled = _UNPICKLES.search(f"{asker.function} {asker.source}")
-    if is_unpickled and not is_well_known(provider_of(top)):
+    if is_unpickled and not is_well_known_module(top):
         return Reading("module-of-a-pickle", {"module": module})
     is_named = not asker.package or re.search(r"import_module\(|__import__\(", asker.source)
     if asker.path and not (asker.package or is_own) and (meant := misspelling_of(top)):
@@ -154,7 +152,7 @@ def _imported_name(raised: Raised) -> Reading | None:
     if path == "unknown location" and _is_package(owner, raised):
         return Reading("own-part-absent", _details(asker, name=name, owner=owner))
     if path.endswith(".py") and Frame(path).is_users:
-        is_known = is_well_known(provider_of(owner)) or owner in sys.stdlib_module_names
+        is_known = is_well_known_module(owner) or owner in sys.stdlib_module_names
         is_hidden = asker.package not in ("", owner) and is_known
         if is_hidden and module == owner and not path.endswith("__init__.py"):
             return Reading("module-hidden", _details(asker, module=module))
@@ -279,7 +277,7 @@ def _is_package(module: str, raised: Raised) -> bool:
     """Say whether a top-level module is known to be installed, or to be Python's."""
     is_pythons = module in sys.stdlib_module_names or python_change(module)
     seen = any(frame.package == module for frame in raised.frames)
-    return bool(module and (is_pythons or seen or is_well_known(provider_of(module))))
+    return bool(module and (is_pythons or seen or is_well_known_module(module)))
 
 
 def _names(frame: Frame, attribute: str) -> bool:

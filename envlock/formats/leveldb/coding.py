@@ -23,6 +23,7 @@ class LevelDBError(Exception):
         super().__init__(f"{file} {detail}")
         self.cause = cause
         self.file = file
+        self.detail = detail
 
 
 @contextlib.contextmanager
