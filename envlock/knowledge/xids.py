@@ -9,7 +9,7 @@ HARDWARE = (REBOOT, RESET, POWER, NVLINK)
 """After these, the GPU may be unfit for any work. The gravest comes first."""
 CONTAINED, APPLICATION = "contained", "application"
 """After these, only the program that met the error must start again."""
-IGNORE, FOLLOWS, UNLISTED = "ignore", "follows", "unlisted"
+IGNORE, UNLISTED = "ignore", "unlisted"
 
 
 class Entry(NamedTuple):

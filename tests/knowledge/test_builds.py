@@ -131,8 +131,10 @@ def test_a_spec_lists_pips_linux_wheels_once_for_each_release_and_cuda(framework
     assert all(w.platform == LINUX and {"pypi", "index"} & set(w.sources) for w in wheels)
 
 
-def test_a_spec_finds_a_wheel_by_its_platform():
+def test_a_spec_finds_a_wheel_by_its_cuda():
     torch, version = spec_of("torch"), V("2.7.1+cu128")
     assert torch.wheel_of(version, V("12.8")).archs[0] == "sm_75"
-    assert torch.wheel_of(version, V("12.8"), ARM).archs[0] == "sm_90"
-    assert torch.wheel_of(version, V("11.8"), ARM) is None
+    assert torch.wheel_of(version, V("10.2")) is None
+    on_arm = {wheel.cuda: wheel for wheel in torch.wheels(version, ARM)}
+    assert on_arm[V("12.8")].archs[0] == "sm_90"
+    assert V("11.8") not in on_arm

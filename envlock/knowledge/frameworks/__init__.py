@@ -153,11 +153,9 @@ class FrameworkSpec(NamedTuple):
     has_gpu_plugin: bool = False
     """The GPU code is in a plug-in, which a run on the CPU does without."""
 
-    def wheel_of(
-        self, version: Version, cuda: Version | None, platform: str = LINUX
-    ) -> Wheel | None:
-        """Return pip's build that has this release and this CUDA."""
-        for wheel in self.wheels(version, platform):
+    def wheel_of(self, version: Version, cuda: Version | None) -> Wheel | None:
+        """Return pip's build for Linux on x86-64 that has this release and this CUDA."""
+        for wheel in self.wheels(version, LINUX):
             same_release = wheel.version.first(2) == version.first(2)
             same_cuda = cuda and cuda.first(len(wheel.cuda.parts)) == wheel.cuda
             if same_release and (same_cuda or self.one_build_per_release):

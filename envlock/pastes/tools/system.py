@@ -105,7 +105,7 @@ def _release(paste: Paste) -> None:
 
 def _kernel(paste: Paste) -> None:
     uname = rf"\bLinux (?:\S{{1,64}} )?({_KERNEL}) #\d(?:.{{0,160}}? ({_ARCH})\b.*)?"
-    platform = rf"\bLinux-({_KERNEL})-({_ARCH})-with-(?:glibc({DOTTED})|\S+)?"
+    platform = rf"\bLinux-({_KERNEL})-({_ARCH})-with-(?:glibc{DOTTED}|\S+)?"
     for hit in paste.find("linux ", uname) + paste.find("linux-", platform):
         paste.host.add(host.OS_SYSTEM, "linux", hit)
         paste.host.add(host.OS_KERNEL, hit[1], hit)
