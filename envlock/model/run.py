@@ -28,7 +28,7 @@ _SIGNALS = {
 }
 
 
-def decoded(signal: str) -> str:
+def describe_signal(signal: str) -> str:
     return f"{signal}, {_SIGNALS[signal]}" if signal in _SIGNALS else signal
 
 

@@ -105,7 +105,9 @@ def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
     lines = [_shortened(line) for line, _ in drawn if line]
     text = Text("\n".join(lines) + "\n")
     mask = mask_from_text(text)
-    end = _last_words(text, lines, [raw for line, raw in drawn if line]) if exited else None
+    end = (
+        _final_exception(text, lines, [whole for line, whole in drawn if line]) if exited else None
+    )
     last = text.line_number(end.start) if end else len(lines)
     kept = [
         "" if number > last and shows_progress(line) else line
@@ -133,7 +135,7 @@ def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
     return Crash(errors.distinct(found), shown, *missing, signal, lost_child)
 
 
-def _last_words(text: Text, lines: list[str], drawn: list[str]) -> Raised | None:
+def _final_exception(text: Text, lines: list[str], drawn: list[str]) -> Raised | None:
     """Return the exception that ended a command, unless its output shows that it went on."""
     raised = [
         each

@@ -51,7 +51,7 @@ class Outcome:
         self._text = text
         progress = [hit for hit in text.find(_PROGRESS_CUES, _PROGRESS) if _is_a_step(text, hit)]
         if uncaught := [each for each in raised if each.has_traceback and not each.is_caught]:
-            progress = _without_last_words(text, progress, uncaught[-1])
+            progress = _without_trailing_progress(text, progress, uncaught[-1])
         self._progress = last_start(progress)
         self._ran_fine = last_start(text.find("but |though|however", _REPORTED_TO_RUN))
         self.went_on_until = max(self._progress, self._ran_fine)
@@ -124,7 +124,7 @@ def _is_out_of_order(text: Text, end: Raised) -> bool:
     return end.is_ranks or bool(OUT_OF_ORDER.search(text.body, end.opened, end.end + _NEAR))
 
 
-def _without_last_words(text: Text, progress: list[Hit], end: Raised) -> list[Hit]:
+def _without_trailing_progress(text: Text, progress: list[Hit], end: Raised) -> list[Hit]:
     """Drop the losses that a dying program, its error or the reporter put below a traceback."""
     before = [hit for hit in progress if hit.start < end.start]
     if _is_out_of_order(text, end):

@@ -9,7 +9,7 @@ from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, SHM_SIZE
 from envlock.model.facts.python import PYTHON_INSTALLER
 from envlock.model.findings import ANYTHING, Finding, Severity, Undetermined
 from envlock.model.needs import Needs
-from envlock.model.run import decoded
+from envlock.model.run import describe_signal
 from envlock.model.snapshot import Failure, Snapshot
 from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.error_lines import proves_cause
@@ -60,7 +60,7 @@ def open_cause(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
     if failure is None or proves_cause(snapshot, needs):
         return
     signal = failure.signal
-    how = f", by {decoded(signal)}," if signal else ""
+    how = f", by {describe_signal(signal)}," if signal else ""
     excluded = ", and ".join(_ruled_out(snapshot, failure)) or "nothing"
     quoted = f"line {failure.line}: {failure.text.rstrip('.')}"
     if failure.is_in_doubt:

@@ -4,7 +4,7 @@ from envlock.knowledge.signatures import signatures
 from envlock.model import finding_kinds as kinds
 from envlock.model.findings import ANYTHING, Fault, Finding, Severity
 from envlock.model.result import Result
-from envlock.model.run import SHELL_OFFSET, Answer, Ending, RunRecord, decoded
+from envlock.model.run import SHELL_OFFSET, Answer, Ending, RunRecord, describe_signal
 
 _POLICIES = (
     *(kinds.REQUIREMENT_UNMET, kinds.UNTESTED, kinds.KNOWN_BROKEN, kinds.LOCK_DRIFT),
@@ -67,14 +67,14 @@ def _could_end(finding: Finding, end: Ending, result: Result) -> bool:
 
 def _how(end: Ending) -> str:
     if end.signal:
-        return f"the run was ended by {decoded(end.signal)}"
+        return f"the run was ended by {describe_signal(end.signal)}"
     if end.status in _WINDOWS_STATUSES:
         return f"the run exited with status {end.status:#X}, {_WINDOWS_STATUSES[end.status]}"
     exited = f"the run exited with status {end.status}"
     if end.stopped_by:
-        return f"{exited} after {decoded(end.stopped_by)}"
+        return f"{exited} after {describe_signal(end.stopped_by)}"
     if end.child_signal and end.status > SHELL_OFFSET:
-        return f"{exited}, as a shell does after {decoded(end.child_signal)}"
+        return f"{exited}, as a shell does after {describe_signal(end.child_signal)}"
     if end.child_signal:
-        return f"{exited} after one of its processes got {decoded(end.child_signal)}"
+        return f"{exited} after one of its processes got {describe_signal(end.child_signal)}"
     return exited
