@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 
 from envlock import knowledge
+from envlock.formats.compiled import Compiled
+from envlock.formats.gpu_code import GpuCode
 from envlock.knowledge import archs, cuda, matlab
 from envlock.knowledge.tables import is_verified, read_table
 from envlock.model.values import Version
@@ -129,3 +131,9 @@ def test_an_unverified_mark_covers_its_column_or_the_row():
     assert not is_verified({"source": "reports unverified"}, "cc")
     assert not is_verified({"source": "reports unverified:cc"}, "cc")
     assert is_verified({"source": "reports unverified:toolkit"}, "cc")
+
+
+def test_the_file_reader_and_the_table_agree_on_which_cuda_writes_a_ptx():
+    for row in read_table("toolkits"):
+        code = GpuCode(ptx_versions={V(row["ptx_isa"]).parts})
+        assert Compiled("PTX", code).toolkit == str(V(row["toolkit"]).major)
