@@ -65,7 +65,7 @@ def read_paste(
     for raised in (each for end in doubted for each in end.chain):
         raised.is_caught = True
     found = errors.read(paste, parsed, outcome, mask)
-    harmless = {line.line for line in found if _weight(line) == "harmless"}
+    harmless = _harmless_lines(found)
     uncaught = [
         raised
         for raised in last
@@ -105,7 +105,9 @@ def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
     lines = [_shortened(line) for line, _ in drawn if line]
     text = Text("\n".join(lines) + "\n")
     mask = mask_from_text(text)
-    end = _last_words(text, lines, [raw for line, raw in drawn if line]) if exited else None
+    end = (
+        _final_exception(text, lines, [whole for line, whole in drawn if line]) if exited else None
+    )
     last = text.line_number(end.start) if end else len(lines)
     kept = [
         "" if number > last and shows_progress(line) else line
@@ -133,7 +135,7 @@ def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
     return Crash(errors.distinct(found), shown, *missing, signal, lost_child)
 
 
-def _last_words(text: Text, lines: list[str], drawn: list[str]) -> Raised | None:
+def _final_exception(text: Text, lines: list[str], drawn: list[str]) -> Raised | None:
     """Return the exception that ended a command, unless its output shows that it went on."""
     raised = [
         each
@@ -279,7 +281,7 @@ def _failure(
     mask: Mask,
 ) -> Failure | None:
     """Return the line that best shows that the run failed, if any does."""
-    harmless = {line.line for line in found if _weight(line) == "harmless"}
+    harmless = _harmless_lines(found)
 
     def counts(start: int, end: int) -> bool:
         is_quoted = text.line_span(start)[0] in parsed.quoted_code
@@ -362,6 +364,10 @@ def _numbers(text: Text, raised: Raised) -> range:
 def _weight(line: ErrorLine) -> str:
     signature = signatures().get(line.signature)
     return signature.weight if signature else ""
+
+
+def _harmless_lines(found: list[ErrorLine]) -> set[int]:
+    return {line.line for line in found if _weight(line) == "harmless"}
 
 
 def _quote(raised: Raised) -> str:

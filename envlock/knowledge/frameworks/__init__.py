@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from envlock.model.binaries import Binary
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORK_NAMES
 from envlock.model.values import Unknown, Version
 
 NOT_STATED = Unknown("its files do not state it")
@@ -153,11 +153,9 @@ class FrameworkSpec(NamedTuple):
     has_gpu_plugin: bool = False
     """The GPU code is in a plug-in, which a run on the CPU does without."""
 
-    def wheel_of(
-        self, version: Version, cuda: Version | None, platform: str = LINUX
-    ) -> Wheel | None:
-        """Return pip's build that has this release and this CUDA."""
-        for wheel in self.wheels(version, platform):
+    def wheel_of(self, version: Version, cuda: Version | None) -> Wheel | None:
+        """Return pip's build for Linux on x86-64 that has this release and this CUDA."""
+        for wheel in self.wheels(version, LINUX):
             same_release = wheel.version.first(2) == version.first(2)
             same_cuda = cuda and cuda.first(len(wheel.cuda.parts)) == wheel.cuda
             if same_release and (same_cuda or self.one_build_per_release):
@@ -174,8 +172,7 @@ class FrameworkSpec(NamedTuple):
 @cache
 def spec_of(name: str) -> FrameworkSpec:
     """Return the spec of the framework with this name, or the defaults for any other package."""
-    is_framework = any(framework.name == name for framework in FRAMEWORKS)
-    return import_module(f"{__name__}.{name}").SPEC if is_framework else FrameworkSpec()
+    return import_module(f"{__name__}.{name}").SPEC if name in FRAMEWORK_NAMES else FrameworkSpec()
 
 
 def version_after(pattern: str, text: str) -> Version | Unknown:

@@ -9,7 +9,8 @@ from envlock.model.facts.env import RECORDED, env
 from envlock.model.facts.gpu import GPU_VENDOR
 from envlock.model.facts.python import PYTHON_INSTALLER, PYTHON_VERSION
 from envlock.pastes.gpus import gpu
-from envlock.pastes.paste import DOTTED, DRIVER, GpuList, Paste, Rank
+from envlock.pastes.paste import GpuList, Paste, Rank
+from envlock.pastes.patterns import DOTTED, DRIVER
 from envlock.pastes.text import Hit
 
 _LINUXES = (
@@ -104,7 +105,7 @@ def _release(paste: Paste) -> None:
 
 def _kernel(paste: Paste) -> None:
     uname = rf"\bLinux (?:\S{{1,64}} )?({_KERNEL}) #\d(?:.{{0,160}}? ({_ARCH})\b.*)?"
-    platform = rf"\bLinux-({_KERNEL})-({_ARCH})-with-(?:glibc({DOTTED})|\S+)?"
+    platform = rf"\bLinux-({_KERNEL})-({_ARCH})-with-(?:glibc{DOTTED}|\S+)?"
     for hit in paste.find("linux ", uname) + paste.find("linux-", platform):
         paste.host.add(host.OS_SYSTEM, "linux", hit)
         paste.host.add(host.OS_KERNEL, hit[1], hit)
