@@ -51,8 +51,7 @@ def first_matrix(options: Options, output: str | None) -> Reply:
         text = drafting.first_matrix(snapshot, row, declared)
         origin = f", with the ranges in {declaration.manifest}" if declaration and declared else ""
     else:
-        model = discovery.ready_matrices().get(str(options.matrix).lower(), Path(options.matrix))
-        text = discovery.read_matrix(model)
+        text = discovery.read_matrix(discovery.ready_matrix(options.matrix) or Path(options.matrix))
     done = f"wrote {path}{origin}; edit it, then run `envlock check`\n"
     return Reply(done, before=remarks, file=(path, text))
 

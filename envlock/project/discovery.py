@@ -20,14 +20,13 @@ def load_matrix(choice: str | os.PathLike[str] | None) -> Matrix:
     if choice is None:
         found = find_matrix_file()
         return _load(found) if found else Matrix(root=_folder_of_lock())
-    path, ready = Path(choice), ready_matrices()
-    if str(choice).lower() in ready and not os.path.isfile(path):  # noqa: PTH113
-        name = str(choice).lower()
-        return parse_matrix(read_matrix(ready[name]), f"the {name} matrix", _current_folder())
-    if not os.path.lexists(path):
-        fix = nearest(str(choice), ready, "check the path; `envlock init --list` has the names")
+    if ready := ready_matrix(choice):
+        return parse_matrix(read_matrix(ready), f"the {ready.stem} matrix", _current_folder())
+    if not os.path.lexists(Path(choice)):
+        otherwise = "check the path; `envlock init --list` has the names"
+        fix = nearest(str(choice), ready_matrices(), otherwise)
         raise InputError(f"no file or ready matrix is named `{choice}`", where="--matrix", fix=fix)
-    return _load(path)
+    return _load(Path(choice))
 
 
 def find_matrix_file() -> Path | None:
@@ -37,6 +36,12 @@ def find_matrix_file() -> Path | None:
         if _holds_matrix(folder / PYPROJECT_FILE):
             return folder / PYPROJECT_FILE
     return None
+
+
+def ready_matrix(choice: str | os.PathLike[str]) -> Path | None:
+    """Return the ready matrix that `--matrix` names. A file of that name comes first."""
+    is_file = os.path.isfile(choice)  # noqa: PTH113
+    return None if is_file else ready_matrices().get(str(choice).lower())
 
 
 def ready_matrices() -> dict[str, Path]:

@@ -75,3 +75,9 @@ def test_a_ready_matrix_is_listed_and_is_a_start(tmp_path):
     assert names >= {"ccv", "hd-cnn", "caffe-mnist", "deepcl", "rpn-bf"} and len(names) >= 10
     assert envlock("init", "--matrix", "deepcl").code == 0
     assert "Clover" in (tmp_path / "envlock.toml").read_text()
+
+
+def test_a_file_comes_before_the_ready_matrix_of_its_name(tmp_path):
+    (tmp_path / "deepcl").write_text(own := 'untested = "allow"\n')
+    assert envlock("init", "--matrix", "deepcl").code == 0
+    assert (tmp_path / "envlock.toml").read_text() == own
