@@ -12,7 +12,7 @@ import pytest
 
 from envlock.cli.options import COMMANDS
 from envlock.project.discovery import ready_matrices
-from envlock.project.lock import parse_lock
+from envlock.project.lock import parse_machines
 from envlock.project.matrix import parse_matrix
 from envlock.project.saved import parse_saved
 from envlock.project.syntax import parse_toml
@@ -96,7 +96,7 @@ def test_each_python_example_runs(block):
 @pytest.mark.parametrize("block", blocks("toml", pages=PAGES[2:]))
 def test_each_matrix_and_lock_is_read(block):
     if "envlock-lock" in block:
-        assert parse_lock(block, "example").snapshot.gpus
+        assert parse_machines(block, "example")[0].snapshot.gpus
     elif re.search(r"^\[+(require|tested|broken|binary|data)\]", block, re.M):
         assert parse_matrix(block, "example", Path()).name
         jsonschema.validate(parse_toml(block, "example"), SCHEMA)

@@ -10,7 +10,7 @@ from envlock.model import codec
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Level
 from envlock.model.installs import PackageSource
-from envlock.model.lock import Lock, check_machine_name, select_machine
+from envlock.model.lock import Lock, check_machine_name
 from envlock.model.privacy import without_credentials
 from envlock.model.readings import ABSENT, IMPORT_PATH, ORIGINS, Precision, Readings
 from envlock.model.snapshot import Snapshot
@@ -70,10 +70,6 @@ def is_newer(text: str) -> bool:
 def load_machines(path: str | Path) -> tuple[Lock, ...]:
     text = read_text(path, megabytes=MEGABYTES, encodings=TOML_ENCODINGS)
     return parse_machines(text, shown(path))
-
-
-def parse_lock(text: str, name: str) -> Lock:
-    return select_machine(parse_machines(text, name), None)
 
 
 def parse_machines(text: str, name: str) -> tuple[Lock, ...]:

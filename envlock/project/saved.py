@@ -1,4 +1,4 @@
-"""envlock's own snapshots, results, reports and locks are read back as a `Snapshot`."""
+"""envlock's own snapshots, results and reports are read back as a `Snapshot`."""
 
 import contextlib
 import re
@@ -11,7 +11,6 @@ from envlock.model.errors import InputError, nearest
 from envlock.model.facts import FACTS, lookup
 from envlock.model.result import unpack
 from envlock.model.snapshot import ErrorLine, Snapshot
-from envlock.project.lock import looks_like_lock, parse_lock
 from envlock.project.syntax import MAX_JSON_LENGTH, check_version, json_too_large, parse_json
 
 MEGABYTES = 100
@@ -51,8 +50,6 @@ _REMAKE = "fix that value, or make the file again with `envlock report`"
 
 def parse_saved(text: str, name: str) -> Snapshot | None:
     """Return the snapshot in envlock's own output, which may lie inside other text, or None."""
-    if looks_like_lock(text):
-        return parse_lock(text, name).snapshot
     if (document := _find_document(text, name)) is not None:
         return _note_other_reports(text, snapshot_from(document, name))
     if _FLEET_DOCUMENT.match(text):

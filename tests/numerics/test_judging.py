@@ -8,7 +8,7 @@ from envlock.model.errors import InputError
 from envlock.model.facts import Level
 from envlock.model.lock import Lock
 from envlock.model.numerics import Fingerprint, Operation
-from envlock.project.lock import format_lock, parse_lock
+from envlock.project.lock import format_lock, parse_machines
 from envlock.rules.judge import judge
 from tests.support.snapshots import needing, raised, snapshot_of
 
@@ -58,7 +58,7 @@ def test_a_lower_match_does_not_reject(match, severity):
 
 def test_a_lock_keeps_them():
     text = format_lock(Lock(snapshot_of(numerics=[CPU, taken(0, **TIMING)])))
-    assert parse_lock(text, "envlock.lock").snapshot.numerics == [CPU, taken(0, **TIMING)]
+    assert parse_machines(text, "envlock.lock")[0].snapshot.numerics == [CPU, taken(0, **TIMING)]
 
 
 @pytest.mark.parametrize(
@@ -68,4 +68,4 @@ def test_a_lock_keeps_them():
 def test_a_damaged_table_is_named(right, wrong):
     text = format_lock(Lock(snapshot_of(numerics=[CPU]))).replace(right, wrong)
     with pytest.raises(InputError, match=r"damaged: `numerics\[0\]"):
-        parse_lock(text, "envlock.lock")
+        parse_machines(text, "envlock.lock")

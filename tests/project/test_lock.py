@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from envlock.model.errors import InputError
 from envlock.model.facts import Level
 from envlock.project.files import write_atomically
-from envlock.project.lock import format_lock, parse_lock
+from envlock.project.lock import format_lock, parse_machines
 from tests.support.machines import lock_of, machine
 
 LOCK = lock_of(machine({"env.XLA_FLAGS": ""}), Level.EXACT)
@@ -16,7 +16,7 @@ TEXT = format_lock(LOCK)
 
 
 def test_a_lock_reads_back_whole():
-    assert parse_lock(TEXT, "envlock.lock") == LOCK
+    assert parse_machines(TEXT, "envlock.lock")[0] == LOCK
 
 
 def test_the_order_of_probing_and_passing_figures_do_not_show():
@@ -30,7 +30,7 @@ def test_the_order_of_probing_and_passing_figures_do_not_show():
 def test_a_lock_that_is_cut_anywhere_is_refused():
     for length in range(len(TEXT.rstrip())):
         with pytest.raises(InputError) as caught:
-            parse_lock(TEXT[:length], "envlock.lock")
+            parse_machines(TEXT[:length], "envlock.lock")
         assert caught.value.where.startswith("envlock.lock")
         assert "envlock lock" in caught.value.fix
 
@@ -38,7 +38,7 @@ def test_a_lock_that_is_cut_anywhere_is_refused():
 @given(st.integers(0, len(TEXT)), st.integers(0, 9), st.text("[]=\"'.\n{}a1,", max_size=4))
 def test_a_damaged_lock_is_read_or_refused(start, length, inserted):
     try:
-        lock = parse_lock(TEXT[:start] + inserted + TEXT[start + length :], "envlock.lock")
+        lock = parse_machines(TEXT[:start] + inserted + TEXT[start + length :], "envlock.lock")[0]
     except InputError as error:
         assert error.where and error.fix
     else:

@@ -7,8 +7,8 @@ import pytest
 from envlock.model import result, snapshot
 from envlock.project import lock, matrix
 from envlock.project.lock_edits import read_stored
-from envlock.project.saved import parse_saved
 from envlock.project.syntax import parse_toml
+from envlock.sources import parse_source
 from tests.support.needs import ROOT
 
 SAMPLES = ROOT / "tests/samples"
@@ -41,13 +41,13 @@ def test_each_format_version_has_a_sample():
 )
 def test_version_1_of_a_snapshot(name):
     stored = json.loads((SAMPLES / "snapshot-1.json").read_text())
-    read = parse_saved((SAMPLES / name).read_text(encoding="utf-8"), name)
+    read = parse_source((SAMPLES / name).read_text(encoding="utf-8"), name)
     assert holds(read.to_dict(), stored) and read.remarks == []
 
 
 def test_version_1_of_a_lock():
     text = (SAMPLES / "lock-1.toml").read_text()
-    rewritten = lock.format_lock(lock.parse_lock(text, "sample"))
+    rewritten = lock.format_lock(lock.parse_machines(text, "sample")[0])
     assert holds(parse_toml(rewritten, "rewritten"), parse_toml(text, "sample"))
 
 

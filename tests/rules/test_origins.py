@@ -12,7 +12,7 @@ from envlock.model.findings import Finding
 from envlock.model.lock import Lock, locked_part
 from envlock.model.readings import ALL_PACKAGES, ORIGINS, Provenance
 from envlock.model.snapshot import ErrorLine, Snapshot
-from envlock.project.lock import format_lock, parse_lock
+from envlock.project.lock import format_lock, parse_machines
 from envlock.rules.judge import all_rules, judge
 from tests.support.builds import binary
 from tests.support.snapshots import GTX_1080, H100, needing, raised, snapshot_of
@@ -209,7 +209,7 @@ def test_json_and_locks_keep_each_facts_origin_and_precision(facts, parts, data)
         readings.provenance = {name: record for name, record in drawn.items() if record}
     read = Snapshot.from_dict(snapshot.to_dict())
     assert (read.readings, read.binaries) == (snapshot.readings, snapshot.binaries)
-    locked = parse_lock(format_lock(Lock(locked_part(snapshot, None))), "lock").snapshot
+    locked = parse_machines(format_lock(Lock(locked_part(snapshot, None))), "lock")[0].snapshot
     for kept, whole in zip([locked.facts, *locked.gpus], snapshot.readings, strict=False):
         for fact, _ in kept.items():
             assert kept.origin(fact) == whole.origin(fact), fact.name

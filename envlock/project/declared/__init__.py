@@ -16,15 +16,12 @@ from envlock.project.declared import formats
 from envlock.project.declared.source import exists, load
 from envlock.project.files import shown
 
-_CONDA_FILES = [f"{n}.{end}" for n in ("environment", "env", "conda") for end in ("yml", "yaml")]
-# Each manager's files lead to their formats, in the order in which they are looked for.
+# Each manager that has a lock leads to its files and their formats, in the order of the search.
 _MANAGED = {
     "uv": {"uv.lock": "uv_lock", "pyproject.toml": "uv"},
     "poetry": {"poetry.lock": "poetry_lock", "pyproject.toml": "poetry"},
     "pixi": {"pixi.lock": "pixi_lock", "pixi.toml": "pixi", "pyproject.toml": "pixi"},
-    "conda": dict.fromkeys(_CONDA_FILES, "conda"),
     "pip": {"pylock.toml": "pylock", "requirements.txt": "pip", "pyproject.toml": "pyproject"},
-    "docker": {"Dockerfile": "dockerfile"},
 }
 
 
@@ -63,7 +60,7 @@ def read_managed(
     root: Path, manager: Manager, platform: Platform, selection: Selection, *, locked: bool = True
 ) -> Declaration | None:
     """Return what one manager would install: from its lock if `locked` and there is one."""
-    for name, kind in _MANAGED[manager].items():
+    for name, kind in _MANAGED.get(manager, {}).items():
         if exists(root / name) and (locked or not kind.endswith("lock")):
             source = load(root / name)
             if manager != "pixi" or name != "pyproject.toml" or formats.manages("pixi", source):

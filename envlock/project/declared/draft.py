@@ -89,10 +89,10 @@ class Draft:
             fix = "write a marker such as `sys_platform == 'linux'`"
             raise error(line, f"{quoted(marker)} is not a valid marker", fix) from None
 
-    def supports(self, markers: Node, extras: Collection[str] = ()) -> bool:
+    def supports(self, markers: Node) -> bool:
         """Say whether any of a list of markers holds, and note a gap if none does."""
         members = markers.one_or_more()
-        if not members or any(self.holds(each.text(), each, extras) for each in members):
+        if not members or any(self.holds(each.text(), each) for each in members):
             return True
         self.lacks_platform(f" with Python {self.full_python.rpartition('.')[0]}")
         return False

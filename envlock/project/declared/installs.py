@@ -19,7 +19,7 @@ from envlock.project.declared.source import error, exists, load
 MAX_INSTALLS = 300
 _INSTALLER = re.compile(
     r"""(?:^|[ /]) (?: (?P<pip>pip[\d.]*) (?:\ -\S+)* \ (?P<action>(?:un)?install)
-    | (?:conda|mamba|micromamba) \ (?P<env>env\ )?(?:install|create|update)
+    | (?:conda|mamba|micromamba) \ (?:env\ )?(?:install|create|update)
     | (?P<manager>uv\ sync|poetry\ install|pixi\ install) ) (?=\ |$)""",
     re.VERBOSE,
 )
