@@ -6,12 +6,12 @@ from pathlib import Path
 
 from envlock.model.declared import Declaration, Platform, Selection
 from envlock.model.errors import InputError
-from envlock.model.facts.python import package_name
 from envlock.model.projects import Project
 from envlock.model.snapshot import Snapshot
 from envlock.probes.listing import names_in
 from envlock.project.declared import read_managed
-from envlock.project.environments import setting, toml_in
+from envlock.project.declared.formats import selecting_options
+from envlock.project.environments import project_name, setting, toml_in
 from envlock.project.files import shown
 from envlock.rules.analysis import syncing
 from envlock.rules.analysis.hardware import platform_of
@@ -62,14 +62,13 @@ def _files(project: Project, platform: Platform, prefix: str) -> syncing.Files:
 
     manifest, lock = toml_in(project.manifest) if project.manifest else {}, project.lock
     is_package = setting(manifest, "build-system") or setting(manifest, "tool.uv.package")
-    own = setting(manifest, "project.name") or setting(manifest, "tool.poetry.name")
     is_pixis = project.manager == "pixi"
     return syncing.Files(
         lambda selection: read(lock, selection, True),
         lambda selection: read(project.manifest, selection, False),
         {} if is_pixis else _parts(project, manifest),
         names_in(Path(prefix, "conda-meta")) if is_pixis and prefix else (),
-        package_name(str(own)) if is_package and not is_pixis else "",
+        project_name(manifest) if is_package and not is_pixis else "",
         bool(lock and project.manifest and lock.parent != project.manifest.parent),
     )
 
@@ -79,10 +78,6 @@ def _parts(project: Project, manifest: object) -> dict[tuple[str, ...], Selectio
         tables = (setting(manifest, key) for key in keys)
         return [name for table in tables if isinstance(table, dict) for name in table]
 
-    extra, group = ("--extra", "--group") if project.manager == "uv" else ("--extras", "--with")
     extras = names("project.optional-dependencies", "tool.poetry.extras")
     groups = names("dependency-groups", "tool.poetry.group")
-    return {
-        **{(extra, name): Selection(extras=(name,)) for name in extras},
-        **{(group, name): Selection(groups=(name,)) for name in groups},
-    }
+    return selecting_options(project.manager, extras, groups)

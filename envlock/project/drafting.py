@@ -21,6 +21,7 @@ from envlock.model.matrix import Matrix
 from envlock.model.privacy import mask_for
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
+from envlock.project.declared.draft import pypi_name
 from envlock.project.discovery import MATRIX_MEGABYTES
 from envlock.project.files import TOML_ENCODINGS, decode, read_bytes, shown, write_atomically
 from envlock.project.matrix import embedded_table, parse_matrix
@@ -82,7 +83,7 @@ def declared_requirements(declaration: Declaration) -> list[Requirement]:
     specifiers = {PYTHON_VERSION.name: declaration.requires_python}
     frameworks = {framework.name: framework.version for framework in FRAMEWORKS}
     for each in declaration.dependencies:
-        name = "torch" if each.name == "pytorch" else each.name
+        name = pypi_name(each.name)
         if in_stack(name):
             fact = frameworks.get(name) or package(name)
             specifiers[fact.name] = f"{specifiers.get(fact.name, '')},{each.specifier}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envlock.model.errors import InputError
+from envlock.model.facts.python import package_name
 from envlock.model.programs import which
 from envlock.model.projects import Project
 from envlock.project.files import PYPROJECT_FILE, TOML_ENCODINGS, read_text
@@ -68,14 +69,17 @@ def workspace_of(folder: Path) -> Path:
     return root if workspace and matches("members") and not matches("exclude") else folder
 
 
-def pixi_project(folder: Path, environment: str = "default") -> Project | None:
+def pixi_project(folder: Path) -> Project | None:
     manifest = folder / "pixi.toml"
     if not os.path.lexists(manifest):
         manifest = folder / PYPROJECT_FILE
         if not _has(_text(manifest), "pixi"):
             return None
-    prefix = folder / ".pixi" / "envs" / environment
-    return Project("pixi", manifest, prefix, _present(folder / "pixi.lock"))
+    return Project("pixi", manifest, pixi_prefix(folder, "default"), _present(folder / "pixi.lock"))
+
+
+def pixi_prefix(folder: Path, environment: str) -> Path:
+    return folder / ".pixi" / "envs" / environment
 
 
 def poetry_project(folder: Path, active: str = "") -> Project:
@@ -142,6 +146,12 @@ def setting(table: Any, key: str) -> Any:
     return table
 
 
+def project_name(manifest: object) -> str:
+    """Return the normalised name in a parsed `pyproject.toml`, or "" if it has none."""
+    stated = setting(manifest, "project.name") or setting(manifest, "tool.poetry.name")
+    return package_name(str(stated))
+
+
 def _conda_project(folder: Path) -> Project | None:
     for manifest in (folder.absolute() / name for name in _CONDA_FILES):
         stated = dict(re.findall(r"""(?m)^(name|prefix): *["']?([^\s"'#]+)""", _text(manifest)))
@@ -157,9 +167,7 @@ def _poetry_name(folder: Path) -> str:
     import base64
     import hashlib
 
-    manifest = toml_in(folder / PYPROJECT_FILE)
-    stated = setting(manifest, "project.name") or setting(manifest, "tool.poetry.name")
-    name = re.sub(r"[-_.]+", "-", str(stated or "non-package-mode")).lower()
+    name = project_name(toml_in(folder / PYPROJECT_FILE)) or "non-package-mode"
     digest = hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(folder)))).digest()
     return f"{name.replace(' ', '_')[:42]}-{base64.urlsafe_b64encode(digest).decode()[:8]}"
 

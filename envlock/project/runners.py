@@ -124,9 +124,8 @@ def _uv(given: Given, argv: list[str]) -> Start:
     if inline is not None or (root is None and (release or "isolated" in given)):
         project = Project("uv", None, None, sync=sync, added=tuple(inline or ()))
     elif root is None:
-        active = os.environ.get("VIRTUAL_ENV") or _active_conda()
         venvs = (up / ".venv" for up in (folder, *folder.parents) if (up / ".venv").is_dir())
-        found = python or active or str(next(venvs, ""))
+        found = python or _active_environment() or str(next(venvs, ""))
         project = Project("uv", None, None, added=tuple(added), gaps=tuple(gaps))
         return Start(argv, folder, project, found or "python3")
     else:
@@ -189,7 +188,7 @@ def _pixi(given: Given, argv: list[str]) -> Start:
         name = os.environ.get("PIXI_ENVIRONMENT_NAME", "")
     name = str(name or "default")
     sync = Sync(Selection(environment=name), relocks=not given.keys() & {"frozen", "locked"})
-    project = project._replace(prefix=root / ".pixi" / "envs" / name, gaps=tuple(gaps))
+    project = project._replace(prefix=environments.pixi_prefix(root, name), gaps=tuple(gaps))
     syncs = not given.keys() & {"no-install", "as-is"}
     return Start(argv, folder, project._replace(sync=sync if syncs else None))
 
@@ -223,7 +222,7 @@ def _plain_words(line: str) -> list[str]:
 def _poetry(given: Given, argv: list[str]) -> Start:
     folder = _folder(_last(given, "directory"))
     root = _nearest(_folder(folder / _last(given, "project")), PYPROJECT_FILE)
-    active = os.environ.get("VIRTUAL_ENV") or _active_conda()
+    active = _active_environment()
     project = environments.poetry_project(root, active) if root else Project("poetry", None, None)
     return Start(argv, folder, project)
 
@@ -238,10 +237,10 @@ def _conda(given: Given, argv: list[str], program: Path) -> Start:
     return Start(argv, _folder(_last(given, "cwd")), Project("conda", None, prefix, gaps=gaps))
 
 
-def _active_conda() -> str:
-    """uv and Poetry take an active conda environment, other than the one that is always active."""
+def _active_environment() -> str:
+    """uv and Poetry take an active venv, or else an active conda environment other than base."""
     is_base = os.environ.get("CONDA_DEFAULT_ENV") == "base"
-    return "" if is_base else os.environ.get("CONDA_PREFIX", "")
+    return os.environ.get("VIRTUAL_ENV") or ("" if is_base else os.environ.get("CONDA_PREFIX", ""))
 
 
 def _nearest(start: Path, name: str) -> Path | None:

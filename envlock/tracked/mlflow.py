@@ -12,6 +12,7 @@ from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.installs import own_index
 from envlock.model.run import RunRecord
 from envlock.model.snapshot import Snapshot
+from envlock.project.declared.draft import pypi_name
 from envlock.project.declared.source import Node, check_size, load, quoted
 from envlock.project.declared.yaml_files import parse_yaml
 from envlock.tracked import MLFLOW_MODEL
@@ -98,7 +99,7 @@ def _conda_lines(path: Path) -> list[str]:
         if entry.is_table:
             lines += entry["pip"].texts()
         elif (pin := re.fullmatch(r"([\w.-]+)==?([\w.]+)(=\w+)?", entry.text())) is not None:
-            name = "torch" if pin[1] == "pytorch" else pin[1]
+            name = pypi_name(pin[1])
             lines += [] if name in ("python", "pip") else [f"{name}=={pin[2]}"]
     return lines
 

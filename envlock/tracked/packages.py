@@ -13,6 +13,7 @@ from envlock.model.readings import ALL_PACKAGES, Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, some_of
 from envlock.pastes.tools.packages import conda_build, tagged_build
+from envlock.project.declared.draft import pypi_name
 from envlock.project.declared.source import Node, check_size, load
 from envlock.project.declared.yaml_files import parse_yaml
 from envlock.tracked.stating import Stating
@@ -26,7 +27,6 @@ _IN_SETUPTOOLS = re.compile(
     | typing-extensions | wheel | zipp""",
     re.VERBOSE,
 )
-_ON_CONDA_AS = {"pytorch": "torch"}
 
 Pin = tuple[str, str]
 
@@ -97,7 +97,7 @@ def add_conda(snapshot: Snapshot, path: Path) -> None:
         state.value(package(name), version)
     for spelt, version, build in (pin.groups("") for pin in pins):
         own = package_name(spelt)
-        for name in dict.fromkeys((own, _ON_CONDA_AS.get(own, own))):
+        for name in dict.fromkeys((own, pypi_name(own))):
             if package(name).name not in snapshot.facts.values and (name == own or not is_listed):
                 state.value(package(name), version)
             # pip may have replaced it, or the user's own folder may hold another release.

@@ -5,7 +5,7 @@ Such a module has `read(source, platform, selection)`. If its format has variant
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib import import_module
 from itertools import islice
@@ -81,16 +81,24 @@ def read_variants(source: Source, platform: Platform) -> list[Declaration]:
     return found
 
 
+def selecting_options(
+    manager: str, extras: Iterable[str], groups: Iterable[str]
+) -> dict[tuple[str, ...], Selection]:
+    """Return the manager's option for each extra and each group, with what it selects."""
+    extra, group = ("--extras", "--with") if manager == "poetry" else ("--extra", "--group")
+    return {
+        **{(extra, name): Selection(extras=(name,)) for name in extras},
+        **{(group, name): Selection(groups=(name,)) for name in groups},
+    }
+
+
 def _selections(kind: str, source: Source) -> Iterator[tuple[str, Selection]]:
     module = import_module(f"{__package__}.{kind}")
     for name in module.environments(source) if hasattr(module, "environments") else ():
         yield f"--environment {name}", Selection(environment=name)
     extras, groups = module.choices(source) if hasattr(module, "choices") else ((), ())
-    extra, group = ("--extras", "--with") if "poetry" in kind else ("--extra", "--group")
-    for option, selection in (
-        *((f"{extra} {name}", Selection(extras=(name,))) for name in dict.fromkeys(extras)),
-        *((f"{group} {name}", Selection(groups=(name,))) for name in dict.fromkeys(groups)),
-    ):
+    for words, selection in selecting_options(kind.removesuffix("_lock"), extras, groups).items():
+        option = " ".join(words)
         if kind in ("uv", "uv_lock"):
             from envlock.project.declared.uv import without_conflicts
 

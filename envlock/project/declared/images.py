@@ -3,6 +3,7 @@
 import re
 
 from envlock.model.declared import Dependency, Index, Line
+from envlock.model.installs import PYTORCH_INDEX
 
 _PYTORCH = re.compile(r"pytorch/pytorch:(\d\.\d{1,2})(\.\d+)?-cuda(\d+)\.?(\d*)\b.*")
 _TENSORFLOW = re.compile(
@@ -28,7 +29,7 @@ def contents(image: str, line: Line) -> list[Dependency] | None:
             build, channel = f"*cuda{found[3]}.{found[4]}*", Index("pytorch", "channel", line)
             return [Dependency("pytorch", version, (), True, build, (channel,), line=line)]
         tag = f"cu{found[3]}{found[4]}"
-        index = Index(f"https://download.pytorch.org/whl/{tag}", "only", line)
+        index = Index(f"{PYTORCH_INDEX}/{tag}", "only", line)
         version = f"=={found[1]}{found[2] or '.0'}+{tag}"
         return [Dependency("torch", version, indexes=(index,), line=line)]
     if found := _TENSORFLOW.fullmatch(name):

@@ -11,7 +11,7 @@ from envlock.model.declared import Dependency, Line
 from envlock.model.errors import InputError
 from envlock.model.facts.python import package_name
 from envlock.project.declared.addresses import channel
-from envlock.project.declared.draft import Draft, matters
+from envlock.project.declared.draft import Draft, matters, pypi_name
 from envlock.project.declared.matchspec import add_spec
 from envlock.project.declared.pip import VALUE_OPTIONS, Pip, options
 from envlock.project.declared.source import error, exists, load
@@ -32,7 +32,7 @@ _PIP_VALUES = (
     *("--proxy", "--use-deprecated", "--torch-backend"),
 )
 _CONDA_VALUES = ("-c", "--channel", "-n", "--name", "-p", "--prefix", "-f", "--file", "--solver")
-_SAME_PACKAGE = {"pytorch": "torch", "tensorflow-gpu": "tensorflow", "tensorflow-cpu": "tensorflow"}
+_SAME_PACKAGE = {"tensorflow-gpu": "tensorflow", "tensorflow-cpu": "tensorflow"}
 
 
 def add_script(draft: Draft, script: str, line: Line) -> None:
@@ -164,7 +164,7 @@ def _apply(draft: Draft, step: Draft, upgrades: bool) -> None:
 
 
 def _identity(name: str) -> str:
-    return _SAME_PACKAGE.get(name, name)
+    return _SAME_PACKAGE.get(name) or pypi_name(name)
 
 
 def _meets(held: Dependency | None, wanted: Dependency) -> bool:

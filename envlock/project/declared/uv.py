@@ -1,19 +1,20 @@
 """A `pyproject.toml` is read here as `uv sync` reads it, with `uv.toml` and its workspace."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from envlock.model.declared import Declaration, Dependency, Index, Platform, Selection
+from envlock.project.declared import pyproject
 from envlock.project.declared.addresses import PYPI, indexes
 from envlock.project.declared.draft import Draft, chosen
 from envlock.project.declared.pyproject import Project, applying, by_name
 from envlock.project.declared.source import Node, Source, beside, error, exists, load, quoted
 
 MAX_MEMBERS = 200
+choices = pyproject.choices
 
 
 def read(source: Source, platform: Platform, selection: Selection) -> Declaration:
@@ -44,11 +45,6 @@ def read(source: Source, platform: Platform, selection: Selection) -> Declaratio
         for each in draft.dependencies
     ]
     return draft.finish()
-
-
-def choices(source: Source) -> tuple[Iterable[str], Iterable[str]]:
-    project = Project(source)
-    return project.extras, project.groups
 
 
 def selected_groups(manifest: Source | None, selection: Selection, known: list[str]) -> list[str]:
