@@ -12,7 +12,7 @@ sys.dont_write_bytecode = True
 import os
 
 OLDEST = (3, 10)
-APART = ["-I", "-S", "-B"]
+ISOLATION_FLAGS = ["-I", "-S", "-B"]
 """These flags keep out the environment's packages and start-up hooks, and write no bytecode."""
 _NEWEST_MINOR = 30
 
@@ -20,20 +20,25 @@ _NEWEST_MINOR = 30
 def main():
     # type: () -> int
     archive = os.path.dirname(os.path.abspath(__file__))
-    if sys.version_info >= OLDEST and sys.flags.isolated and sys.flags.no_site and is_able():
+    if (
+        sys.version_info >= OLDEST
+        and sys.flags.isolated
+        and sys.flags.no_site
+        and can_run_envlock()
+    ):
         return report(archive)
     # A module on PYTHONPATH must not stand in for one of Python's own.
     added = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     added = [os.path.abspath(entry) for entry in added]
     sys.path.sort(key=lambda entry: os.path.abspath(entry) in added)
-    python = sys.executable if is_able() else other_python()
+    python = sys.executable if can_run_envlock() else other_python()
     if not python:
         return refuse(
             "this file finds no Python of %d.%d or later, with ctypes and zlib, to run on" % OLDEST,
             "paste the output of these instead, where they work:\n    nvidia-smi\n"
             "    python -m pip list\n    python -m torch.utils.collect_env",
         )
-    argv = [python] + APART + [archive, "--python", sys.executable] + sys.argv[1:]
+    argv = [python] + ISOLATION_FLAGS + [archive, "--python", sys.executable] + sys.argv[1:]
     if os.name != "nt":
         os.execv(python, argv)
     import subprocess
@@ -41,7 +46,7 @@ def main():
     return subprocess.call(argv)
 
 
-def is_able():
+def can_run_envlock():
     # type: () -> bool
     try:
         # A Python that is built from source can lack these.
@@ -62,7 +67,7 @@ def other_python():
     names = ["python3.%d" % minor for minor in range(OLDEST[1], _NEWEST_MINOR)]
     names = ["python.exe"] if os.name == "nt" else ["python3", "python"] + names
     code = "import ctypes, sys, zlib; sys.exit(sys.version_info < %r)" % (OLDEST,)
-    question = APART + ["-c", code]
+    question = ISOLATION_FLAGS + ["-c", code]
     with open(os.devnull, "r+") as null:
         for folder in filter(os.path.isabs, folders):
             for python in (os.path.join(folder, name) for name in names):

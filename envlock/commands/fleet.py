@@ -121,10 +121,12 @@ def _choose_transport(flags: Mapping[str, str]) -> Transport:
     return chosen[0]
 
 
-def _node_command(request: Request, remote_command: str | None, order: Round | None) -> str:
+def _node_command(request: Request, remote_command: str | None, network_round: Round | None) -> str:
     # SSH does not carry the active environment over. A command of the user's own chooses its own.
     names = _ACTIVE_ENVIRONMENT if remote_command is None else ()
-    encoded = wire.encode(request, {name: os.environ.get(name, "") for name in names}, order)
+    encoded = wire.encode(
+        request, {name: os.environ.get(name, "") for name in names}, network_round
+    )
     own = shlex.join([sys.executable, "-I", "-c", _BOOTSTRAP, ":".join(worker_path())])
     return f"{(remote_command or own).strip()} fleet --answer {encoded}"
 

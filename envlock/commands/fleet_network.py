@@ -46,7 +46,7 @@ class _Member(NamedTuple):
     ranks: int
 
 
-class _Heard(NamedTuple):
+class _TimedSide(NamedTuple):
     side: Side
     at: float
     """The answer came at this time, on the caller's clock."""
@@ -89,17 +89,17 @@ class NetworkTest:
             if not pairs:
                 break
             report((f"network, round {number + 1}: {2 * len(pairs):,} nodes", number, MAX_ROUNDS))
-            heard = self._round(list(pairs), reach, command)
+            answers = self._round(list(pairs), reach, command)
             for pair, pairing in pairs.items():
                 shape = self._pair(*pair)
                 for node, partner in (pair, pair[::-1]):
-                    outcome = _outcome(heard[node], heard[partner], partner, self._seconds)
+                    outcome = _outcome(answers[node], answers[partner], partner, self._seconds)
                     # A library's error names a host as that host does, and not as the caller does.
                     names = {shape.first: pair[0], shape.second: pair[1]}
                     outcome = replace(outcome, detail=renamed(outcome.detail, names))
                     ranks = 2 * shape.ranks_each
                     pairing.add(node, replace(outcome, library=shape.library, ranks=ranks))
-                    if heard[node].side.status == "unready":
+                    if answers[node].side.status == "unready":
                         pairing.withdraw(node)
         found = {node: own for pairing in pairings for node, own in pairing.exchanges().items()}
         alone = Exchange("unfinished", detail="no other node of its kind could take part")
@@ -132,21 +132,21 @@ class NetworkTest:
         pairs: Sequence[tuple[str, str]],
         reach: Callable[[Sequence[str]], wire.Ask],
         command: Callable[[Round], str],
-    ) -> dict[str, _Heard]:
+    ) -> dict[str, _TimedSide]:
         variables = {name: text for name, text in os.environ.items() if name.startswith(_VARIABLES)}
         shapes = tuple(self._pair(*pair) for pair in pairs)
         line = command(Round(shapes, random.choice(_FIRST_PORTS), self._seconds, variables))
         if len(line) > _MAX_COMMAND_LENGTH:
             fix = "check the nodes in parts, with --nodes"
             raise InputError("so many pairs do not fit in a command", where="--network", fix=fix)
-        heard: dict[str, _Heard] = {}
+        answers: dict[str, _TimedSide] = {}
 
         def deliver(node: str, answer: wire.Answer) -> None:
-            heard[node] = _Heard(_read_side(answer), time.monotonic())
+            answers[node] = _TimedSide(_read_side(answer), time.monotonic())
 
         ask = reach([node for pair in pairs for node in pair])
         ask(line, 2 * self._seconds + _SECONDS_TO_LOG_IN, deliver)
-        return heard
+        return answers
 
 
 def _read_side(answer: wire.Answer) -> Side:
@@ -158,7 +158,7 @@ def _read_side(answer: wire.Answer) -> Side:
         return Side("unready", detail="its release of envlock has no test of the network")
 
 
-def _outcome(own: _Heard, other: _Heard, partner: str, seconds: float) -> Exchange:
+def _outcome(own: _TimedSide, other: _TimedSide, partner: str, seconds: float) -> Exchange:
     """Join what both sides saw. A wait for a partner that was not there is no fault."""
     sides = own.side, other.side
     if own.side.status == "unready":
@@ -176,5 +176,5 @@ def _outcome(own: _Heard, other: _Heard, partner: str, seconds: float) -> Exchan
     return Exchange("failed", partner, detail=min(sides, key=lambda side: side.status).detail)
 
 
-def _ended_by_waiting(own: _Heard, other: _Heard) -> bool:
-    return min(own, other, key=lambda heard: heard.at).side.status == "timeout"
+def _ended_by_waiting(own: _TimedSide, other: _TimedSide) -> bool:
+    return min(own, other, key=lambda answer: answer.at).side.status == "timeout"

@@ -13,7 +13,7 @@ from envlock.render.text import first_of, plain
 from envlock.rules.differences import compare
 from envlock.rules.nearest import with_same_hardware
 
-_MOST_SHOWN = 10
+_MAX_DEPARTURES = 10
 
 
 def name_here(stored: StoredLock | None, snapshot: Snapshot, needs: Needs) -> str:
@@ -53,7 +53,7 @@ def edit_summary(before: StoredLock, after: StoredLock, new: Lock) -> str:
         lines.append(f"`--match {after.match}` holds for all of its machines")
     if departures := [line for other in others for line in _departures(other, new)]:
         lines.append("the machines differ in more than hardware and builds:")
-        lines += [f"  {plain(line)}" for line in first_of(departures, _MOST_SHOWN)]
+        lines += [f"  {plain(line)}" for line in first_of(departures, _MAX_DEPARTURES)]
         lines.append("each is held to its own; to move another, change it and lock it again there")
     return "".join(f"{line}\n" for line in lines)
 

@@ -16,7 +16,7 @@ from envlock.probes.collect import collect
 
 
 def answer(encoded_request: str) -> list[str]:
-    request, environ, order = wire.decode(encoded_request)
+    request, environ, network_round = wire.decode(encoded_request)
     with contextlib.suppress(OSError):
         start_thread(_stop_without_caller)
     os.environ.update(environ)
@@ -25,10 +25,10 @@ def answer(encoded_request: str) -> list[str]:
         os.chdir(request.root)
     except OSError:
         os.chdir(request.root.anchor)
-    if order:
+    if network_round:
         from envlock.probes.network import take_side
 
-        side = take_side(request, order, socket.gethostname())
+        side = take_side(request, network_round, socket.gethostname())
         return wire.answer_lines(json.dumps(codec.encode(side)))
     snapshot = collect(request)
     if snapshot.project:

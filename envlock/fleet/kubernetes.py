@@ -204,14 +204,14 @@ class Kubernetes:
         seconds = _QUERY_TIMEOUT + (len(self.nodes) if is_bulk else 0)
         argv = ["kubectl", *self._options, *arguments]
         # It keeps the terminal, for a login's prompts. Only the removal is out of Ctrl-C's reach.
-        apart = arguments[0] == "delete"
+        is_removal = arguments[0] == "delete"
         try:
             done = subprocess.run(
                 argv,
                 input=stdin.encode(),
                 capture_output=True,
                 timeout=seconds,
-                start_new_session=apart,
+                start_new_session=is_removal,
             )
         except subprocess.TimeoutExpired:
             message = f"`kubectl {arguments[0]}` failed: it took more than {seconds} s"

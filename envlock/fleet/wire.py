@@ -37,10 +37,10 @@ _MAX_BYTES = 10**7
 _NOT_INSTALLED = re.compile(r"not found|No such file|No module named")
 
 
-def encode(request: Request, environ: Mapping[str, str], order: Round | None = None) -> str:
+def encode(request: Request, environ: Mapping[str, str], network_round: Round | None = None) -> str:
     """Pack a request, and variables for the node to set, free of the current folder.
 
-    With an `order`, the node takes part in that round of the network's test, and probes nothing.
+    With a `network_round`, the node takes part in that round of the test, and probes nothing.
     """
     python = request.python
     # A bare name is left for each node's PATH, and `~` for its home folder.
@@ -48,8 +48,8 @@ def encode(request: Request, environ: Mapping[str, str], order: Round | None = N
         python = str(Path(python).absolute())
     document = codec.encode(replace(request, python=python, root=request.root.absolute()))
     del document["is_bare"]  # It describes the caller's own envlock, and each node has another.
-    if order:
-        document["round"] = codec.encode(order)
+    if network_round:
+        document["round"] = codec.encode(network_round)
     packed = zlib.compress(json.dumps(document | {"environ": dict(environ)}).encode())
     return base64.urlsafe_b64encode(packed).decode()
 
@@ -59,8 +59,10 @@ def decode(encoded: str) -> tuple[Request, dict[str, str], Round | None]:
         document = json.loads(zlib.decompress(base64.urlsafe_b64decode(encoded)))
         request = codec.decode(Request, document, "request")
         environ = codec.decode(dict[str, str], document.get("environ", {}), "environ")
-        order = codec.decode(Round, document["round"], "round") if "round" in document else None
-        return request, environ, order
+        network_round = (
+            codec.decode(Round, document["round"], "round") if "round" in document else None
+        )
+        return request, environ, network_round
     except (ValueError, zlib.error) as error:
         fix = "install the same release of envlock on the nodes as on the caller"
         raise InputError(f"cannot read the caller's request: {error}", fix=fix) from None

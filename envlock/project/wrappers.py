@@ -24,12 +24,12 @@ _WRAPPERS = {
 """Each of these starts the command that follows its own arguments, written here one to a line."""
 _CHANGING = ("env", "numactl", "taskset")
 _REDIRECTION = re.compile(r"-|(PATH|PYTHON(PATH|HOME)|VIRTUAL_ENV|(LD|UV|PIXI|POETRY|CONDA)_\w*)=")
-_TELL = """import json, os
+_PRINT_CONTEXT = """import json, os
 cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 print(json.dumps([dict(os.environ), cpus]))"""
 
 
-class _Surroundings(NamedTuple):
+class _Context(NamedTuple):
     variables: dict[str, str]
     cpus: list[int]
 
@@ -60,31 +60,31 @@ def inside_wrappers(argv: Sequence[str]) -> Iterator[Sequence[str]]:
             if Path(argv[0]).name in _CHANGING:
                 if (given := _ask(argv[: -len(rest)])) is None:
                     break
-                restore.callback(_enter, _present())
+                restore.callback(_enter, _current())
                 _enter(given)
             argv = rest
         yield argv
 
 
-def _ask(wrapper: Sequence[str]) -> _Surroundings | None:
+def _ask(wrapper: Sequence[str]) -> _Context | None:
     """The wrapper itself knows best what its options mean. If it fails, so will the run."""
-    command = [*wrapper, sys.executable, "-I", "-S", "-c", _TELL]
+    command = [*wrapper, sys.executable, "-I", "-S", "-c", _PRINT_CONTEXT]
     try:
         ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
-        return _Surroundings(*json.loads(ran.stdout))
+        return _Context(*json.loads(ran.stdout))
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
 
 
-def _present() -> _Surroundings:
+def _current() -> _Context:
     cpus: list[int] = []
     if sys.platform == "linux":
         cpus = sorted(os.sched_getaffinity(0))
-    return _Surroundings(dict(os.environ), cpus)
+    return _Context(dict(os.environ), cpus)
 
 
-def _enter(surroundings: _Surroundings) -> None:
+def _enter(context: _Context) -> None:
     os.environ.clear()
-    os.environ.update(surroundings.variables)
+    os.environ.update(context.variables)
     if sys.platform == "linux":
-        os.sched_setaffinity(0, surroundings.cpus)
+        os.sched_setaffinity(0, context.cpus)

@@ -8,7 +8,7 @@ from envlock.model.facts.python import package_name
 from envlock.project.declared.addresses import channel, indexes
 from envlock.project.declared.draft import Draft
 from envlock.project.declared.matchspec import package_at, subdir, to_specifier
-from envlock.project.declared.pyproject import Project, by_name
+from envlock.project.declared.pyproject import PyProject, by_name
 from envlock.project.declared.requirement import located, parse_requirement
 from envlock.project.declared.source import Node, Source, error, quoted
 
@@ -32,7 +32,7 @@ def read(source: Source, platform: Platform, selection: Selection) -> Declaratio
     ]
     for name, entry in _entries(tables, "dependencies"):
         draft.add_conda(_conda(draft, name, entry, channels))
-    project = Project(source) if top.place else None
+    project = PyProject(source) if top.place else None
     if project:
         draft.requires_python = draft.requires_python or project.requires_python
         project.add(draft, names)

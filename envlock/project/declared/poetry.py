@@ -11,7 +11,7 @@ from envlock.model.declared import Declaration, Dependency, Index, Platform, Sel
 from envlock.model.facts.python import package_name
 from envlock.project.declared.addresses import PYPI, indexes
 from envlock.project.declared.draft import Draft, chosen, matters
-from envlock.project.declared.pyproject import Project, by_name
+from envlock.project.declared.pyproject import PyProject, by_name
 from envlock.project.declared.source import Node, Source, error, quoted
 from envlock.project.declared.specifiers import poetry_ranges
 
@@ -19,14 +19,14 @@ from envlock.project.declared.specifiers import poetry_ranges
 def read(source: Source, platform: Platform, selection: Selection) -> Declaration:
     draft = Draft("poetry", source, platform)
     python = source.toml["tool"]["poetry"]["dependencies"]["python"]
-    draft.choose_python(Project(source).requires_python or python_specifier(python))
+    draft.choose_python(PyProject(source).requires_python or python_specifier(python))
     add_selected(draft, source, selection)
     _add_sources(draft, source.toml["tool"]["poetry"]["source"])
     return draft.finish()
 
 
 def choices(source: Source) -> tuple[list[str], list[str]]:
-    extras = [*Project(source).extras, *by_name(source.toml["tool"]["poetry"]["extras"])]
+    extras = [*PyProject(source).extras, *by_name(source.toml["tool"]["poetry"]["extras"])]
     return extras, [name for name, is_optional in _groups(source).items() if is_optional]
 
 
@@ -44,13 +44,13 @@ def add_selected(draft: Draft, source: Source, selection: Selection) -> None:
         if name in tables and draft.first_visit(source.name, "table", name):
             groups += chosen(tables[name]["include-groups"].texts(), tables)
             _add_table(draft, tables[name]["dependencies"])
-    Project(source).add_groups(draft, groups)
+    PyProject(source).add_groups(draft, groups)
     if "dev" in groups:
         _add_table(draft, tool["dev-dependencies"])
 
 
 def add_main(draft: Draft, source: Source, wanted: Iterable[str]) -> None:
-    tool, project = source.toml["tool"]["poetry"], Project(source)
+    tool, project = source.toml["tool"]["poetry"], PyProject(source)
     extras, start = chosen(wanted, choices(source)[0]), len(draft.dependencies)
     project.add(draft, extras)
     if not project.table["dependencies"]:
@@ -121,7 +121,7 @@ def _groups(source: Source) -> dict[str, bool]:
     """Say of each group whether it is optional."""
     tool = source.toml["tool"]["poetry"]
     groups = dict.fromkeys(
-        [*Project(source).groups, *["dev"] * bool(tool["dev-dependencies"])], False
+        [*PyProject(source).groups, *["dev"] * bool(tool["dev-dependencies"])], False
     )
     return groups | {name: each["optional"].flag() for name, each in by_name(tool["group"]).items()}
 

@@ -13,7 +13,7 @@ from envlock.project.syntax import MAX_DEPTH
 
 
 def read(source: Source, platform: Platform, selection: Selection) -> Declaration:
-    draft, project = Draft("pip", source, platform), Project(source)
+    draft, project = Draft("pip", source, platform), PyProject(source)
     draft.choose_python(project.requires_python)
     project.add(draft, selection.extras)
     project.add_groups(draft, selection.groups)
@@ -21,7 +21,7 @@ def read(source: Source, platform: Platform, selection: Selection) -> Declaratio
 
 
 def choices(source: Source) -> tuple[Iterable[str], Iterable[str]]:
-    project = Project(source)
+    project = PyProject(source)
     return project.extras, project.groups
 
 
@@ -37,7 +37,7 @@ def add_folder(draft: Draft, folder: Path, extras: Collection[str]) -> bool:
             return True
         if source.toml["project"]:
             draft.files.append(source.name)
-            project = Project(source)
+            project = PyProject(source)
             draft.requires_python = draft.requires_python or project.requires_python
             project.add(draft, extras)
             return True
@@ -50,7 +50,7 @@ def by_name(table: Node) -> dict[str, Node]:
     return {package_name(name): value for name, value in table.items()}
 
 
-class Project:
+class PyProject:
     def __init__(self, source: Source) -> None:
         self.source, self.table = source, source.toml["project"]
         self.name = package_name(self.table["name"].text())

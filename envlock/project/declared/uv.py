@@ -10,7 +10,7 @@ from envlock.model.declared import Declaration, Dependency, Index, Platform, Sel
 from envlock.project.declared import pyproject
 from envlock.project.declared.addresses import PYPI, indexes
 from envlock.project.declared.draft import Draft, chosen
-from envlock.project.declared.pyproject import Project, applying, by_name
+from envlock.project.declared.pyproject import PyProject, applying, by_name
 from envlock.project.declared.source import Node, Source, beside, error, exists, load, quoted
 
 MAX_MEMBERS = 200
@@ -18,7 +18,7 @@ choices = pyproject.choices
 
 
 def read(source: Source, platform: Platform, selection: Selection) -> Declaration:
-    draft, project = Draft("uv", source, platform), Project(source)
+    draft, project = Draft("uv", source, platform), PyProject(source)
     draft.choose_python(project.requires_python)
     tool = source.toml["tool"]["uv"]
     settings = tool
@@ -59,7 +59,7 @@ def without_conflicts(source: Source, option: str, selection: Selection) -> tupl
     """Turn off the default groups that conflict with a variant, or uv would refuse it."""
     if not (manifest := beside(source, "pyproject.toml")):
         return option, selection
-    defaults = selected_groups(manifest, Selection(), list(Project(manifest).groups))
+    defaults = selected_groups(manifest, Selection(), list(PyProject(manifest).groups))
     dropped: list[str] = []
     for conflict in manifest.toml["tool"]["uv"]["conflicts"].members():
         extras, groups = ([m[key].text() for m in conflict.members()] for key in ("extra", "group"))
@@ -91,7 +91,7 @@ def _common_indexes(settings: Node) -> list[Index]:
     return [*found, *indexes(default.text(), "only", default.line)]
 
 
-def _add_members(draft: Draft, project: Project, selection: Selection) -> list[Project]:
+def _add_members(draft: Draft, project: PyProject, selection: Selection) -> list[PyProject]:
     """Put the dependencies of the workspace's members in place of their names, and return them."""
     members = _members(project.source.toml["tool"]["uv"]["workspace"])
     if not project.table:
@@ -115,7 +115,7 @@ def _override(draft: Draft, overrides: list[Dependency]) -> None:
         target.append(replace(each, is_override=True))
 
 
-def _members(workspace: Node) -> dict[str, Project]:
+def _members(workspace: Node) -> dict[str, PyProject]:
     folder = workspace.source.path.parent
 
     def matching(patterns: Node) -> set[Path]:
@@ -129,7 +129,7 @@ def _members(workspace: Node) -> dict[str, Project]:
 
     folders = sorted(matching(workspace["members"]) - matching(workspace["exclude"]))
     paths = [each / "pyproject.toml" for each in folders]
-    projects = [Project(load(path)) for path in paths if exists(path)]
+    projects = [PyProject(load(path)) for path in paths if exists(path)]
     return {project.name: project for project in projects}
 
 
