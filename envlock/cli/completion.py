@@ -83,5 +83,6 @@ def answer_older_script(app: click.Command, shell: str) -> int:
     if shell == "zsh":
         emit(f"compadd -- {shlex.join(names)}\n" if names else "_files\n")
     else:
-        emit("".join(f"{name}{'::: ' * (shell in _POWERSHELLS)}\n" for name in names))
+        end = "::: \n" if shell in _POWERSHELLS else "\n"
+        emit("".join(name + end for name in names))
     return 0

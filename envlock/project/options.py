@@ -108,11 +108,22 @@ class Options:
             raise InputError(f"`{timeout}` is not a time limit", where="--timeout", fix=fix)
         python = None if self.python is None else os.fspath(self.python)
         matrix = needs.matrix
-        named = matrix.root, matrix.fact_names(), matrix.binaries, matrix.data
-        chosen = needs.depth, timeout, python, needs.device, needs.skip
-        projects = (self.project,) if self.project else find_projects(matrix.root, python)
-        run = needs.uses_opencl, needs.entry, projects
-        return Request(*chosen, *named, *run, is_bare=self.is_bare, repeats=self.repeats)
+        return Request(
+            depth=needs.depth,
+            timeout=timeout,
+            python=python,
+            device=needs.device,
+            skip=needs.skip,
+            root=matrix.root,
+            facts=matrix.fact_names(),
+            binaries=matrix.binaries,
+            data=matrix.data,
+            uses_opencl=needs.uses_opencl,
+            entry=needs.entry,
+            projects=(self.project,) if self.project else find_projects(matrix.root, python),
+            is_bare=self.is_bare,
+            repeats=self.repeats,
+        )
 
     def _entry(self, matrix: Matrix) -> Entry | None:
         command = self.command or Entry()

@@ -25,11 +25,8 @@ def read(source: Source, platform: Platform, selection: Selection) -> Declaratio
         if platforms and subdir(platform) not in (each.text() for each in platforms):
             draft.lacks_platform()
     channels = _channels([*features, workspace])
-    tables = [
-        table
-        for feature in (*features, *[top] * has_default)
-        for table in _for_platform(feature, platform)
-    ]
+    applying = [*features, top] if has_default else features
+    tables = [table for feature in applying for table in _for_platform(feature, platform)]
     for name, entry in _entries(tables, "dependencies"):
         draft.add_conda(_conda(draft, name, entry, channels))
     project = PyProject(source) if top.place else None
@@ -83,8 +80,8 @@ def _channels(tables: list[Node]) -> tuple[Index, ...]:
 def _for_platform(feature: Node, platform: Platform) -> list[Node]:
     """Return a feature and its targets that apply, the most specific last."""
     system = subdir(platform).partition("-")[0]
-    targets = [*["unix"] * (system != "win"), system, subdir(platform)]
-    return [feature, *(feature["target"][name] for name in targets)]
+    families = [system] if system == "win" else ["unix", system]
+    return [feature, *(feature["target"][name] for name in (*families, subdir(platform)))]
 
 
 def _entries(tables: list[Node], key: str) -> list[tuple[str, Node]]:

@@ -120,9 +120,9 @@ def _ranges(constraint: Node) -> list[str]:
 def _groups(source: Source) -> dict[str, bool]:
     """Say of each group whether it is optional."""
     tool = source.toml["tool"]["poetry"]
-    groups = dict.fromkeys(
-        [*PyProject(source).groups, *["dev"] * bool(tool["dev-dependencies"])], False
-    )
+    groups = dict.fromkeys(PyProject(source).groups, False)
+    if tool["dev-dependencies"]:
+        groups["dev"] = False
     return groups | {name: each["optional"].flag() for name, each in by_name(tool["group"]).items()}
 
 
@@ -164,7 +164,7 @@ def _add_sources(draft: Draft, sources: Node) -> None:
     has_pypi = any(not indexes(s["url"].text(), "only", s.line) for s in sources.members())
     supplemental: list[Index] = []
     for source in sources.members():
-        priority = source["priority"].text() or "secondary" * source["secondary"].flag()
+        priority = source["priority"].text() or ("secondary" if source["secondary"].flag() else "")
         url = source["url"]
         if priority == "supplemental":
             supplemental += indexes(url.text(), "extra", url.line)

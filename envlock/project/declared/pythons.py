@@ -38,7 +38,7 @@ def pinned_python(specifier: str) -> str:
     """Return the release that a specifier pins to two places or more, or else an empty string."""
     found = re.search(r"(?:==|~=(?=\d+\.\d+\.\d))(\d+\.\d+)(\.\d+)?", specifier)
     if found:
-        return found[1] + (found[2] or "") * found[0].startswith("==")
+        return found[1] + (found[2] or "") if found[0].startswith("==") else found[1]
     found = re.fullmatch(r">=(\d\.)(\d{1,2})[.\d]*,<\1(\d{1,2})(?:\.0)?(?:a0)?", specifier)
     return found[1] + found[2] if found and int(found[3]) == int(found[2]) + 1 else ""
 
