@@ -88,7 +88,7 @@ def _fleet_text(fleet: Fleet, style: Style) -> str:
 
 
 def _fleet_json(fleet: Fleet, style: Style) -> str:
-    from envlock.render.fleet import as_document
+    from envlock.render.fleet_json import as_document
     from envlock.render.text import as_json
 
     return as_json(as_document(fleet))

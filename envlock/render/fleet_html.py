@@ -2,7 +2,6 @@
 
 import html
 import re
-import shlex
 from collections.abc import Iterator
 from importlib import resources
 
@@ -10,7 +9,14 @@ from envlock.model.findings import Finding, Undetermined
 from envlock.model.fleet import EXCLUDED, Fleet, Group, Node, State
 from envlock.model.nodesets import fold
 from envlock.model.values import count_of
-from envlock.render.fleet import cordon, faulty_text, group_caption, notes, shortened
+from envlock.render.fleet import (
+    cordon,
+    exclude_option,
+    faulty_text,
+    group_caption,
+    notes,
+    shortened,
+)
 from envlock.render.fleet_plots import plots
 from envlock.render.text import difference_text, first_of, plain, plain_lines
 
@@ -99,11 +105,10 @@ def _cell(node: Node, group: Group, position: int, label: str) -> str:
 
 
 def _exclusion(fleet: Fleet) -> Iterator[str]:
-    if fleet.scheduler == "slurm" and fleet.exclude:
-        option = _text(f"--exclude={shlex.quote(plain(fleet.exclude))}")
+    if option := exclude_option(fleet):
         unfit = count_of(sum(fleet.counts[state] for state in EXCLUDED), "unfit node")
         yield f'<p class="exclude">To keep jobs off the {unfit}, give sbatch or srun'
-        yield f'<code id="exclude">{option}</code></p>'
+        yield f'<code id="exclude">{_text(option)}</code></p>'
     elif command := cordon(fleet):
         yield '<p class="exclude">To keep new pods off the rejected and degraded nodes, run'
         yield f'<code id="exclude">{_text(command)}</code></p>'
