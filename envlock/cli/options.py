@@ -35,14 +35,32 @@ def _matrix_names() -> list[str]:
     return list(ready_matrices())
 
 
+def _match_levels() -> list[str]:
+    from envlock.model.facts import Level
+
+    return [str(level) for level in Level]
+
+
+def _skippable() -> list[str]:
+    from envlock.project.options import SKIPPABLE
+
+    return list(SKIPPABLE)
+
+
+def _depths() -> list[str]:
+    from envlock.model.request import DEFAULT_TIMEOUTS
+
+    return list(DEFAULT_TIMEOUTS)
+
+
 # For any other option, a shell offers file names.
 _COMPLETIONS: dict[str, Callable[[], list[str]]] = {
     "--matrix": _matrix_names,
     "--require": fact_names,
     "--ignore": finding_ids,
-    "--match": lambda: ["warn", "runs", "results", "exact"],
-    "--skip": lambda: ["gpu", "data"],
-    "--depth": lambda: ["facts", "kernels", "full"],
+    "--match": _match_levels,
+    "--skip": _skippable,
+    "--depth": _depths,
 }
 
 

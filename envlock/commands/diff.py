@@ -6,7 +6,6 @@ from dataclasses import replace
 from envlock import sources
 from envlock.commands import Reply
 from envlock.model.errors import InputError
-from envlock.model.facts import Level
 from envlock.model.lock import Lock, locked_part, select_machine
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
@@ -84,4 +83,4 @@ def _as_locks(path: str) -> Sequence[Lock]:
     if not (known or loaded.gpus or loaded.opencl):
         fix = "give a lock, a report, or the output of tools such as nvidia-smi and `pip list`"
         raise InputError("it states no fact to compare", where=shown(path), fix=fix)
-    return [Lock(loaded, Level.RESULTS, shown(path))]
+    return [Lock(loaded, name=shown(path))]

@@ -23,6 +23,7 @@ from envlock.model.gpu_use import why_broken, why_busy
 from envlock.model.network import Exchange, Library, Pair, Round, Side
 from envlock.model.nodesets import natural
 from envlock.model.privacy import renamed
+from envlock.render.text import joined
 
 _DEFAULT_SECONDS = 60
 _SECONDS_TO_LOG_IN = 15
@@ -151,7 +152,7 @@ class NetworkTest:
 
 def _read_side(answer: wire.Answer) -> Side:
     if isinstance(answer, Undetermined):
-        return Side("unready", detail=": ".join(filter(None, [answer.summary, answer.reason])))
+        return Side("unready", detail=joined(answer.summary, answer.reason))
     try:
         return codec.decode(Side, json.loads(str(answer)), "answer")
     except ValueError:

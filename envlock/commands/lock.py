@@ -50,7 +50,7 @@ def run_lock(options: Options, output: str | None, force: bool) -> Reply:
     path = str(output or options.lock or needs.matrix.root / LOCK_FILE)
     refuse_unsafe_target(Path(path))
     stored = _existing(path, options.machine, force)
-    match = stored.match if stored else Level.RESULTS
+    match = stored.match if stored else Lock.match
     if options.match is not None:
         match = lock_file.parse_level(options.match, where="--match")
     if stored and stored.is_merged and options.machine is None:

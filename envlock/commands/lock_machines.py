@@ -35,7 +35,7 @@ def name_here(stored: StoredLock | None, snapshot: Snapshot, needs: Needs) -> st
 def merge_summary(stored: StoredLock) -> str:
     name, names = stored.machines[0].name, _names(stored.machines)
     lines = [f"resolved the merge conflict in {name}, which holds {names}"]
-    lines += [f"both sides changed `{each}`; the first side's is kept" for each in stored.disputed]
+    lines += map(_disputed, stored.disputed)
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -43,8 +43,7 @@ def edit_summary(before: StoredLock, after: StoredLock, new: Lock) -> str:
     """Say what the lock holds beside the new machine, and where that machine departs from it."""
     others = [each for each in after.machines if each.machine != new.machine]
     lines = ["the merge conflict is resolved"] if before.is_merged else []
-    disputed = (name for name in before.disputed if name != new.machine)
-    lines += [f"both sides changed `{name}`; the first side's is kept" for name in disputed]
+    lines += [_disputed(name) for name in before.disputed if name != new.machine]
     if others and not before.machines[0].machine:
         lines.append(f"the machine that was locked without a name is kept as `{UNNAMED}`")
     elif others:
@@ -56,6 +55,10 @@ def edit_summary(before: StoredLock, after: StoredLock, new: Lock) -> str:
         lines += [f"  {plain(line)}" for line in first_of(departures, _MAX_DEPARTURES)]
         lines.append("each is held to its own; to move another, change it and lock it again there")
     return "".join(f"{line}\n" for line in lines)
+
+
+def _disputed(machine: str) -> str:
+    return f"both sides changed `{machine}`; the first side's is kept"
 
 
 def _departures(other: Lock, new: Lock) -> Iterator[str]:

@@ -28,7 +28,7 @@ from envlock.probes.machine import Machine
 from envlock.project.command import as_it_will_run
 from envlock.project.files import STDIN, is_descriptor, shown, write_atomically
 from envlock.render import terminal
-from envlock.render.text import as_json, plain
+from envlock.render.text import as_json, plain, utc
 from envlock.rules.analysis.blame import answer_for
 from envlock.rules.differences import compare
 from envlock.rules.judge import judge
@@ -236,4 +236,4 @@ def _name(number: int) -> str:
 
 
 def _now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return utc(time.time())

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
+
+from envlock.model.errors import InputError
 
 if TYPE_CHECKING:
     from envlock.fleet.wire import Ask, Connection
@@ -30,6 +33,14 @@ class Transport(NamedTuple):
     command: str | None = None
     """This starts envlock on nodes that do not share the caller's files."""
     scheduler: Scheduler = "slurm"
+
+
+def split_options(text: str, flag: str) -> list[str]:
+    """Split the options that `flag` passes on to another program, as a shell would."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InputError(str(error).lower(), where=flag, fix="write them as in a shell") from None
 
 
 def _slurm(nodes: Sequence[str] | None, flags: Mapping[str, str]) -> Connection:

@@ -12,6 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from envlock.fleet import split_options
 from envlock.fleet.kubernetes_jobs import (
     GPU_RESOURCES,
     NODE_KEY,
@@ -59,11 +60,7 @@ class Kubernetes:
         if not self._image:
             fix = "add --image, with an image that holds envlock and your packages"
             raise InputError("--kubernetes needs an image", fix=fix)
-        try:
-            self._options = shlex.split(flags.get("--kubectl-options", ""))
-        except ValueError as error:
-            fix = "write them as in a shell"
-            raise InputError(str(error).lower(), where="--kubectl-options", fix=fix) from None
+        self._options = split_options(flags.get("--kubectl-options", ""), "--kubectl-options")
         self._added = read_pod_spec(flags.get("--pod-spec", ""))
         if not shutil.which("kubectl"):
             raise InputError("`kubectl` is not on PATH", where="--kubernetes", fix="install it")

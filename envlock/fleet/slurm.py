@@ -4,7 +4,6 @@ import argparse
 import math
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import threading
@@ -13,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from envlock.fleet import split_options
 from envlock.fleet.srun import SrunStep
 from envlock.fleet.wire import Deliver
 from envlock.model.errors import InputError, nearest
@@ -77,11 +77,7 @@ class Slurm:
     ) -> None:
         """With `together`, the nodes come in pairs, and one job waits for all of them."""
         self._together = together
-        try:
-            self._options = shlex.split(srun_options)
-        except ValueError as error:
-            fix = "write them as in a shell"
-            raise InputError(str(error).lower(), where="--srun-options", fix=fix) from None
+        self._options = split_options(srun_options, "--srun-options")
         self._listed = listed_nodes()
         self._partitions, self._gpus_chosen = _read_options(self._options)
         known = {place.partition for places in self._listed.values() for place in places}

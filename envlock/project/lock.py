@@ -75,7 +75,7 @@ def load_machines(path: str | Path) -> tuple[Lock, ...]:
 def parse_machines(text: str, name: str) -> tuple[Lock, ...]:
     """Return a lock for each machine that the text holds."""
     document = read_document(text, name)
-    match = parse_level(document.get("match", Level.RESULTS), where=f"{name}, `match`")
+    match = parse_level(document.get("match", Lock.match), where=f"{name}, `match`")
     try:
         machines = _by_machine(document).items()
         return tuple(Lock(_snapshot(each), match, name, machine) for machine, each in machines)

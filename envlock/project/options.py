@@ -26,6 +26,7 @@ PathName = str | os.PathLike[str]
 Words = str | Iterable[str] | None
 ReportProgress = Callable[[tuple[str, int, int]], None]
 """The function takes what is being done, how much is done, and the total (0 if unknown)."""
+SKIPPABLE = ("gpu", "data")
 _MAX_TIMEOUT = 7 * 24 * 3600
 
 
@@ -93,9 +94,7 @@ class Options:
             lock_left_out=not locks and os.path.lexists(matrix.root / LOCK_FILE),
             device=DeviceChoice() if self.device is None else DeviceChoice.parse(str(self.device)),
             depth=cast(Depth, one_of(self.depth, DEFAULT_TIMEOUTS, "--depth")),
-            skip=frozenset(
-                one_of(subject, ("gpu", "data"), "--skip") for subject in _split(self.skip)
-            ),
+            skip=frozenset(one_of(subject, SKIPPABLE, "--skip") for subject in _split(self.skip)),
             strict=self.strict,
             entry=self._entry(matrix),
             has_command=self.command is not None,

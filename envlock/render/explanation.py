@@ -8,8 +8,8 @@ from envlock.knowledge.signatures import signatures
 from envlock.model.finding_kinds import KINDS
 from envlock.model.findings import Finding, FindingKind, Undetermined
 from envlock.model.snapshot import ErrorLine
-from envlock.render.terminal import unknown_lines
-from envlock.render.text import columns, plain, plain_lines
+from envlock.render.terminal import fix_lines, unknown_lines
+from envlock.render.text import columns, plain
 
 _WIDTH = 100
 _MAX_EXAMPLES = 6
@@ -80,8 +80,7 @@ def _of_finding(finding: Finding, weight: str) -> Iterator[str]:
     yield from _paragraph(f"It means that {plain(finding.summary)}. {weight}")
     yield from (f"  {plain(line)}" for line in finding.evidence[1:])
     yield from _paragraph(f"{finding.id}: {KINDS[finding.id].meaning}")
-    first, *rest = plain_lines(finding.fix)
-    yield from (f"  fix: {first}", *(f"       {line}" for line in rest))
+    yield from fix_lines(finding.fix)
 
 
 def _head(error: ApiError) -> str:

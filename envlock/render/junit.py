@@ -11,7 +11,12 @@ from envlock.model.findings import Finding, Severity, StatusLine
 from envlock.model.privacy import mask_for
 from envlock.model.result import Result
 from envlock.model.snapshot import Snapshot
-from envlock.render.terminal import finding_lines, proposal_lines, unknown_lines
+from envlock.render.terminal import (
+    finding_lines,
+    is_rejected_by_warnings,
+    proposal_lines,
+    unknown_lines,
+)
 from envlock.render.text import difference_text, plain, utc
 
 if TYPE_CHECKING:
@@ -86,8 +91,7 @@ def _suite(name: str, result: Result) -> Element:
 
 
 def _cases(result: Result) -> Iterator[_Case]:
-    by_warnings = result.verdict == "rejected" and not result.count(Severity.ERROR)
-    failing = Severity.WARNING if by_warnings else Severity.ERROR
+    failing = Severity.WARNING if is_rejected_by_warnings(result) else Severity.ERROR
     for finding in result.findings:
         lines = list(finding_lines(finding))
         if finding.severity is failing:

@@ -45,6 +45,10 @@ def render_ending(result: Result, *, colour: bool = False) -> str:
     return "".join("\n" + "\n".join(block) + "\n" for block in blocks if block)
 
 
+def is_rejected_by_warnings(result: Result) -> bool:
+    return result.verdict == "rejected" and not result.count(Severity.ERROR)
+
+
 def paint(text: str, meaning: str, colour: bool) -> str:
     """Colour a word by its meaning. The colour only adds emphasis."""
     return f"\x1b[{_COLOURS[meaning]}m{text}\x1b[0m" if colour and meaning in _COLOURS else text
@@ -60,7 +64,7 @@ def finding_details(finding: Finding, *, colour: bool = False) -> Iterator[str]:
     if finding.where:
         yield f"  --> {plain(finding.where)}"
     yield from (f"  {plain(line)}" for line in first_of(finding.evidence, _MAX_EVIDENCE))
-    yield from _fix_lines(finding.fix, colour)
+    yield from fix_lines(finding.fix, colour)
 
 
 def unknown_lines(unknown: Undetermined, *, colour: bool = False) -> Iterator[str]:
@@ -71,7 +75,7 @@ def unknown_lines(unknown: Undetermined, *, colour: bool = False) -> Iterator[st
 def unknown_details(unknown: Undetermined, *, colour: bool = False) -> Iterator[str]:
     if unknown.reason:
         yield f"  {plain(unknown.reason)}"
-    yield from _fix_lines(unknown.fix, colour)
+    yield from fix_lines(unknown.fix, colour)
 
 
 def proposal_lines(proposal: Proposal, number: int, *, colour: bool = False) -> Iterator[str]:
@@ -86,7 +90,7 @@ def proposal_lines(proposal: Proposal, number: int, *, colour: bool = False) -> 
     yield from (f"  note: {plain(note)}" for note in proposal.notes)
 
 
-def _fix_lines(fix: str, colour: bool) -> Iterator[str]:
+def fix_lines(fix: str, colour: bool = False) -> Iterator[str]:
     if fix:
         first, *rest = plain_lines(fix)
         yield f"  {paint('fix:', 'fix', colour)} {first}"
@@ -110,6 +114,6 @@ def _closing_lines(result: Result, colour: bool) -> Iterator[str]:
     if result.answer:
         yield plain(result.answer.text)
     counts = result.tally
-    if result.verdict == "rejected" and not result.count(Severity.ERROR):
+    if is_rejected_by_warnings(result):
         counts += ", with --strict"
     yield paint(result.verdict, result.verdict, colour) + (f": {counts}" if counts else "")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from urllib.parse import quote
 
 from envlock.model.constraints import Requirement
+from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.matrix import Matrix, Row
 from envlock.render.markdown import cell, table_of
 
-_FRAMEWORKS = {"torch": "PyTorch", "tensorflow": "TensorFlow", "jax": "JAX", "cupy": "CuPy"}
 _TITLES = {
     "os.name": "OS",
     "os.version": "OS version",
@@ -35,7 +35,7 @@ _WORDS = {
         OS WSL CPU GPU GPUs CUDA cuDNN NCCL NVML NVLink NVLinks ECC MIG MPS PCI ROCm HIP GCC glibc
         OpenCL OpenMP BLAS InfiniBand RoCE EFA Gbps GFLOPS TFLOPS Python Octave
     """.split()  # noqa: SIM905
-} | _FRAMEWORKS
+} | {framework.name: framework.title for framework in FRAMEWORKS}
 _SIGNS = {
     ">=": "at least ",
     "<=": "up to ",
@@ -44,8 +44,9 @@ _SIGNS = {
     "===": "",
     "=": "",
     "~=": "compatible with ",
+    ">": "over ",
+    "<": "below ",
 }
-_SIGNS |= {">": "over ", "<": "below "}
 """The words are ASCII, which a redirection keeps in any locale."""
 _FLAGS = {"true": "present", "false": "absent"}
 
