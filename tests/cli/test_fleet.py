@@ -110,8 +110,10 @@ def test_a_folder_that_is_old_throughout_is_flagged_and_keeps_its_verdict():
 
 
 def test_a_time_that_cannot_be_is_no_crash():
-    save(future=healthy() | {"taken": 10**400}, past=healthy() | {"taken": -(10**400)})
-    assert fleet("--format", "json").json["stale"] == "past"
+    save(future=healthy() | {"taken": 10**18}, past=healthy() | {"taken": -(10**18)})
+    save(damaged=healthy() | {"taken": 10**400})
+    document = fleet("--format", "json").json
+    assert (document["stale"], document["nodes"]["damaged"]["state"]) == ("past", "undetermined")
 
 
 def test_text_gives_the_difference_the_exclusion_and_the_verdict_last():
