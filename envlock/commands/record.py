@@ -29,7 +29,7 @@ from envlock.probes.optional_imports import is_optional_import
 from envlock.project.command import as_it_will_run
 from envlock.project.files import STDIN, is_descriptor, shown, write_atomically
 from envlock.render import terminal
-from envlock.render.text import as_json, plain
+from envlock.render.text import as_json, plain, utc
 from envlock.rules.analysis.blame import answer_for
 from envlock.rules.differences import compare
 from envlock.rules.judge import judge
@@ -237,4 +237,4 @@ def _name(number: int) -> str:
 
 
 def _now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return utc(time.time())

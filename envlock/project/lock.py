@@ -10,7 +10,7 @@ from envlock.model import codec
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import Level
 from envlock.model.installs import PackageSource
-from envlock.model.lock import Lock, check_machine_name, select_machine
+from envlock.model.lock import Lock, check_machine_name
 from envlock.model.privacy import without_credentials
 from envlock.model.readings import ABSENT, IMPORT_PATH, ORIGINS, Precision, Readings
 from envlock.model.snapshot import Snapshot
@@ -72,14 +72,10 @@ def load_machines(path: str | Path) -> tuple[Lock, ...]:
     return parse_machines(text, shown(path))
 
 
-def parse_lock(text: str, name: str) -> Lock:
-    return select_machine(parse_machines(text, name), None)
-
-
 def parse_machines(text: str, name: str) -> tuple[Lock, ...]:
     """Return a lock for each machine that the text holds."""
     document = read_document(text, name)
-    match = parse_level(document.get("match", Level.RESULTS), where=f"{name}, `match`")
+    match = parse_level(document.get("match", Lock.match), where=f"{name}, `match`")
     try:
         machines = _by_machine(document).items()
         return tuple(Lock(_snapshot(each), match, name, machine) for machine, each in machines)

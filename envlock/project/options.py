@@ -26,6 +26,7 @@ PathName = str | os.PathLike[str]
 Words = str | Iterable[str] | None
 ReportProgress = Callable[[tuple[str, int, int]], None]
 """The function takes what is being done, how much is done, and the total (0 if unknown)."""
+SKIPPABLE = ("gpu", "data")
 _MAX_TIMEOUT = 7 * 24 * 3600
 
 
@@ -93,9 +94,7 @@ class Options:
             lock_left_out=not locks and os.path.lexists(matrix.root / LOCK_FILE),
             device=DeviceChoice() if self.device is None else DeviceChoice.parse(str(self.device)),
             depth=cast(Depth, one_of(self.depth, DEFAULT_TIMEOUTS, "--depth")),
-            skip=frozenset(
-                one_of(subject, ("gpu", "data"), "--skip") for subject in _split(self.skip)
-            ),
+            skip=frozenset(one_of(subject, SKIPPABLE, "--skip") for subject in _split(self.skip)),
             strict=self.strict,
             entry=self._entry(matrix),
             has_command=self.command is not None,
@@ -108,11 +107,22 @@ class Options:
             raise InputError(f"`{timeout}` is not a time limit", where="--timeout", fix=fix)
         python = None if self.python is None else os.fspath(self.python)
         matrix = needs.matrix
-        named = matrix.root, matrix.fact_names(), matrix.binaries, matrix.data
-        chosen = needs.depth, timeout, python, needs.device, needs.skip
-        projects = (self.project,) if self.project else find_projects(matrix.root, python)
-        run = needs.uses_opencl, needs.entry, projects
-        return Request(*chosen, *named, *run, is_bare=self.is_bare, repeats=self.repeats)
+        return Request(
+            depth=needs.depth,
+            timeout=timeout,
+            python=python,
+            device=needs.device,
+            skip=needs.skip,
+            root=matrix.root,
+            facts=matrix.fact_names(),
+            binaries=matrix.binaries,
+            data=matrix.data,
+            uses_opencl=needs.uses_opencl,
+            entry=needs.entry,
+            projects=(self.project,) if self.project else find_projects(matrix.root, python),
+            is_bare=self.is_bare,
+            repeats=self.repeats,
+        )
 
     def _entry(self, matrix: Matrix) -> Entry | None:
         command = self.command or Entry()

@@ -8,7 +8,7 @@ from envlock.model.facts.python import package_name
 from envlock.project.declared.addresses import channel, indexes
 from envlock.project.declared.draft import Draft
 from envlock.project.declared.matchspec import package_at, subdir, to_specifier
-from envlock.project.declared.pyproject import Project, by_name
+from envlock.project.declared.pyproject import PyProject, by_name
 from envlock.project.declared.requirement import located, parse_requirement
 from envlock.project.declared.source import Node, Source, error, quoted
 
@@ -25,14 +25,11 @@ def read(source: Source, platform: Platform, selection: Selection) -> Declaratio
         if platforms and subdir(platform) not in (each.text() for each in platforms):
             draft.lacks_platform()
     channels = _channels([*features, workspace])
-    tables = [
-        table
-        for feature in (*features, *[top] * has_default)
-        for table in _for_platform(feature, platform)
-    ]
+    applying = [*features, top] if has_default else features
+    tables = [table for feature in applying for table in _for_platform(feature, platform)]
     for name, entry in _entries(tables, "dependencies"):
         draft.add_conda(_conda(draft, name, entry, channels))
-    project = Project(source) if top.place else None
+    project = PyProject(source) if top.place else None
     if project:
         draft.requires_python = draft.requires_python or project.requires_python
         project.add(draft, names)
@@ -83,8 +80,8 @@ def _channels(tables: list[Node]) -> tuple[Index, ...]:
 def _for_platform(feature: Node, platform: Platform) -> list[Node]:
     """Return a feature and its targets that apply, the most specific last."""
     system = subdir(platform).partition("-")[0]
-    targets = [*["unix"] * (system != "win"), system, subdir(platform)]
-    return [feature, *(feature["target"][name] for name in targets)]
+    families = [system] if system == "win" else ["unix", system]
+    return [feature, *(feature["target"][name] for name in (*families, subdir(platform)))]
 
 
 def _entries(tables: list[Node], key: str) -> list[tuple[str, Node]]:
