@@ -5,8 +5,9 @@ from pathlib import Path
 
 from benchmarks import check, data, packages
 
-with tempfile.TemporaryDirectory() as scratch:
-    check.beside_collect_env(Path(scratch))
-    packages.beside_collect_env(Path(scratch))
-check.beside_typer()
-data.many_rows()
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        check.beside_collect_env(Path(scratch))
+        packages.beside_collect_env(Path(scratch))
+    check.beside_typer()
+    data.many_rows()

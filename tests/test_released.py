@@ -37,18 +37,19 @@ MACHINES = {
 
 @pytest.fixture(scope="module")
 def released():
-    """Give the released command. It borrows the dependencies that the tests have."""
+    """Give the released command. It borrows the tests' dependencies, which lack only typer."""
     git = [need_program("git"), "-c", f"safe.directory={ROOT}", "-C", ROOT]
     found = subprocess.run([*git, "cat-file", "-e", f"{RELEASE}^{{commit}}"], capture_output=True)
     need(found.returncode == 0, f"needs commit {RELEASE}; run `git fetch --unshallow`")
-    dependencies = sysconfig.get_path("purelib")
+    dependencies, typer = sysconfig.get_path("purelib"), "typer>=0.16,<0.29"
 
     def install(folder):
         run(*git, "archive", "--prefix=source/", "--output", folder / "source.tar.gz", RELEASE)
         python = venv(folder / "env", "--no-deps", folder / "source.tar.gz")
         (site_of(python) / "dependencies.pth").write_text(dependencies)
+        run(python, "-m", "pip", "install", "--quiet", typer)
 
-    folder = once("released", "envlock", [RELEASE, sys.version, dependencies], install)
+    folder = once("released", "envlock", [RELEASE, sys.version, dependencies, typer], install)
     where = run(folder / "env/bin/python", "-I", "-c", "import envlock; print(envlock.__file__)")
     assert Path(where.strip()).is_relative_to(folder)
     return folder / "env/bin/envlock"

@@ -91,7 +91,13 @@ def test_a_fix_is_never_wrapped():
 
 @pytest.mark.parametrize(
     ("arguments", "code"),
-    [(["check"], 0), (["check", "--require", "cpu.count=0"], 1), (["facts"], 0), (["--help"], 0)],
+    [
+        (["check"], 0),
+        (["check", "--require", "cpu.count=0"], 1),
+        (["facts"], 0),
+        (["--help"], 0),
+        (["fit", "--help"], 0),
+    ],
 )
 def test_a_closed_pipe_keeps_the_exit_status(arguments, code):
     reader, writer = os.pipe()

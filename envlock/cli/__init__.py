@@ -10,7 +10,8 @@ import click
 from envlock.about import __version__
 from envlock.cli import subcommands  # noqa: F401 (importing it fills COMMANDS)
 from envlock.cli.options import COMMANDS
-from envlock.cli.output import emit, exit_after, say
+from envlock.cli.output import exit_after, say
+from envlock.cli.parsing import EmitsHelp, final
 from envlock.model.errors import InputError, nearest
 
 _HELP = """Will this machine run this project, and if not, why? Start with `envlock check`.
@@ -19,7 +20,7 @@ Exit status: 0 pass, 1 rejected, 2 bad usage or input, 3 undetermined.
 """
 
 
-class _Commands(click.Group):
+class _Commands(EmitsHelp, click.Group):
     """The group builds only the command that is asked for, and lists them in their own order."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -42,7 +43,7 @@ def main() -> NoReturn:
 def build_app() -> click.Group:
     """Build the parser. It runs no command, and returns the chosen one as a function."""
     flags = [
-        _final_flag("--version", lambda: emit(f"envlock {__version__}\n"), "Show the version."),
+        _final_flag("--version", lambda: f"envlock {__version__}\n", "Show the version."),
         _final_flag("--install-completion", _install, "Set up completion in the current shell."),
         _final_flag("--show-completion", _show, "Print the current shell's completion script."),
     ]
@@ -73,22 +74,18 @@ def _run() -> int:
     return chosen if isinstance(chosen, int) else chosen()
 
 
-def _final_flag(name: str, action: Callable[[], None], help: str) -> click.Option:
-    def act(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
-        if is_given and not ctx.resilient_parsing:
-            action()
-            ctx.exit()
-
-    return click.Option([name], is_flag=True, is_eager=True, callback=act, help=help)
+def _final_flag(name: str, text: Callable[[], str], help: str) -> click.Option:
+    callback = final(lambda _: text())
+    return click.Option([name], is_flag=True, is_eager=True, callback=callback, help=help)
 
 
-def _install() -> None:
+def _install() -> str:
     from envlock.cli.completion import install
 
-    emit(install(build_app()))
+    return install(build_app())
 
 
-def _show() -> None:
+def _show() -> str:
     from envlock.cli.completion import current_shell, script
 
-    emit(script(build_app(), current_shell()))
+    return script(build_app(), current_shell())

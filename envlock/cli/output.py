@@ -32,13 +32,10 @@ def exit_after(command: Callable[[], object]) -> NoReturn:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     try:
         command()
-    except SystemExit as stop:
-        # click exits 1 when its help meets a closed pipe, and 1 means rejected.
-        sys.exit(0 if isinstance(stop.__context__, BrokenPipeError) else stop.code)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
-        sys.exit(0 if _is_unread_help(error) else describe_failure(error))
+        sys.exit(describe_failure(error))
     sys.exit(0)
 
 
@@ -160,20 +157,9 @@ def progress_line() -> Iterator[Callable[[tuple[str, int, int]], None]]:
             thread.join(1)
 
 
-def _is_closed_pipe(error: BaseException | None) -> bool:
+def _is_closed_pipe(error: OSError) -> bool:
     closed = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
-    return isinstance(error, OSError) and error.errno in closed
-
-
-def _is_unread_help(error: Exception) -> bool:
-    """Only help bypasses `_write`. Windows's error has other causes, so a flush confirms it."""
-    try:
-        if _is_closed_pipe(error) and sys.stdout:
-            sys.stdout.flush()
-    except OSError:
-        _write(sys.stdout, "")
-        return True
-    return False
+    return error.errno in closed
 
 
 def _write(stream: TextIO | None, text: str | bytes) -> None:

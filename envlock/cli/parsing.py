@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 import click
 
-from envlock.cli.output import say
+from envlock.cli.output import emit, say
 from envlock.model.errors import InputError
 
 Words = Callable[[], Iterable[str]]
@@ -31,7 +31,27 @@ class Option:
         self.names, self.metavar, self.help, self.completes = names, metavar, help, completes
 
 
-class Command(click.Command):
+class EmitsHelp(click.Command):
+    """Help is printed as every result is. click would exit 1, a rejection, on a closed pipe."""
+
+    def get_help_option(self, ctx: click.Context) -> click.Option | None:
+        if option := super().get_help_option(ctx):
+            option.callback = final(lambda ctx: ctx.get_help() + "\n")
+        return option
+
+
+def final(text: Callable[[click.Context], str]) -> Callable[..., None]:
+    """Make the callback of a flag that prints a text and ends the command."""
+
+    def act(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+        if is_given and not ctx.resilient_parsing:
+            emit(text(ctx))
+            ctx.exit()
+
+    return act
+
+
+class Command(EmitsHelp):
     def __init__(
         self,
         name: str,
