@@ -51,7 +51,7 @@ def _add(draft: Draft, source: Source, extras: Collection[str]) -> None:
 
 def _parse(source: Source) -> _Lists:
     check_size(source.line(len(source.lines)), count=len(source.lines))
-    return _parse_script(source) if source.path.suffix == ".py" else _parse_settings(source)
+    return _parse_script(source) if source.path.suffix.lower() == ".py" else _parse_settings(source)
 
 
 def _parse_script(source: Source) -> _Lists:

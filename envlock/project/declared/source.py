@@ -160,7 +160,7 @@ def load(path: Path) -> Source:
     if exists(path) and not path.is_file():
         fix = "name a regular file; save a command's output to one first"
         raise InputError("it is a pipe or a device, not a regular file", where=name, fix=fix)
-    megabytes = MAX_LOCK_MEGABYTES if "lock" in path.name else MAX_MEGABYTES
+    megabytes = MAX_LOCK_MEGABYTES if "lock" in path.name.lower() else MAX_MEGABYTES
     path = path.absolute() if str(path) == STDIN else path
     return _load(path, name, megabytes, hash(read_bytes(path, megabytes=megabytes)))
 

@@ -111,6 +111,11 @@ def test_setuptools_literals_are_read(name):
     assert "torch==1.9.0" in default.dependencies[0].line.text
 
 
+def test_a_setup_script_is_known_in_any_letter_case():
+    (found,) = read({"setup.PY": "setup(install_requires=['torch'])"}, "setup.PY")
+    assert brief(found) == ["torch"]
+
+
 @pytest.mark.parametrize(
     "script",
     [
