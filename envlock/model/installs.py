@@ -72,6 +72,11 @@ class PackageSource:
     def is_local(self) -> bool:
         return self.is_editable or self.kind == "path"
 
+    @property
+    def is_modified(self) -> bool:
+        """The checkout is known to differ from its commit."""
+        return self.changes not in ("", UNKNOWN_CHANGES)
+
 
 def pip_pin(package: str, version: Version, source: PackageSource | None) -> list[str]:
     """Return pip's arguments for exactly this package."""

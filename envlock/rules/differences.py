@@ -202,8 +202,8 @@ def _source(source: PackageSource | None) -> str:
 
 
 def _checkout(source: PackageSource) -> str:
-    is_modified = source.changes not in ("", UNKNOWN_CHANGES)
-    return f"editable {source.commit:.12}" + (f", modified {source.changes}" if is_modified else "")
+    changes = f", modified {source.changes}" if source.is_modified else ""
+    return f"editable {source.commit:.12}{changes}"
 
 
 def _gpus(old: list[Readings], new: list[Readings]) -> Iterator[Difference]:

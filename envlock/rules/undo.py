@@ -9,7 +9,7 @@ from envlock.model.facts import python as facts
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.host import CPU_CORES
-from envlock.model.installs import UNKNOWN_CHANGES, PackageSource
+from envlock.model.installs import PackageSource
 from envlock.model.projects import ProjectState
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version, all_of, count_of
@@ -117,7 +117,7 @@ def undo_packages(names: list[str], now: Snapshot, locked: Snapshot) -> str:
 def _checkout(locked: PackageSource, current: PackageSource) -> Iterator[str]:
     """Yield the commands that take a checkout back. A lock cannot bring back changes."""
     git = ["git", "-C", current.location]
-    if current.changes not in ("", UNKNOWN_CHANGES) and not locked.changes:
+    if current.is_modified and not locked.changes:
         yield shell_join([*git, "stash"])
     if locked.commit != current.commit:
         yield shell_join([*git, "switch", "--detach", "--", locked.commit])

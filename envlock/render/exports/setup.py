@@ -12,7 +12,7 @@ from envlock.model.facts.frameworks import TORCH
 from envlock.model.facts.host import MATLAB_RELEASE, ROCM_VERSION, TOOLKIT_VERSION
 from envlock.model.facts.opencl import OPENCL_DEVICE
 from envlock.model.facts.python import PYTHON_VERSION, package
-from envlock.model.installs import UNKNOWN_CHANGES, PackageSource, conda_pin, own_index, pip_pin
+from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
 from envlock.model.privacy import SECRET, unmasked
 from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES
 from envlock.model.snapshot import Snapshot
@@ -131,7 +131,7 @@ def _add_pip(
             setup.left_out.append(f"{name} {version}, whose folder's name pip cannot take")
             return
         if source.commit:
-            changed = ", with changes" if source.changes not in ("", UNKNOWN_CHANGES) else ""
+            changed = ", with changes" if source.is_modified else ""
             setup.left_out.append(f"the checkout of {name}, at commit {source.commit}{changed}")
         source = replace(source, location=unmasked(source.location, "${HOME}", user))
     else:
