@@ -61,7 +61,7 @@ class Libcuda:
 
     def version(self) -> Version | None:
         number = self._number("cuDriverGetVersion")
-        return Version.parse(f"{number // 1000}.{number % 1000 // 10}") if number else None
+        return Version.of_cuda(number) if number else None
 
     def devices(self) -> list[int]:
         """Return the devices' handles, or raise OSError."""

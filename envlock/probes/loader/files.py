@@ -171,7 +171,7 @@ def _from_header(library: Path, name: str) -> Version | None:
         numbers = [int(match[1]) for match in found if match]
         if len(numbers) == len(macros):
             if name == "libcudart":
-                numbers = [numbers[0] // 1000, numbers[0] % 1000 // 10]
+                return Version.of_cuda(numbers[0])
             return Version.parse(".".join(map(str, numbers)))
     return None
 
