@@ -11,13 +11,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from envlock.model import programs
+from envlock.model.facts.host import OS_SYSTEM
 from envlock.model.frozen import frozen
 from envlock.model.values import Version
 
 
 def _this_system() -> str:
-    name = platform.system().lower()
-    return "macos" if name == "darwin" else name
+    return OS_SYSTEM.usual_name(platform.system().lower())
 
 
 @frozen

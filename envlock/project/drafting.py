@@ -13,7 +13,7 @@ from envlock.model.declared import Declaration
 from envlock.model.errors import InputError
 from envlock.model.facts import Fact, Scope, find_fact
 from envlock.model.facts.env import SET
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORK_NAMES, FRAMEWORKS
 from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.python import PYTHON_VERSION, in_stack, package
 from envlock.model.facts.registry import NAME
@@ -42,7 +42,7 @@ _ROW_FACTS = {
     "tensorflow.version": 2,
     "jax.version": 2,
 }
-_STACK = ("python", *(framework.name for framework in FRAMEWORKS))
+_STACK = ("python", *FRAMEWORK_NAMES)
 _OPENCL = {"opencl.platform": 0, "opencl.type": 0}
 
 _TEMPLATE = """\

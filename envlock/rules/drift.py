@@ -6,7 +6,7 @@ from itertools import filterfalse
 from envlock.model.device_tests import UNTRIED
 from envlock.model.difference import Comparison, Difference
 from envlock.model.facts import Level, lookup
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORK_NAMES
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.finding_kinds import LOCK_DRIFT
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
@@ -22,7 +22,7 @@ from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.differences import compare, is_overlooked
 from envlock.rules.undo import undo_fact, undo_packages
 
-_BUILDS = ("cudnn", "nccl", *(framework.name for framework in FRAMEWORKS))
+_BUILDS = ("cudnn", "nccl", *FRAMEWORK_NAMES)
 _UNCHANGED = {
     Level.WARN: "nothing that affects results has changed",
     Level.RUNS: "nothing that decides whether it runs has changed",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from envlock.knowledge.packages import OPERATORS, provider_of, whole_name
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORK_NAMES
 from envlock.model.facts.python import in_stack, package_name
 from envlock.model.packages import Doubt, Installed, MissingImport
 from envlock.model.request import Request
@@ -80,7 +80,7 @@ class Usage:
     def script(self) -> Iterator[Script]:
         if (code := self.code) is None:
             return
-        frameworks = {framework.name for framework in FRAMEWORKS}
+        frameworks = set(FRAMEWORK_NAMES)
         # A requirement need not be imported, but a framework is what its packages are built on.
         used = self.packages_of(self._sure) | (frameworks & (self._needed | _tops(self._sure)))
         possible = self._possible | (_tops(self.imports) & frameworks)

@@ -28,7 +28,6 @@ _ON_PYPI = {
     "torchtriton": "triton",
 }
 _CHANNELS = {"pytorch": "conda", "conda-forge": "conda-forge"}
-_JAX_PLUGIN = re.compile(r"jax-cuda(\d\d)-(?:plugin|pjrt)")
 
 
 class Offer(NamedTuple):
@@ -152,7 +151,7 @@ def _jax(version: str, declaration: Declaration, platform: Platform) -> Offer:
 
 def _jax_cuda(dependency: Dependency, version: str) -> str:
     """Return the CUDA that a requirement asks JAX for, written as in `Release.cuda_extras`."""
-    if plugin := _JAX_PLUGIN.fullmatch(dependency.name):
+    if plugin := re.fullmatch(spec_of("jax").cuda_packages, dependency.name):
         return plugin[1]
     if dependency.name == "jaxlib" and (tag := re.search(r"\+cuda(1\d)", dependency.specifier)):
         return f"{tag[1]}+"

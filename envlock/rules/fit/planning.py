@@ -9,7 +9,7 @@ from envlock.knowledge.frameworks import Wheel
 from envlock.model.backends import backend_named
 from envlock.model.declared import Declaration
 from envlock.model.facts import Fact
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORK_NAMES
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.installs import build_tag
 from envlock.model.readings import ALL_PACKAGES, VARIABLES, Provenance, Readings
@@ -20,7 +20,7 @@ from envlock.rules.analysis.hardware import Host, host_of, platform_of
 from envlock.rules.analysis.solver import runs
 from envlock.rules.fit.stack import Pick, PlannedFramework, Stack, stack_of
 
-_INSTALLED = ("package", "python", "cudnn", "nccl", *(each.name for each in FRAMEWORKS))
+_INSTALLED = ("package", "python", "cudnn", "nccl", *FRAMEWORK_NAMES)
 _OUTSIDE_AN_IMAGE = ("toolkit", "gcc", "glibc", "rocm", "matlab")
 _STACK_PROBES = ("packages", "python", "builds", "toolchains", "stack", "imports", "data")
 
