@@ -13,6 +13,7 @@ from envlock.model.hostnames import without_hosts
 from envlock.model.network import Exchange
 from envlock.model.nodesets import MAX_NODES
 from envlock.model.privacy import mask_for, masked
+from envlock.model.result import FLEET_FORMAT
 from envlock.model.snapshot import Snapshot
 
 _SUFFIXES = (".json", ".md", ".txt", ".lock", ".toml", ".log", ".out")
@@ -60,7 +61,7 @@ def _is_node(path: Path) -> bool:
         if not path.is_file():
             return not path.is_dir()
         with path.open("rb") as file:
-            return b'"envlock-fleet"' not in file.read(100)
+            return f'"{FLEET_FORMAT}"'.encode() not in file.read(100)
     except OSError:
         return True
 

@@ -15,6 +15,8 @@ from envlock.model.values import count_of
 
 FORMAT = "envlock-result"
 VERSION = 1
+FLEET_FORMAT = "envlock-fleet"
+"""The document that holds the results of many machines has this format."""
 QUOTED_VERDICT = "envlock-verdict"
 """A pasted line in which envlock did not pass the machine has this signature."""
 PACKED_MARK = "envlock-packed-1"

@@ -23,7 +23,7 @@ _DOCUMENT_START = re.compile(
 )
 _REPORT_START = '{"format":"'
 _SNAPSHOT_KEY = re.compile(r'"(facts|gpus|opencl|snapshot)"\s*:\s*[{[]|"envlock-(result|snapshot)"')
-_FLEET_DOCUMENT = re.compile(r'(?s)\s*\{.{0,100000}?"format"\s*:\s*"envlock-fleet"')
+_FLEET_DOCUMENT = re.compile(rf'(?s)\s*\{{.{{0,100000}}?"format"\s*:\s*"{result.FLEET_FORMAT}"')
 # Each branch starts with the same word, for a fast search.
 _TRACE_OF_REPORT = re.compile(
     r"""(?x)envlock(

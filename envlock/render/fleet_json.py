@@ -6,16 +6,15 @@ from envlock.model import codec
 from envlock.model.difference import Difference
 from envlock.model.fleet import FaultyGpu, Fleet, Group, Kind, Node
 from envlock.model.nodesets import fold
-from envlock.model.result import finding_as_dict
+from envlock.model.result import FLEET_FORMAT, finding_as_dict
 from envlock.render.text import utc
 
-FORMAT = "envlock-fleet"
 VERSION = 1
 
 
 def as_document(fleet: Fleet) -> dict[str, Any]:
     return {
-        "format": FORMAT,
+        "format": FLEET_FORMAT,
         "version": VERSION,
         "verdict": fleet.verdict,
         "counts": fleet.counts,
