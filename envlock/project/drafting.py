@@ -15,13 +15,12 @@ from envlock.model.facts import Fact, Scope, find_fact
 from envlock.model.facts.env import SET
 from envlock.model.facts.frameworks import FRAMEWORK_NAMES, FRAMEWORKS
 from envlock.model.facts.gpu import GPU_COUNT
-from envlock.model.facts.python import PYTHON_VERSION, in_stack, package
+from envlock.model.facts.python import PYTHON_VERSION, in_stack, package, pypi_name
 from envlock.model.facts.registry import NAME
 from envlock.model.matrix import Matrix
 from envlock.model.privacy import mask_for
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
-from envlock.project.declared.draft import pypi_name
 from envlock.project.discovery import MATRIX_MEGABYTES
 from envlock.project.files import TOML_ENCODINGS, decode, read_bytes, shown, write_atomically
 from envlock.project.matrix import embedded_table, parse_matrix

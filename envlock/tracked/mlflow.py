@@ -8,11 +8,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from envlock.model.errors import InputError
 from envlock.model.facts.frameworks import TORCH
-from envlock.model.facts.python import PYTHON_VERSION, package
+from envlock.model.facts.python import PYTHON_VERSION, package, pypi_name
 from envlock.model.installs import own_index
 from envlock.model.run import RunRecord
 from envlock.model.snapshot import Snapshot
-from envlock.project.declared.draft import pypi_name
 from envlock.project.declared.source import Node, check_size, load, quoted
 from envlock.project.declared.yaml_files import parse_yaml
 from envlock.tracked import MLFLOW_MODEL

@@ -7,13 +7,12 @@ from pathlib import Path
 from envlock.knowledge.frameworks import spec_of
 from envlock.knowledge.frameworks.torch import conda_build, tagged_build
 from envlock.model.facts.frameworks import FRAMEWORKS, TORCH
-from envlock.model.facts.python import PYTHON_PATH, PYTHON_VERSION, package, package_name
+from envlock.model.facts.python import PYTHON_PATH, PYTHON_VERSION, package, package_name, pypi_name
 from envlock.model.installs import PackageSource
 from envlock.model.privacy import without_credentials
 from envlock.model.readings import ALL_PACKAGES, Readings
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, some_of
-from envlock.project.declared.draft import pypi_name
 from envlock.project.declared.source import Node, check_size, load
 from envlock.project.declared.yaml_files import parse_yaml
 from envlock.tracked.stating import Stating

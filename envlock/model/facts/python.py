@@ -64,6 +64,11 @@ def package_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def pypi_name(name: str) -> str:
+    """Return the name that PyPI has for one of conda's packages."""
+    return "torch" if name == "pytorch" else name
+
+
 def in_stack(name: str) -> bool:
     """Say whether a normalised package name belongs to the ML stack."""
     return _STACK.fullmatch(name) is not None

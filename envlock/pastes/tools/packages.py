@@ -6,7 +6,7 @@ from itertools import islice
 from envlock.knowledge.frameworks import spec_of
 from envlock.knowledge.frameworks.torch import conda_build, tagged_build
 from envlock.model.facts.frameworks import FRAMEWORKS, NCCL_VERSION, TORCH
-from envlock.model.facts.python import PYTHON_VERSION, in_stack, package, package_name
+from envlock.model.facts.python import PYTHON_VERSION, in_stack, package, package_name, pypi_name
 from envlock.pastes.paste import Paste, Rank
 from envlock.pastes.patterns import DOTTED, TAGGED
 from envlock.pastes.text import Hit
@@ -85,7 +85,7 @@ def _add(
     if name == "python":
         paste.host.add(PYTHON_VERSION, version, hit, rank)
         return
-    paste.host.add(package("torch" if name == "pytorch" else name), version, hit, rank)
+    paste.host.add(package(pypi_name(name)), version, hit, rank)
     for framework in FRAMEWORKS:
         if re.fullmatch(spec_of(framework.name).listed_as, name):
             paste.host.add(framework.version, version, hit, rank)

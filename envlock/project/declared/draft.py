@@ -20,11 +20,6 @@ def matters(name: str) -> bool:
     return in_stack(name) or _CONDA_STACK.fullmatch(name) is not None
 
 
-def pypi_name(name: str) -> str:
-    """Return the name that PyPI has for one of conda's packages."""
-    return "torch" if name == "pytorch" else name
-
-
 def chosen(wanted: Iterable[str], known: Iterable[str]) -> list[str]:
     """Return the normalised names of the extras or groups that are wanted. `*` wants all."""
     names = {package_name(name) for name in wanted}

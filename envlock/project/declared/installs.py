@@ -9,9 +9,9 @@ from packaging.specifiers import SpecifierSet
 
 from envlock.model.declared import Dependency, Line
 from envlock.model.errors import InputError
-from envlock.model.facts.python import package_name
+from envlock.model.facts.python import package_name, pypi_name
 from envlock.project.declared.addresses import channel
-from envlock.project.declared.draft import Draft, matters, pypi_name
+from envlock.project.declared.draft import Draft, matters
 from envlock.project.declared.matchspec import add_spec
 from envlock.project.declared.pip import VALUE_OPTIONS, Pip, options
 from envlock.project.declared.source import error, exists, load
@@ -33,6 +33,7 @@ _PIP_VALUES = (
 )
 _CONDA_VALUES = ("-c", "--channel", "-n", "--name", "-p", "--prefix", "-f", "--file", "--solver")
 _SAME_PACKAGE = {"tensorflow-gpu": "tensorflow", "tensorflow-cpu": "tensorflow"}
+"""These have the same files as another package, so installing one replaces it."""
 
 
 def add_script(draft: Draft, script: str, line: Line) -> None:

@@ -13,7 +13,7 @@ from envlock.model.values import Version, all_of, some_of
 from envlock.rules.analysis import fixes, hardware, installer, managers
 from envlock.rules.analysis.hardware import Host
 from envlock.rules.fit import resolver
-from envlock.rules.fit.offers import CONDA_CUDA, is_makers_index, pypi_name
+from envlock.rules.fit.offers import CONDA_CUDA, is_makers_index, provided_package
 from envlock.rules.fit.proposals import Solution, keeps_python
 from envlock.rules.fit.stack import Stack, compiled_for_torch, framework_of
 
@@ -143,7 +143,7 @@ def _shares_cuda(stack: Stack) -> bool:
 
 
 def _is_replaced(dependency: Dependency, solution: Solution, pins: list[_Pin]) -> bool:
-    name, framework = pypi_name(dependency), framework_of(pypi_name(dependency))
+    name, framework = provided_package(dependency), framework_of(provided_package(dependency))
     if framework:
         return framework.name in solution.choices
     if name in solution.dropped or any(pin.name == name for pin in pins):

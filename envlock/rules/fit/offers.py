@@ -9,7 +9,7 @@ from envlock.knowledge.frameworks.cupy import cuda_of_package
 from envlock.knowledge.published import pip_wheels
 from envlock.knowledge.releases import builds, releases
 from envlock.model.declared import Declaration, Dependency, Index, Platform
-from envlock.model.facts.python import package_name
+from envlock.model.facts.python import package_name, pypi_name
 from envlock.model.installs import build_tag
 from envlock.model.values import Version
 from envlock.rules.fit.resolver import allows
@@ -21,12 +21,8 @@ _ALL_VARIANTS = re.compile(r"(?:pytorch|torch)[^?]*/whl(?:/torch(?:_stable\.html
 _CONDA_BUILD_CUDA = re.compile(
     r"""(?x) cu(?:da)?_? (?: (\d{1,2})\.(\d) | (1\d|[7-9])(\d) )  # cuda11.8, cuda118, cu92"""
 )
-_ON_PYPI = {
-    "pytorch": "torch",
-    "pytorch-gpu": "torch",
-    "pytorch-cpu": "torch",
-    "torchtriton": "triton",
-}
+_ALSO_PROVIDES = {"pytorch-gpu": "torch", "pytorch-cpu": "torch", "torchtriton": "triton"}
+"""Asking conda for one of these brings the package that PyPI has under the other name."""
 _CHANNELS = {"pytorch": "conda", "conda-forge": "conda-forge"}
 
 
@@ -71,7 +67,10 @@ def offer_for(
         return Offer(dependency.url, doubt="only its files would show what it is built for")
     if spec_of(framework).index_url and (offer := _from_index(number, published, dependency)):
         return offer
-    if pypi_name(dependency) not in (spec_of(framework).gpu_package(number), f"{framework}-gpu"):
+    if provided_package(dependency) not in (
+        spec_of(framework).gpu_package(number),
+        f"{framework}-gpu",
+    ):
         return Offer("PyPI's wheel")
     # PyPI's wheel for Linux always has CUDA, so a release without one is not in the tables.
     if not any("pypi" in wheel.sources for wheel in builds(framework, version, Platform().name)):
@@ -79,8 +78,9 @@ def offer_for(
     return Offer("PyPI's wheel", [wheel for wheel in published if "pypi" in wheel.sources])
 
 
-def pypi_name(dependency: Dependency) -> str:
-    return _ON_PYPI.get(dependency.name, dependency.name)
+def provided_package(dependency: Dependency) -> str:
+    """Return PyPI's name for the package that a requirement brings."""
+    return _ALSO_PROVIDES.get(dependency.name) or pypi_name(dependency.name)
 
 
 def exact_version(specifier: str) -> str:

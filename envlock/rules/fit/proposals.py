@@ -13,7 +13,7 @@ from envlock.model.values import Version
 from envlock.rules.analysis.hardware import Host
 from envlock.rules.analysis.solver import Choice, is_proven, nearest_first, solve
 from envlock.rules.fit import resolver
-from envlock.rules.fit.offers import pypi_name
+from envlock.rules.fit.offers import provided_package
 from envlock.rules.fit.stack import Pick, PlannedFramework, Stack, framework_of, minor_of
 
 _NOT_PROPOSED = {("tensorflow", "2.14"), ("tensorflow", "2.16")}
@@ -154,7 +154,7 @@ def _companions(stack: Stack, fixed: dict[str, list[Release]]) -> dict[str, list
         return any(resolver.requirements_of(release).get(name) for name in fixed)
 
     companions = {}
-    for name in dict.fromkeys(map(pypi_name, stack.declaration.dependencies)):
+    for name in dict.fromkeys(map(provided_package, stack.declaration.dependencies)):
         own = stack.picks[name].release
         tied = [r for r in releases(name) if r.is_offered and (name in required or is_tied(r))]
         is_free = own and own.is_offered and own not in tied

@@ -13,7 +13,7 @@ from envlock.model.declared import Declaration, Dependency, Platform
 from envlock.model.facts.frameworks import FRAMEWORKS, Framework
 from envlock.model.values import Version
 from envlock.rules.fit import resolver
-from envlock.rules.fit.offers import Offer, exact_version, offer_for, pypi_name
+from envlock.rules.fit.offers import Offer, exact_version, offer_for, provided_package
 
 _LISTED_IN_FULL = ("torch", "tensorflow", "tensorflow-gpu")
 
@@ -106,7 +106,7 @@ def _merged(declaration: Declaration) -> dict[str, Dependency]:
     """Join the lines about each package. pip runs after conda, and replaces what it must."""
     by_name: dict[str, list[Dependency]] = {}
     for dependency in declaration.dependencies:
-        by_name.setdefault(pypi_name(dependency), []).append(dependency)
+        by_name.setdefault(provided_package(dependency), []).append(dependency)
     merged = {}
     for name, lines in by_name.items():
         lines += [each for each in declaration.constraints if each.name == name]
@@ -151,7 +151,7 @@ def _usable(
         if (has_wheel(release, declaration, platform) or (is_on_pypi and release.is_source_only))
         and (release.is_listed or not is_on_pypi)
     ]
-    framework = framework_of(pypi_name(dependency))
+    framework = framework_of(provided_package(dependency))
     if framework is None or not ((dependency.indexes or dependency.extras) and found[1:]):
         return found
     return [
