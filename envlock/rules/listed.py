@@ -22,8 +22,8 @@ def listed_packages(snapshot: Snapshot, needs: Needs) -> Iterator[Finding | Stat
         return
     from envlock.knowledge.packages import LAST_NUMPY_1
     from envlock.knowledge.releases import releases
+    from envlock.model.pep440 import allows
     from envlock.rules.analysis import listed, package_fixes, packages
-    from envlock.rules.analysis.wanted import allows
     from envlock.rules.packages import unmet_finding
 
     if unknown := [name for name in names if not releases(name)]:

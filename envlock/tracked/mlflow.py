@@ -10,6 +10,7 @@ from envlock.model.errors import InputError
 from envlock.model.facts.frameworks import TORCH
 from envlock.model.facts.python import PYTHON_VERSION, package, pypi_name
 from envlock.model.installs import own_index
+from envlock.model.pep440 import exact_version
 from envlock.model.run import RunRecord
 from envlock.model.snapshot import Snapshot
 from envlock.project.declared.source import Node, check_size, load, quoted
@@ -112,8 +113,7 @@ def _requirement(line: str) -> Requirement | None:
 
 def _pinned(wanted: Requirement) -> str:
     """Return the one version that a requirement allows. Under a marker it may not be installed."""
-    pins = [each.version for each in wanted.specifier if each.operator in ("==", "===")]
-    return pins[0] if len(pins) == 1 and "*" not in pins[0] and not wanted.marker else ""
+    return "" if wanted.marker else exact_version(str(wanted.specifier))
 
 
 def _run(folder: Path, run_id: str) -> RunRecord:

@@ -19,6 +19,7 @@ from envlock.model.facts import python as facts
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.host import USER_HOME, USER_NAME
 from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
+from envlock.model.pep440 import allows
 from envlock.model.privacy import unmasked
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
@@ -27,7 +28,6 @@ from envlock.rules.analysis.hardware import is_windows
 from envlock.rules.analysis.manifest_fixes import after_sync, drop, managed, record
 from envlock.rules.analysis.wanted import (
     Wanted,
-    allows,
     conda_spec,
     index_for,
     is_condas,

@@ -6,10 +6,11 @@ from envlock.knowledge.releases import Release, releases
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.python import package
 from envlock.model.packages import Installed, UnmetRequirement
+from envlock.model.pep440 import allows
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 from envlock.rules.analysis.package_fixes import install_fix
-from envlock.rules.analysis.wanted import Wanted, allows
+from envlock.rules.analysis.wanted import Wanted
 
 COMPANIONS = ("torchvision", "torchaudio", "torchtext", "torchcodec", "xformers", "vllm")
 """Each release of these is compiled against one feature release of torch."""

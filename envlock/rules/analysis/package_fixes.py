@@ -9,6 +9,7 @@ from envlock.model.facts.env import env
 from envlock.model.facts.frameworks import TORCH
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.packages import Installed, MissingImport, PackageFault
+from envlock.model.pep440 import allows
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
 from envlock.rules.analysis.installer import (
@@ -19,7 +20,6 @@ from envlock.rules.analysis.installer import (
     uninstall,
 )
 from envlock.rules.analysis.manifest_fixes import comes_back
-from envlock.rules.analysis.wanted import allows
 
 _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
 NEWER_CXX_RUNTIME = (

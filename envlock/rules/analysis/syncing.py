@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version as Release
 
 from envlock.knowledge.packages import provider_of
 from envlock.model.declared import Declaration, Dependency, Selection
 from envlock.model.facts import python as facts
 from envlock.model.installs import PackageSource
 from envlock.model.packages import Installed, PackageScan
+from envlock.model.pep440 import allows, exact_version
 from envlock.model.projects import UNTOLD, Change, Project, ProjectState, Sync
 from envlock.model.readings import ALL_PACKAGES, Provenance
 from envlock.model.snapshot import Snapshot
@@ -111,11 +110,11 @@ def after_start(
         future |= edits
     everything = {key: Dependency(key[0]) for key in future if "*" in sync.upgrades}
     future |= everything | _keyed(_parsed(sync.upgrades))
-    added = {
-        key: each
-        for key, each in _keyed(_parsed(project.added)).items()
-        if not _allows(each, _pinned(future[key]) if key in future else _version(installed, key))
-    }
+    added = {}
+    for key, each in _keyed(_parsed(project.added)).items():
+        held = exact_version(future[key].specifier) if key in future else _version(installed, key)
+        if not allows(each.specifier, held, if_unreadable=True):
+            added[key] = each
     gaps += [f"what {some_of(name for name, _ in added)} needs is not known"] if added else []
     future |= added
 
@@ -183,7 +182,7 @@ def _changes(
     installed: Mapping[Key, _Build], wanted: Mapping[Key, Dependency]
 ) -> dict[Key, Change]:
     return {
-        key: Change(each.name, _version(installed, key), _pinned(each) or UNTOLD)
+        key: Change(each.name, _version(installed, key), exact_version(each.specifier) or UNTOLD)
         for key, each in wanted.items()
         if key not in installed or not _is_met(installed[key], each)
     }
@@ -193,11 +192,11 @@ def _is_met(build: _Build, dependency: Dependency) -> bool:
     """A folder's or a repository's version may be computed as it is built, so it says nothing."""
     if build.version == UNTOLD or (dependency.url and not dependency.wheels):
         return True
-    if not (pin := _pinned(dependency)):
+    if not (pin := exact_version(dependency.specifier)):
         return False
     is_build = dependency.build in ("", build.conda_build) or "*" in dependency.build
-    exact = Dependency("", f"=={pin}")
-    return is_build and _allows(exact, build.version) and ("+" in pin) == ("+" in build.version)
+    is_release = allows(f"=={pin}", build.version, if_unreadable=True)
+    return is_build and is_release and ("+" in pin) == ("+" in build.version)
 
 
 def _past_lock(
@@ -208,7 +207,8 @@ def _past_lock(
     edits = {}
     for each in (*manifest.dependencies, *(c for c in manifest.constraints if _key(c) in locked)):
         if found := locked.get(_key(each)) or locked.get((each.name, True)):
-            is_met = each.url or found.url or _allows(each, _pinned(found))
+            pin = exact_version(found.specifier)
+            is_met = each.url or found.url or allows(each.specifier, pin, if_unreadable=True)
         else:
             is_met = not each.is_conda and each.name in by_conda
         if not is_met:
@@ -280,19 +280,6 @@ def _parsed(texts: Iterable[str]) -> list[Dependency]:
             name = facts.package_name(parsed.name)
             found.append(Dependency(name, str(parsed.specifier), tuple(parsed.extras)))
     return found
-
-
-def _allows(dependency: Dependency, version: str) -> bool:
-    """A version that PEP 440 cannot read, as some of conda's are, is given the benefit."""
-    try:
-        return SpecifierSet(dependency.specifier).contains(Release(version), prereleases=True)
-    except ValueError:
-        return bool(version)
-
-
-def _pinned(dependency: Dependency) -> str:
-    found = re.fullmatch(r"===?([^,*]+)", dependency.specifier)
-    return found[1] if found else ""
 
 
 def _version(installed: Mapping[Key, _Build], key: Key) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from envlock.model.facts import python as facts
 from envlock.model.frozen import frozen
 from envlock.model.installs import PackageSource, own_index
+from envlock.model.pep440 import allows, exact_version
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
 
@@ -38,22 +39,11 @@ class Wanted:
     @property
     def exactly(self) -> Version | None:
         with suppress(ValueError):
-            if found := re.fullmatch(r"==([^,*=]+)", self.specifier):
-                return Version.parse(found[1])
+            return Version.parse(exact_version(self.specifier))
         return None
 
     def takes(self, version: Version | str) -> bool:
         return allows(self.specifier, version)
-
-
-def allows(specifier: str, version: Version | str) -> bool:
-    """Say whether a version meets a PEP 440 specifier. What cannot be parsed does not."""
-    from packaging.specifiers import SpecifierSet
-
-    try:
-        return SpecifierSet(specifier).contains(str(version), prereleases=True)
-    except ValueError:
-        return False
 
 
 def source_of(snapshot: Snapshot, name: str) -> PackageSource | None:

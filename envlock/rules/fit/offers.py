@@ -11,8 +11,9 @@ from envlock.knowledge.releases import builds, releases
 from envlock.model.declared import Declaration, Dependency, Index, Platform
 from envlock.model.facts.python import package_name, pypi_name
 from envlock.model.installs import build_tag
+from envlock.model.pep440 import exact_version
 from envlock.model.values import Version
-from envlock.rules.fit.resolver import allows
+from envlock.rules.fit.resolver import allows, pinned_release
 
 CONDA_CUDA = ("pytorch-cuda", "cudatoolkit", "cuda-version", "cuda-toolkit", "cuda")
 """These conda packages choose the CUDA, and the first that is named decides."""
@@ -81,12 +82,6 @@ def offer_for(
 def provided_package(dependency: Dependency) -> str:
     """Return PyPI's name for the package that a requirement brings."""
     return _ALSO_PROVIDES.get(dependency.name) or pypi_name(dependency.name)
-
-
-def exact_version(specifier: str) -> str:
-    """Return the one version that a specifier pins, or nothing."""
-    found = re.search(r"(?:^|,)\s*===?\s*v?(\d[\w.+!-]*)\s*(?:,|$)", specifier)
-    return found[1] if found else ""
 
 
 def _variant_of(address: str) -> str:
@@ -158,7 +153,7 @@ def _jax_cuda(dependency: Dependency, version: str) -> str:
     if dependency.name != "jax":
         return ""
     # An installer only warns of an extra that the release lacks, and goes on without it.
-    own = exact_version(dependency.specifier) or version
+    own = pinned_release(dependency.specifier) or version
     known = [each for each in releases("jax") if Version.parse(each.version) <= Version.parse(own)]
     offered = dict(extra.split("=") for each in known[-1:] for extra in each.cuda_extras)
     return next(filter(None, (offered.get(package_name(e)) for e in dependency.extras)), "")

@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from envlock.knowledge.releases import Release, releases
+from envlock.model import pep440
 from envlock.model.facts.python import package_name
 
 Candidates = Mapping[str, Sequence[Release]]
@@ -17,7 +18,13 @@ Candidates = Mapping[str, Sequence[Release]]
 def allows(specifier: str, version: str) -> bool:
     """Tell whether a version meets a specifier. A local tag names a build, and is set aside."""
     clauses = ",".join(clause.partition("+")[0] for clause in specifier.split(","))
-    return SpecifierSet(clauses).contains(version.partition("+")[0], prereleases=True)
+    return pep440.allows(clauses, version.partition("+")[0])
+
+
+def pinned_release(specifier: str) -> str:
+    """Return the release that a specifier pins, without its local tag. Mere text is none."""
+    version = pep440.exact_version(specifier).partition("+")[0]
+    return version if version[:1].isdecimal() else ""
 
 
 def allows_python(specifier: str, python: str) -> bool:

@@ -11,9 +11,10 @@ from envlock.knowledge.packages import BUILT_AGAINST_TORCH
 from envlock.knowledge.releases import Release, releases
 from envlock.model.declared import Declaration, Dependency, Platform
 from envlock.model.facts.frameworks import FRAMEWORKS, Framework
+from envlock.model.pep440 import exact_version
 from envlock.model.values import Version
 from envlock.rules.fit import resolver
-from envlock.rules.fit.offers import Offer, exact_version, offer_for, provided_package
+from envlock.rules.fit.offers import Offer, offer_for, provided_package
 
 _LISTED_IN_FULL = ("torch", "tensorflow", "tensorflow-gpu")
 
@@ -162,7 +163,7 @@ def _usable(
 
 
 def _pick(name: str, dependency: Dependency, release: Release | None) -> Pick:
-    exact = exact_version(dependency.specifier).partition("+")[0]
+    exact = resolver.pinned_release(dependency.specifier)
     # conda's `=1.12` and pip's `==2.1.*` leave only the patch release open.
     is_series = re.search(r"==\d+\.\d+[\d.]*\*|~=\d+\.\d+\.\d", dependency.specifier)
     if release is None and not exact and dependency.is_conda and is_series:
