@@ -240,10 +240,10 @@ class Snapshot:
         gpus = [n for n in usable if self.opencl[n].get(OPENCL_TYPE) == "gpu"]
         return next(iter(gpus + usable), None)
 
-    def gpu_models(self) -> list[str]:
-        """Name and count each model, as in `2 x Tesla T4`."""
+    def gpu_models(self, *, count_one: bool = True) -> list[str]:
+        """Name and count each model, as in `2 x Tesla T4`. A lone card may go without `1 x`."""
         names = Counter(gpu.get(GPU_NAME) or "GPU" for gpu in self.gpus)
-        return [f"{count} x {name}" for name, count in names.items()]
+        return [f"{n} x {name}" if n > 1 or count_one else name for name, n in names.items()]
 
     @property
     def opencl_cut_short(self) -> bool:

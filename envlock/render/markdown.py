@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from envlock.model.errors import InputError
 from envlock.model.facts import Fact
 from envlock.model.facts.driver import DRIVER_VERSION
 from envlock.model.facts.frameworks import JAX, TENSORFLOW, TORCH
-from envlock.model.facts.gpu import GPU_COUNT, GPU_NAME
+from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.host import (
     MATLAB_RELEASE,
     OS_NAME,
@@ -120,8 +119,7 @@ def _inert(found: re.Match[str]) -> str:
 def _headline(snapshot: Snapshot) -> Iterator[str]:
     if system := snapshot.get(OS_NAME):
         yield f"{system} {snapshot.get(OS_VERSION) or ''}".strip()
-    models = Counter(gpu.get(GPU_NAME) or "GPU" for gpu in snapshot.gpus)
-    yield from first_of([f"{n} x {name}" if n > 1 else name for name, n in models.items()], 4)
+    yield from first_of(snapshot.gpu_models(count_one=False), 4)
     if snapshot.get(GPU_COUNT) == 0:
         yield "no GPU"
     for label, fact in _HEADLINE.items():
