@@ -1,11 +1,12 @@
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from envlock import knowledge
 from envlock.formats.compiled import Compiled
 from envlock.formats.gpu_code import GpuCode
-from envlock.knowledge import archs, cuda, matlab
+from envlock.knowledge import archs, cuda, matlab, owners
 from envlock.knowledge.tables import is_verified, read_table
 from envlock.model.values import Version
 
@@ -137,3 +138,7 @@ def test_the_file_reader_and_the_table_agree_on_which_cuda_writes_a_ptx():
     for row in read_table("toolkits"):
         code = GpuCode(ptx_versions={V(row["ptx_isa"]).parts})
         assert Compiled("PTX", code).toolkit == str(V(row["toolkit"]).major)
+
+
+def test_the_owners_have_exactly_the_declared_kinds():
+    assert {row["kind"] for row in read_table("owners")} == set(get_args(owners.Kind))

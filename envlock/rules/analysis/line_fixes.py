@@ -108,7 +108,7 @@ def _library(snapshot: Snapshot, line: ErrorLine) -> str:
     library = line.details.get("library", "")
     if owner := owner_of(library):
         fix = system_fixes.for_owner(snapshot, owner)
-        is_for_desktops = line.details.get("package") == "cv2" and owner.name in ("OpenGL", "GLib")
+        is_for_desktops = line.details.get("package") == "cv2" and owner.kind == "desktop"
         return f"{fix}, or use opencv-python-headless" if is_for_desktops else fix
     if is_windows(snapshot) and not re.match(r"cu|nv|zlibwapi", library):
         return (

@@ -30,12 +30,12 @@ def for_owner(snapshot: Snapshot, owner: Owner) -> str:
     system, python = snapshot.get(OS_SYSTEM) or "linux", snapshot.get(PYTHON_VERSION)
     if owner.pip:
         return f"it comes with {owner.name}; run `{install(snapshot, owner.pip)}`"
-    if owner.name.startswith("the C") and owner.name.endswith("compiler") and system in _COMPILERS:
+    if owner.kind == "c-compiler" and system in _COMPILERS:
         return _COMPILERS[system]
     if command := install_command(snapshot, owner):
         return f"install {owner.name} with `{command}`"
     if owner.apt and system == "linux":
         names = f"{owner.apt} for apt, or {owner.dnf} for dnf"
         return f"install {owner.name}: " + names.format(release=python.first(2) if python else 3)
-    where = ", and set CUDA_HOME to its folder" if owner.name == "the CUDA toolkit" else ""
+    where = ", and set CUDA_HOME to its folder" if owner.kind == "cuda-toolkit" else ""
     return f"install {owner.name}{where}"
