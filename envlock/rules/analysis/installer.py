@@ -102,6 +102,11 @@ def reinstall(snapshot: Snapshot, *requirements: str) -> str:
     return managers.joined(*(again if names else ()), record(snapshot, project, others))
 
 
+def upgrade_together(snapshot: Snapshot, *packages: str) -> str:
+    """Return the command that writes the newest of these packages afresh, with all they need."""
+    return install(snapshot, _reinstall_option(snapshot), "--upgrade", *packages)
+
+
 def uninstall(snapshot: Snapshot, *packages: str) -> str:
     """Return the command that removes these packages, and no other."""
     project = managed(snapshot)
@@ -310,8 +315,12 @@ def _is_uv(snapshot: Snapshot) -> bool:
     return snapshot.get(facts.PYTHON_INSTALLER) == "uv"
 
 
+def _reinstall_option(snapshot: Snapshot) -> str:
+    return "--reinstall" if _is_uv(snapshot) else "--force-reinstall"
+
+
 def _afresh(snapshot: Snapshot) -> list[str]:
-    return ["--no-deps", "--reinstall" if _is_uv(snapshot) else "--force-reinstall"]
+    return ["--no-deps", _reinstall_option(snapshot)]
 
 
 def _usable(path: str | None) -> str | None:

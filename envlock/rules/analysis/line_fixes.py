@@ -18,7 +18,7 @@ from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.model.values import all_of
 from envlock.rules.analysis import listed, package_fixes, system_fixes
 from envlock.rules.analysis.hardware import is_windows
-from envlock.rules.analysis.installer import install, reinstall
+from envlock.rules.analysis.installer import install, reinstall, upgrade_together
 from envlock.rules.analysis.package_fixes import install_fix
 
 _PYTHONS_OWN = re.compile(r"_(?:bz2|ctypes|curses|lzma|sqlite3|ssl|tkinter)|tkinter")
@@ -53,7 +53,7 @@ def _torch_extension(snapshot: Snapshot, line: ErrorLine) -> str:
     if fix := listed.matching(snapshot, name, "torch"):
         return fix
     if name in listed.COMPANIONS:
-        both = reinstall(snapshot, "--upgrade", "torch", name).replace(" --no-deps", "")
+        both = upgrade_together(snapshot, "torch", name)
         return f"install the two together, from one index: `{both}`"
     if name in NOT_ON_PYPI:
         return f"compile it again here, from {NOT_ON_PYPI[name]}"
