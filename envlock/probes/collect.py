@@ -57,10 +57,10 @@ def forks_for(request: Request, *, may_fork: bool) -> AbstractContextManager[lis
     """Fork a worker for each subject that is sure to need one. No thread may have started."""
     if sys.platform == "linux" and may_fork:
         # The forks inherit what the first probe imports, which it needs before any worker starts.
-        from envlock.probes import devices, forks  # noqa: F401
+        from envlock.probes import data, devices, forks  # noqa: F401
 
-        has_data = bool(request.data) and "data" not in request.skip
-        return forks.waiting_forks(sum(_starts_early(request).values()) + has_data)
+        needed = [*_starts_early(request).values(), data.needs_worker(request)]
+        return forks.waiting_forks(sum(needed))
     return nullcontext([])
 
 
