@@ -12,11 +12,11 @@ from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.project.declared import read_declarations, read_managed
 from envlock.project.files import shown
-from envlock.rules.fit.verdict import Project, judge_fit
+from envlock.rules.fit.verdict import ProjectReader, judge_fit
 from envlock.rules.topics import package_topic
 
 
-def project_at(path: Path, python: str = "", *, nested: bool = True) -> Project:
+def project_at(path: Path, python: str = "", *, nested: bool = True) -> ProjectReader:
     """Return the project in a folder or a file. A named `python` outranks the project's choice."""
 
     @cache
@@ -37,7 +37,9 @@ def project_at(path: Path, python: str = "", *, nested: bool = True) -> Project:
         found = read_managed(folder, declaration.manager, platform, selection, locked=False)
         return replace(found, selection=selection) if found else declaration
 
-    return Project("this folder" if shown(path) == "." else shown(path), declarations, manifest)
+    return ProjectReader(
+        "this folder" if shown(path) == "." else shown(path), declarations, manifest
+    )
 
 
 def unfit_project(snapshot: Snapshot, needs: Needs) -> list[Finding]:

@@ -25,7 +25,7 @@ _PYTHON = package_topic("python")
 _INSTALLING = (kinds.WHEEL_MISSING.id, kinds.PACKAGE_CONFLICT.id, kinds.ABI_MISMATCH.id)
 
 
-class Project(NamedTuple):
+class ProjectReader(NamedTuple):
     """The command reads the files through these functions, since rules do no I/O."""
 
     name: str
@@ -42,7 +42,7 @@ class _Judged(NamedTuple):
 
 
 def judge_fit(
-    project: Project, machines: Mapping[str, Snapshot], needs: Needs, *, propose: bool = True
+    project: ProjectReader, machines: Mapping[str, Snapshot], needs: Needs, *, propose: bool = True
 ) -> Result:
     hosts = list(dict.fromkeys(map(host_of, machines.values())))
     judged = [_judge(project, name, machine, hosts, needs) for name, machine in machines.items()]
@@ -58,7 +58,7 @@ def judge_fit(
 
 
 def _judge(
-    project: Project, name: str, machine: Snapshot, hosts: list[Host], needs: Needs
+    project: ProjectReader, name: str, machine: Snapshot, hosts: list[Host], needs: Needs
 ) -> _Judged:
     platform = platform_of(machine)
     stacks = [stack_of(each, platform) for each in project.declarations(platform)]
@@ -148,7 +148,7 @@ def _joined(judged: list[_Judged], worst: Result) -> Result:
 
 
 def _proposals(
-    project: Project, worst: _Judged, hosts: list[Host], needs: Needs
+    project: ProjectReader, worst: _Judged, hosts: list[Host], needs: Needs
 ) -> list[Proposal] | None:
     """Return the stacks that fit, or None where another build is not what is needed."""
     stack, result = worst.stack, worst.result
