@@ -80,7 +80,9 @@ def jaxlib_that_jax_accepts(version, source):
         text = "\n".join(texts.values())
         lowest = re.search(r"""(?m)^_minimum_jaxlib_version = [("']([\d., ]+)""", text)
         bounds = [">=" + lowest[1].replace(", ", ".")] if lowest else []
-        return ",".join(bounds + [f"<={version}"] * ("is newer than and" in text))
+        if "is newer than and" in text:
+            bounds.append(f"<={version}")
+        return ",".join(bounds)
 
     bounds = pypi.remembered("jaxlib", source, read)
     return bounds and f"jaxlib{bounds}"

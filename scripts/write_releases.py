@@ -49,7 +49,9 @@ def listed_row(package, version):
     lines = _requirements(package, version, files)
     needs = _needs(lines, oldest)
     spans = {platform: _spans(found) for platform, found in pythons.items()}
-    marks = ["source"] * any(not file.tags for file in files) + ["yanked"] * is_yanked
+    marks = ["source"] if any(not file.tags for file in files) else []
+    if is_yanked:
+        marks.append("yanked")
     row = _row(package, version, spans, needs, marks, "package-metadata")
     return row | {"cuda_extras": _cuda_extras(lines) if package == "jax" else ""}
 
@@ -71,8 +73,9 @@ def _unlisted_row(known, version):
 def _row(package, version, pythons, needs, marks, source):
     sources = [source]
     for fix in corrections.CORRECTIONS:
-        if fix.package == package and version in SpecifierSet(fix.releases):
-            sources += [fix.source] * _narrow(needs, Requirement(fix.requirement))
+        applies = fix.package == package and version in SpecifierSet(fix.releases)
+        if applies and _narrow(needs, Requirement(fix.requirement)):
+            sources.append(fix.source)
     return {
         "package": package,
         "version": str(version),
