@@ -59,7 +59,11 @@ def architectures_of_start(start: str) -> tuple[str, ...]:
 def architecture_facts(name: str) -> dict[Fact[Any], str | tuple[str, ...]]:
     """Return what a card's name tells of its architecture."""
     is_cut = name.endswith(ELLIPSIS)
-    found = (architectures_of_start if is_cut else architectures)(name)
+    return facts_of((architectures_of_start if is_cut else architectures)(name))
+
+
+def facts_of(found: tuple[str, ...]) -> dict[Fact[Any], str | tuple[str, ...]]:
+    """Return the facts of a card that has one of these architectures."""
     if len(found) == 1:
         return {facts.GPU_GFX if _is_gfx(found[0]) else facts.GPU_COMPUTE_CAPABILITY: found[0]}
     if found and not any(map(_is_gfx, found)):
@@ -76,8 +80,12 @@ def vendor(name: str) -> str | None:
         if re.search(rf"\b(?:{words})(?![a-z])", name, re.IGNORECASE):
             return maker
     if found := architectures(name):
-        return "amd" if _is_gfx(found[0]) else "nvidia"
+        return vendor_of_architecture(found[0])
     return None
+
+
+def vendor_of_architecture(architecture: str) -> str:
+    return "amd" if _is_gfx(architecture) else "nvidia"
 
 
 def starts_with(name: str, start: str) -> bool:

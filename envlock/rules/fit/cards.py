@@ -26,14 +26,10 @@ def machine_with(name: str) -> Snapshot:
     host[CPU_ARCH] = "aarch64" if _WITH_ARM.search(name) else "x86_64"
     gpu = Readings()
     gpu[facts.GPU_NAME] = name
-    if found[0].startswith("gfx"):
-        gpu[facts.GPU_VENDOR], gpu[facts.GPU_GFX] = "amd", found[0]
-    else:
-        gpu[facts.GPU_VENDOR] = "nvidia"
-        if found[1:]:
-            gpu[facts.GPU_POSSIBLE_CAPABILITIES] = found
-        else:
-            gpu[facts.GPU_COMPUTE_CAPABILITY] = Version.parse(found[0])
+    for fact, value in cards.facts_of(found).items():
+        gpu[fact] = fact.kind.read(value)
+    gpu[facts.GPU_VENDOR] = vendor = cards.vendor_of_architecture(found[0])
+    if vendor == "nvidia":
         last = cuda.last_driver(Version.parse(found[0]))
         driver = last or Version.parse(read_table("drivers")[-1]["branch"])
         host[DRIVER_CUDA] = cuda.cuda_of_driver(driver)
