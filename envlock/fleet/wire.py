@@ -17,8 +17,8 @@ from envlock.model import codec
 from envlock.model.errors import InputError
 from envlock.model.findings import Undetermined
 from envlock.model.network import Round
+from envlock.model.packed import PACKED_MARK, pack, unpack
 from envlock.model.request import Request
-from envlock.model.result import PACKED_MARK, pack, unpack
 
 Answer = str | Path | Undetermined
 """An answer is a node's snapshot, as text or as a file, or the reason why there is none."""

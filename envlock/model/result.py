@@ -1,8 +1,5 @@
 """A result is the judgement of one machine."""
 
-import base64
-import re
-import zlib
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -19,8 +16,6 @@ FLEET_FORMAT = "envlock-fleet"
 """The document that holds the results of many machines has this format."""
 QUOTED_VERDICT = "envlock-verdict"
 """A pasted line in which envlock did not pass the machine has this signature."""
-PACKED_MARK = "envlock-packed-1"
-_PACKED = re.compile(rf"{PACKED_MARK}\s([A-Za-z0-9+/=\s>]*)")
 
 Verdict = Literal["pass", "rejected", "undetermined"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "rejected": 1, "undetermined": 3}
@@ -124,27 +119,3 @@ class Rejected(Exception):
 
     def __str__(self) -> str:
         return str(self.args[1] or self.result.verdict)
-
-
-def pack(text: str) -> str:
-    """Compress a document that is too long for an issue into lines of plain letters."""
-    return f"{PACKED_MARK}\n{base64.encodebytes(zlib.compress(text.encode(), 9)).decode().strip()}"
-
-
-def unpack(text: str, limit: int) -> str | None:
-    """Return the first packed document in `text`.
-
-    Raises OverflowError if it is over `limit`, and ValueError if it is damaged.
-    """
-    if not (block := _PACKED.search(text)):
-        return None
-    stream = zlib.decompressobj()
-    try:
-        data = stream.decompress(base64.b64decode(block[1]), limit + 1)
-    except zlib.error as error:
-        raise ValueError(error) from None
-    if len(data) > limit:
-        raise OverflowError("it is too large")
-    if not stream.eof:
-        raise ValueError("it is cut short")
-    return data.decode()

@@ -9,7 +9,7 @@ from typing import Any
 from envlock.model import result, snapshot
 from envlock.model.errors import InputError, nearest
 from envlock.model.facts import FACTS, lookup
-from envlock.model.result import unpack
+from envlock.model.packed import PACKED_MARK, unpack
 from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.project.syntax import MAX_JSON_LENGTH, check_version, json_too_large, parse_json
 
@@ -81,7 +81,7 @@ def _note_other_reports(text: str, read: Snapshot) -> Snapshot:
         remark = f"the text holds {reports} reports, and only one was read; judge each by itself"
         read.remarks.insert(0, remark)
     # A packed report is read before a plain one, wherever it stands.
-    packed = text.find(result.PACKED_MARK)
+    packed = text.find(PACKED_MARK)
     own = ([found for found in headings if found.start() < packed] or headings[:1])[-1:]
     if other := next((h for h in headings if h not in own and h[1] != "pass"), None):
         number = text.count("\n", 0, other.start()) + 1

@@ -18,8 +18,9 @@ from envlock.model.facts.host import (
     TOOLKIT_VERSION,
 )
 from envlock.model.facts.python import PYTHON_VERSION
+from envlock.model.packed import pack
 from envlock.model.privacy import mask_for
-from envlock.model.result import Result, pack
+from envlock.model.result import Result
 from envlock.model.snapshot import Snapshot
 from envlock.render.terminal import proposal_lines
 from envlock.render.text import first_of, plain

@@ -8,7 +8,8 @@ import textwrap
 import pytest
 
 from envlock.model.errors import InputError
-from envlock.model.result import QUOTED_VERDICT, pack
+from envlock.model.packed import pack
+from envlock.model.result import QUOTED_VERDICT
 from envlock.model.runs import KernelRun
 from envlock.render import markdown, terminal
 from envlock.rules.judge import judge
