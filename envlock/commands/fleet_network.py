@@ -12,7 +12,7 @@ from typing import NamedTuple
 from envlock import sources
 from envlock.fleet import wire
 from envlock.fleet.pairing import MAX_ROUNDS, Pairing
-from envlock.knowledge.toolchains import gpus_for
+from envlock.knowledge.workload import gpus_for
 from envlock.model import codec
 from envlock.model.errors import InputError
 from envlock.model.facts.frameworks import TORCH

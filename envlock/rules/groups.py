@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from envlock.knowledge.toolchains import Device, device_of, setup_of, use_of_groups
 from envlock.knowledge.variables import GLOO_INTERFACE, NCCL_INTERFACE
+from envlock.knowledge.workload import Device, device_of, setup_of, use_of_groups
 from envlock.model.facts.frameworks import JAX, TORCH
 from envlock.model.finding_kinds import INTERCONNECT_BROKEN, SETTING_INVALID
 from envlock.model.findings import Finding, Judgement, Severity, StatusLine, severity_for

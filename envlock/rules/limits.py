@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from envlock.knowledge.toolchains import device_of, gpus_for, import_of
+from envlock.knowledge.workload import device_of, gpus_for, import_of
 from envlock.model.facts import Scope, host
 from envlock.model.facts.driver import CUDA_OUT_OF_MEMORY, DRIVER_CUDA_STATUS
 from envlock.model.facts.frameworks import FRAMEWORKS

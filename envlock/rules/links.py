@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from statistics import median_low
 
 from envlock.knowledge import xids
-from envlock.knowledge.toolchains import use_of_groups
+from envlock.knowledge.workload import use_of_groups
 from envlock.model.facts import gpu as facts
 from envlock.model.finding_kinds import GPU_UNHEALTHY, INTERCONNECT_BROKEN
 from envlock.model.findings import Finding, Severity, StatusLine

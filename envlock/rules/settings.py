@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from envlock.knowledge.toolchains import XLA, device_of, import_of, variable, vendors_of, work_of
+from envlock.knowledge.toolchains import XLA
+from envlock.knowledge.workload import device_of, import_of, variable, vendors_of, work_of
 from envlock.model.facts.frameworks import FRAMEWORKS, JAX
 from envlock.model.finding_kinds import SETTING_INVALID
 from envlock.model.findings import Finding, Severity, error_if, severity_for

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envlock.knowledge import toolchains as known
+from envlock.knowledge import workload
 from envlock.knowledge.toolchains import Toolchain
 from envlock.model.facts.frameworks import JAX, TORCH
 from envlock.model.facts.python import package
@@ -40,7 +41,7 @@ def missing_parts(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     causes: dict[tuple[str, ...], list[_Case]] = {}
     for toolchain in known.TOOLCHAINS:
         is_noted = snapshot.script is None and toolchain in _NOTED_WITHOUT_SCRIPT
-        if is_noted or known.use_of(snapshot, toolchain) != "unused":
+        if is_noted or workload.use_of(snapshot, toolchain) != "unused":
             for lack in _lacks(snapshot, toolchain):
                 case = _Case(toolchain, lack, _severity(snapshot, toolchain, lack))
                 causes.setdefault((lack.part, lack.place, lack.obstacle), []).append(case)
@@ -62,7 +63,7 @@ def optimizers_cache(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
     script = snapshot.script
     if script is None or script.call_of("torch.optim.") == "unused":
         return
-    if known.use_of(snapshot, known.INDUCTOR) != "unused":
+    if workload.use_of(snapshot, known.INDUCTOR) != "unused":
         return
     for lack in _lacks(snapshot, known.INDUCTOR):
         is_own = lack.variables[:1] == ("TORCHINDUCTOR_CACHE_DIR",) and not lack.is_cached
@@ -82,7 +83,7 @@ def compile_trials(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
     for toolchain in known.TOOLCHAINS:
         trial, lacks = _trial(snapshot, toolchain), _lacks(snapshot, toolchain)
         if trial is None:
-            if known.use_of(snapshot, toolchain) != "unused" and not lacks:
+            if workload.use_of(snapshot, toolchain) != "unused" and not lacks:
                 yield from _untried(snapshot, needs, toolchain)
             continue
         yield from trials.without_result(trial, _SUBJECT, f"compiling with {trial.name}")
@@ -103,13 +104,13 @@ def compile_trials(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
 
 
 def not_tried_without_script(snapshot: Snapshot, needs: Needs) -> Iterator[StatusLine]:
-    if needs.depth == "full" and snapshot.script is None and known.setup_of(snapshot).toolchains:
+    if needs.depth == "full" and snapshot.script is None and workload.setup_of(snapshot).toolchains:
         yield StatusLine(_SUBJECT, "what the run compiles; `--script` shows that", ran=False)
 
 
 def _untried(snapshot: Snapshot, needs: Needs, toolchain: Toolchain) -> Iterator[StatusLine]:
     # On the CPU, JAX brings all that it needs.
-    has_parts = toolchain is not known.XLA or known.target_of(snapshot, toolchain) != "cpu"
+    has_parts = toolchain is not known.XLA or workload.target_of(snapshot, toolchain) != "cpu"
     if has_parts and needs.depth != "full":
         yield StatusLine(_SUBJECT, f"{toolchain.name} finds what it compiles with")
 
@@ -120,12 +121,12 @@ def _trial(snapshot: Snapshot, toolchain: Toolchain) -> Trial | None:
 
 def _lacks(snapshot: Snapshot, toolchain: Toolchain) -> list[Lack]:
     """Give the lacks that bear on this run's device, and that no trial has disproved."""
-    lacks = [lack for lack in known.setup_of(snapshot).lacks if lack.toolchain == toolchain.name]
+    lacks = [lack for lack in workload.setup_of(snapshot).lacks if lack.toolchain == toolchain.name]
     if not lacks:
         return []
     hardware = ["any", "cpu"]
-    if known.target_of(snapshot, toolchain) != "cpu":
-        hardware = ["any", "gpu", *known.vendors_of(snapshot, toolchain.framework)]
+    if workload.target_of(snapshot, toolchain) != "cpu":
+        hardware = ["any", "gpu", *workload.vendors_of(snapshot, toolchain.framework)]
     if toolchain is known.INDUCTOR and (torch := snapshot.get(TORCH.version)):
         if torch < _FIRST_WITH_COMPILE:
             return []
@@ -145,11 +146,11 @@ def _severity(snapshot: Snapshot, toolchain: Toolchain, lack: Lack) -> Severity:
         return Severity.NOTE
     # Numba keeps a cache only for the functions that ask for one.
     is_asked = lack.part not in _NOT_ALWAYS_ASKED and toolchain is not known.NUMBA
-    is_here = known.target_of(snapshot, toolchain) != "elsewhere"
+    is_here = workload.target_of(snapshot, toolchain) != "elsewhere"
     proven = (
         is_asked and is_here and not (own or lack.is_cached or _is_optional(snapshot, toolchain))
     )
-    return severity_for(known.use_of(snapshot, toolchain), proven=proven)
+    return severity_for(workload.use_of(snapshot, toolchain), proven=proven)
 
 
 def _set_by_script(snapshot: Snapshot, lack: Lack) -> list[str]:
@@ -166,13 +167,13 @@ def _is_optional(snapshot: Snapshot, toolchain: Toolchain) -> bool:
     """torch.compile can be switched off by the script, or told to run what it cannot compile."""
     sets = snapshot.script.sets if snapshot.script else ()
     is_switched = any(name.startswith(("TORCHDYNAMO_", "TORCH_COMPILE_")) for name in sets)
-    goes_on = bool(known.variable(snapshot, "TORCHDYNAMO_SUPPRESS_ERRORS"))
+    goes_on = bool(workload.variable(snapshot, "TORCHDYNAMO_SUPPRESS_ERRORS"))
     return toolchain is known.INDUCTOR and (is_switched or goes_on)
 
 
 def _is_explained(snapshot: Snapshot, toolchain: Toolchain, lacks: list[Lack]) -> bool:
     faults = settings.faults(snapshot) if toolchain is known.XLA else []
-    on_gpu = known.target_of(snapshot, toolchain) != "cpu"
+    on_gpu = workload.target_of(snapshot, toolchain) != "cpu"
     refused = [f for f in faults if f.framework is JAX and f.effect == "refused"]
     return any(lack.part != "cache" for lack in lacks) or any(
         on_gpu or not f.on_gpu for f in refused
@@ -199,7 +200,7 @@ def _evidence(snapshot: Snapshot, case: _Case) -> Iterator[str]:
         yield "what was compiled earlier may be enough"
     if own := _set_by_script(snapshot, lack):
         yield f"the script sets {all_of(own)} itself"
-    if known.target_of(snapshot, toolchain) == "elsewhere":
+    if workload.target_of(snapshot, toolchain) == "elsewhere":
         yield "the node that runs the job may differ"
     if snapshot.script is None:
         yield "this matters only if the run compiles with it, which `--script` shows"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envlock.knowledge import toolchains as known
+from envlock.knowledge import workload
 from envlock.model.facts.frameworks import JAX, TORCH, Framework
 from envlock.model.facts.host import HOST_NAME
 from envlock.model.runs import Place
@@ -51,7 +52,7 @@ class _Plan(NamedTuple):
     module: str
     """The job can say nothing of its own unless this module can be imported."""
     framework: Framework | None
-    device: known.Device
+    device: workload.Device
 
 
 def probe(context: ProbeContext, snapshot: Snapshot) -> None:
@@ -70,14 +71,14 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
 
 
 def _plans(snapshot: Snapshot) -> Iterator[_Plan]:
-    if snapshot.get(TORCH.version) and (use := known.use_of_groups(snapshot)) != "unused":
-        device = known.device_of(snapshot, TORCH)
+    if snapshot.get(TORCH.version) and (use := workload.use_of_groups(snapshot)) != "unused":
+        device = workload.device_of(snapshot, TORCH)
         name, backend = ("Gloo", "gloo") if device == "cpu" else ("NCCL", "nccl")
         trial = Trial("group", name, "torch", use, on_gpu=device != "cpu")
         yield _Plan(Job(trial, "groups:form", (backend,)), "torch.distributed", TORCH, device)
     for toolchain in known.TOOLCHAINS:
-        if (use := known.use_of(snapshot, toolchain)) != "unused":
-            device, framework = known.target_of(snapshot, toolchain), toolchain.framework
+        if (use := workload.use_of(snapshot, toolchain)) != "unused":
+            device, framework = workload.target_of(snapshot, toolchain), toolchain.framework
             trial = Trial("compile", toolchain.name, toolchain.package, use, on_gpu=device != "cpu")
             job = Job(trial, f"compiling:{toolchain.job}", (trial.on_gpu,))
             module = "torch" if toolchain is known.DEEPSPEED else toolchain.package
@@ -98,7 +99,7 @@ def _try(
     elif plan.framework is TORCH and obstacle_in(scratch) == "noexec":
         return [replace(trial, detail=_NOEXEC)]
     changes = {"PATH": program_path(context, target), **_environment(snapshot, scratch, gpu)}
-    if plan.framework is JAX and gpu is None and not known.variable(snapshot, "JAX_PLATFORMS"):
+    if plan.framework is JAX and gpu is None and not workload.variable(snapshot, "JAX_PLATFORMS"):
         changes["JAX_PLATFORMS"] = "cpu"
     loading = Job(Trial("import", f"import {plan.module}"), "compiling:load", (plan.module,))
     loaded, result = running.run(context, target, [loading, plan.job], changes, limit)
@@ -110,7 +111,7 @@ def _try(
 def _choose_gpu(context: ProbeContext, snapshot: Snapshot, plan: _Plan) -> tuple[int | None, str]:
     """Give the first GPU that may be touched, or the reason that there is none."""
     reason = "it needs a GPU"
-    for position in known.gpus_for(snapshot, plan.framework):
+    for position in workload.gpus_for(snapshot, plan.framework):
         skip = off_limits(context, snapshot, Place(TORCH.name, position).ref)
         if skip is None:
             return position, ""
@@ -124,7 +125,7 @@ def _why_pointless(snapshot: Snapshot, plan: _Plan, gpu: int | None) -> str:
     place = Place(plan.framework.name, gpu)
     if any(run.is_fault and run.place == place for run in snapshot.kernels):
         return f"{plan.framework.name}'s own kernels failed first"
-    platforms = (known.variable(snapshot, "JAX_PLATFORMS") or "").split(",")
+    platforms = (workload.variable(snapshot, "JAX_PLATFORMS") or "").split(",")
     if plan.framework is JAX and set(platforms) & set(_REMOTE_PLATFORMS):
         return "JAX_PLATFORMS names a platform that envlock does not start"
     return ""

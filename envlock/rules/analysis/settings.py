@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from envlock.knowledge import allocator, variables
-from envlock.knowledge.toolchains import device_of, keeps_jax_on_cpu, variable, vendors_of
+from envlock.knowledge.workload import device_of, keeps_jax_on_cpu, variable, vendors_of
 from envlock.model.facts.frameworks import JAX, TORCH, Framework
 from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.python import package
