@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from envlock.knowledge.features import feature_in
-from envlock.knowledge.packages import (
+from envlock.knowledge.modules import (
     is_dropped,
     is_well_known_module,
     misspelling_of,

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from envlock.knowledge.packages import is_well_known, provider_of
+from envlock.knowledge.modules import is_well_known, provider_of
 
 _MAX_NUMBERS = 12
 _VERSION = r"\d{1,4}(?:\.\d{1,4}){1,3}(?:\.?(?:a|b|rc|dev|post)\d{1,8})?"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from envlock.knowledge import cuda
 from envlock.knowledge.frameworks import spec_of
-from envlock.knowledge.packages import provider_of
+from envlock.knowledge.modules import provider_of
 from envlock.knowledge.signatures import Signature, signatures
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.frameworks import FRAMEWORKS, TORCH

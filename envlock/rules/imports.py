@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from envlock.knowledge.packages import standard_modules
+from envlock.knowledge.modules import standard_modules
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.python import PYTHON_VERSION
 from envlock.model.findings import (

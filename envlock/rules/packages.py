@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envlock.knowledge.packages import TOLERATES_NUMPY, python_change
+from envlock.knowledge.modules import python_change
+from envlock.knowledge.packages import TOLERATES_NUMPY
 from envlock.model import finding_kinds as kinds
 from envlock.model.facts.python import PYTHON_VERSION, package_name
 from envlock.model.findings import (

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from envlock.formats.python_source import Import
-from envlock.knowledge.packages import standard_modules
+from envlock.knowledge.modules import standard_modules
 from envlock.model.values import Version
 from envlock.probes.listing import MODULE_FILE, importable_in
 from envlock.probes.packages.inventory import Inventory

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from envlock.knowledge.packages import LAST_NUMPY_1, TOLERATES_NUMPY, provider_of
+from envlock.knowledge.modules import provider_of
+from envlock.knowledge.packages import LAST_NUMPY_1, TOLERATES_NUMPY
 from envlock.model.errors import InputError
 from envlock.model.packages import MissingImport, PackageFault, PackageScan, UnmetRequirement
 from envlock.model.request import Request

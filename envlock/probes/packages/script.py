@@ -12,7 +12,7 @@ from typing import NamedTuple
 from envlock.formats import python_source
 from envlock.formats.python_source import Code, Guard, Import, read_code
 from envlock.formats.source import FormatError, describe
-from envlock.knowledge.packages import BUNDLES, PATH_CHANGERS
+from envlock.knowledge.modules import BUNDLES, PATH_CHANGERS
 from envlock.model.errors import InputError
 from envlock.model.facts.python import in_stack
 from envlock.model.packages import Installed, PackageFault

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from envlock.knowledge.packages import OPERATORS, provider_of, whole_name
+from envlock.knowledge.modules import provider_of, whole_name
+from envlock.knowledge.packages import OPERATORS
 from envlock.model.facts.frameworks import FRAMEWORK_NAMES
 from envlock.model.facts.python import in_stack, package_name
 from envlock.model.packages import Doubt, Installed, MissingImport

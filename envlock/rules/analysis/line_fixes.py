@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable
 
 from envlock.knowledge import features
+from envlock.knowledge.modules import NOT_ON_PYPI, is_well_known, provider_of
 from envlock.knowledge.owners import owner_of
-from envlock.knowledge.packages import BUILT_AGAINST_TORCH, NOT_ON_PYPI, is_well_known, provider_of
+from envlock.knowledge.packages import BUILT_AGAINST_TORCH
 from envlock.knowledge.signatures import signatures
 from envlock.model.facts.frameworks import JAX
 from envlock.model.finding_kinds import PACKAGE_CONFLICT

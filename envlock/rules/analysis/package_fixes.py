@@ -2,7 +2,8 @@
 
 import re
 
-from envlock.knowledge import packages as knowledge
+from envlock.knowledge.modules import NOT_ON_PYPI, last_with, provider_of, python_change
+from envlock.knowledge.packages import BUILDS_WITH_TORCH, companion_release
 from envlock.model.binaries import LIBRARY_PATH
 from envlock.model.facts import python as python_facts
 from envlock.model.facts.env import env
@@ -72,7 +73,7 @@ def for_numpy(snapshot: Snapshot, package: Installed, held_by: tuple[str, ...] =
 
 def for_framework(snapshot: Snapshot, fault: PackageFault) -> str:
     package = fault.package
-    if fault.other and (release := knowledge.companion_release(package.name, fault.other.version)):
+    if fault.other and (release := companion_release(package.name, fault.other.version)):
         return fresh_copy(snapshot, Installed(package.name, release))
     if not package.version:
         return fresh_copy(snapshot, package)
@@ -134,20 +135,20 @@ def _without(snapshot: Snapshot, package: Installed, command: str) -> str:
 
 def for_module(snapshot: Snapshot, module: str) -> str:
     """Say how to get a module that no installed package provides."""
-    top, package = module.partition(".")[0], knowledge.provider_of(module)
+    top, package = module.partition(".")[0], provider_of(module)
     if fix := with_name(snapshot, top):
         return fix
-    if top != "distutils" and (change := knowledge.python_change(top)):
+    if top != "distutils" and (change := python_change(top)):
         return f"Python {change[1]} {change[0]} it; use a Python that has it, or do without it"
-    if top in knowledge.NOT_ON_PYPI:
-        return f"install it from {knowledge.NOT_ON_PYPI[top]}; PyPI does not have it"
-    flags = ["--no-build-isolation"] if package in knowledge.BUILDS_WITH_TORCH else []
+    if top in NOT_ON_PYPI:
+        return f"install it from {NOT_ON_PYPI[top]}; PyPI does not have it"
+    flags = ["--no-build-isolation"] if package in BUILDS_WITH_TORCH else []
     return f"if it comes from the package {package}, {install_fix(snapshot, *flags, package)}"
 
 
 def with_name(snapshot: Snapshot, name: str) -> str:
     """Say how to get the releases that still have a module or a name, if the tables know them."""
-    requirement = knowledge.last_with(name, snapshot.get(PYTHON_VERSION))
+    requirement = last_with(name, snapshot.get(PYTHON_VERSION))
     moves_torch = ", with its older torch" if requirement.startswith("torchvision") else ""
     return install_fix(snapshot, requirement) + moves_torch if requirement else ""
 

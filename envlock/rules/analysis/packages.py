@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from envlock.knowledge.packages import ENFORCED, provider_of
+from envlock.knowledge.modules import provider_of
+from envlock.knowledge.packages import ENFORCED
 from envlock.model.facts.python import package as package_fact
 from envlock.model.finding_kinds import KERNEL_FAILED
 from envlock.model.findings import Severity, severity_for

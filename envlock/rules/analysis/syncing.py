@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envlock.knowledge.packages import provider_of
+from envlock.knowledge.modules import provider_of
 from envlock.model.declared import Declaration, Dependency, Selection
 from envlock.model.facts import python as facts
 from envlock.model.installs import PackageSource

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from envlock.formats import python_source
-from envlock.knowledge.packages import standard_modules
+from envlock.knowledge.modules import standard_modules
 from envlock.model.values import Version
 from tests.support.command import check, envlock
 from tests.support.projects import Project
