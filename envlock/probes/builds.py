@@ -16,7 +16,7 @@ from envlock.probes.loader import names
 from envlock.probes.loader.files import File
 from envlock.probes.loader.host import Host
 from envlock.probes.loader.resolver import NO_GLIBC, Loader, Resolution
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 
 _VERSIONS = {"libcudnn": CUDNN_VERSION, "libnccl": NCCL_VERSION}
 _ROLES = ("framework", "project", "extension")

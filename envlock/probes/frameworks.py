@@ -16,7 +16,8 @@ from envlock.probes.distributions import Distribution
 from envlock.probes.listing import read_head
 from envlock.probes.loader.host import Host
 from envlock.probes.python import read_direct_url
-from envlock.probes.target import Target, find_target
+from envlock.probes.target import Target
+from envlock.probes.target_search import find_target
 
 _UNDECLARED = r"""(?x)  # These are built against a framework without declaring that they need it.
     .*torch.* | .*-cuda(-.*)?  # pytorch3d, tiny-cuda-nn

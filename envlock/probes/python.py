@@ -22,7 +22,8 @@ from envlock.model.values import Unknown, Version
 from envlock.probes.context import ProbeContext
 from envlock.probes.distributions import Distribution, not_imported
 from envlock.probes.listing import exists, read_head
-from envlock.probes.target import Target, find_target, python_in, venv_settings
+from envlock.probes.target import Target, python_in, venv_settings
+from envlock.probes.target_search import find_target
 
 _CHANNEL = re.compile(rb'"channel": *"([^"]*)"')
 _PUBLIC = re.compile(r"https://(conda\.anaconda\.org|repo\.anaconda\.com)/")

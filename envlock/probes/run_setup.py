@@ -10,7 +10,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.probes.context import ProbeContext
 from envlock.probes.host import network, system
 from envlock.probes.machine import Machine
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 
 
 def probe(context: ProbeContext, snapshot: Snapshot) -> None:

@@ -18,7 +18,7 @@ from envlock.probes.numerics import reading
 from envlock.probes.numerics.taking import Fingerprinter
 from envlock.probes.planner import off_limits
 from envlock.probes.stack_script import ADAPTERS, IMPORT, MARK, START, Adapter
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 
 _NO_BFLOAT16 = Skip(Cause.UNSUPPORTED, "the GPU has no bfloat16")
 

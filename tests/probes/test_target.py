@@ -11,7 +11,7 @@ from envlock.model.privacy import without_credentials
 from envlock.model.request import Request
 from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 from tests.support.packages import list_packages, run, venv
 
 

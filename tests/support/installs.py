@@ -14,7 +14,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.probes import python as python_probe
 from envlock.probes.context import ProbeContext
 from envlock.probes.machine import Machine
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 from tests.support.command import envlock
 from tests.support.packages import run
 

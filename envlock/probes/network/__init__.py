@@ -13,7 +13,7 @@ from envlock.probes.children import Child
 from envlock.probes.context import Changes, ProbeContext, in_parallel
 from envlock.probes.isolation import PRIVATE_NCCL
 from envlock.probes.network import rank_script
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 
 _PORTS = 1000
 _GRAVEST_FIRST = ("unready", "wrong", "failed", "timeout", "ok")

@@ -4,7 +4,7 @@ from envlock.model.errors import InputError
 from envlock.model.script import Script
 from envlock.model.snapshot import Snapshot
 from envlock.probes.context import ProbeContext
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 
 
 def probe(context: ProbeContext, snapshot: Snapshot) -> None:

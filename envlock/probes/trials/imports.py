@@ -21,7 +21,7 @@ from envlock.probes.packages.modules import Finder
 from envlock.probes.packages.script import Reached
 from envlock.probes.packages.usage import Usage
 from envlock.probes.planner import off_limits
-from envlock.probes.target import find_target
+from envlock.probes.target_search import find_target
 from envlock.probes.trials import running
 from envlock.probes.trials.blame import blamed
 from envlock.probes.trials.running import Job

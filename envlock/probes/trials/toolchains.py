@@ -17,7 +17,8 @@ from envlock.probes.context import Changes, ProbeContext
 from envlock.probes.host.network import without_addresses
 from envlock.probes.isolation import PRIVATE_NCCL, showing_only
 from envlock.probes.planner import off_limits
-from envlock.probes.target import Target, find_target
+from envlock.probes.target import Target
+from envlock.probes.target_search import find_target
 from envlock.probes.toolchains import obstacle_in, program_path
 from envlock.probes.trials import running
 from envlock.probes.trials.running import Job
