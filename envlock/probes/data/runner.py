@@ -20,7 +20,7 @@ from envlock.model.runs import ProbeFailure
 from envlock.probes.channel import STARTING
 from envlock.probes.context import ProbeContext, Worker, in_parallel
 from envlock.probes.data.messages import JobDone, Revision, Scratch
-from envlock.probes.machine import mount_of, mounts
+from envlock.probes.mounts import mount_of, mounts
 
 _FIRST_LANES = min(os.cpu_count() or 1, 4)
 _STALL_SECONDS = 0.25

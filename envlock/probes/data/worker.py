@@ -10,7 +10,8 @@ from envlock.model.matrix import DataNeed
 from envlock.probes.channel import WorkerStep, receive
 from envlock.probes.data import paths, writing
 from envlock.probes.data.messages import DataError, JobDone, Messages
-from envlock.probes.machine import Machine, mount_of, mounts
+from envlock.probes.machine import Machine
+from envlock.probes.mounts import mount_of, mounts
 
 _KINDS = ("lmdb", "leveldb", "file", "directory")
 _MAY_BE = {"file": ("lmdb",), "directory": ("lmdb", "leveldb")}

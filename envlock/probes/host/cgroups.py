@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from envlock.probes.machine import Machine, mounts
+from envlock.probes.machine import Machine
+from envlock.probes.mounts import mounts
 
 _NO_LIMIT = 2**60
 """Version 1 states a number above this for a group without a limit."""
