@@ -11,8 +11,8 @@ import threading
 
 from envlock.fleet import wire
 from envlock.model import codec
-from envlock.probes.children import start_thread
 from envlock.probes.collect import collect
+from envlock.probes.threads import start_thread
 
 
 def answer(encoded_request: str) -> list[str]:

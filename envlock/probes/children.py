@@ -8,21 +8,19 @@ import queue
 import signal
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Any, Protocol
 
-from envlock.model.facts.host import TIGHT_MEMORY_LIMIT
 from envlock.model.programs import WINDOWS_CRASHES, decode_output
 from envlock.model.runs import ProbeFailure
 from envlock.probes.channel import OWN_EXIT
+from envlock.probes.threads import start_thread
 
 _MAX_STDERR = 4000
 _MAX_LINE_LENGTH = 64 * 2**20
 _REAPING_SECONDS = 0.25
-_M_ARENA_MAX = -8
 
 
 class Process(Protocol):
@@ -165,33 +163,6 @@ def crash(probe: str, status: int | None, stderr: str = "") -> ProbeFailure:
         name, how = WINDOWS_CRASHES[status], f"crashed with status 0x{status:X}"
     detail = ": ".join([f"the process {how}", *(line[:300] for line in stderr.splitlines()[-1:])])
     return ProbeFailure(probe, "crash", detail=detail, signal=name)
-
-
-def start_thread(target: Callable[..., object], *arguments: object) -> threading.Thread:
-    """Start a thread. Where a limit leaves no room, raise OSError as a process would."""
-    thread = threading.Thread(target=target, args=arguments, daemon=True)
-    try:
-        thread.start()
-    except RuntimeError:
-        raise OSError("no thread can start, under the limits that `ulimit -a` shows") from None
-    return thread
-
-
-def economize_on_threads() -> None:
-    """Under a tight limit on memory, keep envlock's own threads from using it up.
-
-    Each would otherwise reserve 8 MiB for its stack and 64 MiB for glibc's heap.
-    """
-    if sys.platform == "linux":
-        import resource
-
-        kinds = resource.RLIMIT_AS, resource.RLIMIT_DATA
-        if any(0 <= resource.getrlimit(kind)[0] < TIGHT_MEMORY_LIMIT for kind in kinds):
-            import ctypes
-
-            threading.stack_size(2**19)
-            with contextlib.suppress(AttributeError):  # musl has no mallopt.
-                ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Watchdog:

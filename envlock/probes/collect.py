@@ -10,8 +10,9 @@ from envlock.model.facts.host import LIMIT_OPEN_FILES, LIMIT_OPEN_FILES_MAX
 from envlock.model.request import Request
 from envlock.model.runs import ProbeFailure
 from envlock.model.snapshot import Snapshot
-from envlock.probes.children import WaitingFork, economize_on_threads, timeout
-from envlock.probes.context import ProbeContext, Progress, in_parallel
+from envlock.probes.children import WaitingFork, timeout
+from envlock.probes.context import ProbeContext, Progress
+from envlock.probes.threads import economize_on_threads, in_parallel
 
 Probe = Callable[[ProbeContext, Snapshot], None]
 """A probe fills a snapshot of its own as it goes."""

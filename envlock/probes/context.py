@@ -9,7 +9,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -18,15 +18,9 @@ from envlock.model.programs import decode_output
 from envlock.model.request import Request
 from envlock.model.runs import ProbeFailure
 from envlock.probes.channel import MARK, STARTING, Ended, WorkerStep, pack, unpack
-from envlock.probes.children import (
-    Child,
-    Process,
-    WaitingFork,
-    Watchdog,
-    spawn,
-    start_thread,
-)
+from envlock.probes.children import Child, Process, WaitingFork, Watchdog, spawn
 from envlock.probes.machine import Machine
+from envlock.probes.threads import in_parallel
 
 T = TypeVar("T")
 Changes = Mapping[str, str | None]
@@ -238,32 +232,6 @@ class Worker:
                 yield unpack(line)
             except (ValueError, EOFError, pickle.UnpicklingError):
                 yield Ended("one of its records came damaged")
-
-
-def in_parallel(jobs: Iterable[Callable[[], object]], deadline: float | None) -> list[bool]:
-    """Run jobs at once, and say which ended by the deadline. Raise the first job's error."""
-    errors: list[Exception] = []
-
-    def guarded(job: Callable[[], object]) -> None:
-        try:
-            job()
-        except Exception as error:
-            errors.append(error)
-
-    threads = []
-    for job in jobs:
-        try:
-            threads.append(start_thread(guarded, job))
-        except OSError:
-            # Under a tight limit the job runs here, and meets that limit where it can report it.
-            guarded(job)
-            threads.append(threading.Thread())
-    for thread in threads:
-        if thread.is_alive():
-            thread.join(None if deadline is None else max(0, deadline - time.monotonic()))
-    if errors:
-        raise errors[0]
-    return [not thread.is_alive() for thread in threads]
 
 
 def worker_path() -> list[str]:

@@ -8,8 +8,9 @@ from envlock.model.runs import TIMED_OUT, Place
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.probes import gpus, planner, runner
-from envlock.probes.context import ProbeContext, in_parallel
+from envlock.probes.context import ProbeContext
 from envlock.probes.opencl import devices as opencl
+from envlock.probes.threads import in_parallel
 
 
 def probe(context: ProbeContext, snapshot: Snapshot) -> None:

@@ -18,9 +18,10 @@ from envlock.model.data import DataProblem, DataStore
 from envlock.model.matrix import DataNeed
 from envlock.model.runs import ProbeFailure
 from envlock.probes.channel import STARTING
-from envlock.probes.context import ProbeContext, Worker, in_parallel
+from envlock.probes.context import ProbeContext, Worker
 from envlock.probes.data.messages import JobDone, Revision, Scratch
 from envlock.probes.mounts import mount_of, mounts
+from envlock.probes.threads import in_parallel
 
 _FIRST_LANES = min(os.cpu_count() or 1, 4)
 _STALL_SECONDS = 0.25

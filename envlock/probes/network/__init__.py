@@ -10,10 +10,11 @@ from pathlib import Path
 from envlock.model.network import Round, Side
 from envlock.model.request import Request
 from envlock.probes.children import Child
-from envlock.probes.context import Changes, ProbeContext, in_parallel
+from envlock.probes.context import Changes, ProbeContext
 from envlock.probes.isolation import PRIVATE_NCCL
 from envlock.probes.network import rank_script
 from envlock.probes.target_search import find_target
+from envlock.probes.threads import in_parallel
 
 _PORTS = 1000
 _GRAVEST_FIRST = ("unready", "wrong", "failed", "timeout", "ok")

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from envlock.model.opencl import OpenCLVendor
 from envlock.model.runs import ProbeFailure
-from envlock.probes.context import Changes, ProbeContext, Worker, in_parallel
+from envlock.probes.context import Changes, ProbeContext, Worker
 from envlock.probes.opencl import STARTING_LOADER, DeviceList, InDriver
 from envlock.probes.opencl.registry import Registration, registrations, showing_only
+from envlock.probes.threads import in_parallel
 
 # pyopencl's caches fail in a home that cannot be written, and its options are not the driver's.
 _PLAIN_PYOPENCL = {"PYOPENCL_NO_CACHE": "1", "PYOPENCL_BUILD_OPTIONS": None}
