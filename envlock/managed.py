@@ -15,6 +15,7 @@ from envlock.project.environments import project_name, setting, toml_in
 from envlock.project.files import shown
 from envlock.rules.analysis import syncing
 from envlock.rules.analysis.hardware import platform_of
+from envlock.rules.analysis.lock_comparison import Files, compared
 
 
 def read_ahead(project: Project) -> None:
@@ -42,7 +43,7 @@ def with_project(snapshot: Snapshot, project: Project) -> Snapshot:
     files = _files(project, platform, state.prefix)
     try:
         if state.environment == "target" and project.lock and not project.sync:
-            state = syncing.compared(snapshot, state, files, Selection(environment=name))
+            state = compared(snapshot, state, files, Selection(environment=name))
         if project.sync or (project.added and state.environment == "target"):
             return syncing.after_start(snapshot, state, files, project)
     except InputError as error:
@@ -54,7 +55,7 @@ def with_project(snapshot: Snapshot, project: Project) -> Snapshot:
     return snapshot
 
 
-def _files(project: Project, platform: Platform, prefix: str) -> syncing.Files:
+def _files(project: Project, platform: Platform, prefix: str) -> Files:
     def read(file: Path | None, selection: Selection, locked: bool) -> Declaration | None:
         if file is None:
             return None
@@ -63,7 +64,7 @@ def _files(project: Project, platform: Platform, prefix: str) -> syncing.Files:
     manifest, lock = toml_in(project.manifest) if project.manifest else {}, project.lock
     is_package = setting(manifest, "build-system") or setting(manifest, "tool.uv.package")
     is_pixis = project.manager == "pixi"
-    return syncing.Files(
+    return Files(
         lambda selection: read(lock, selection, True),
         lambda selection: read(project.manifest, selection, False),
         {} if is_pixis else _parts(project, manifest),

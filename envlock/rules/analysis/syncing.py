@@ -1,15 +1,14 @@
-"""An environment is compared with its manager's lock, and shown as a sync would leave it."""
+"""An environment is shown as a sync by its manager would leave it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envlock.knowledge.modules import provider_of
-from envlock.model.declared import Declaration, Dependency, Selection
+from envlock.model.declared import Declaration, Dependency
 from envlock.model.facts import python as facts
 from envlock.model.installs import PackageSource
 from envlock.model.packages import Installed, PackageScan
@@ -18,72 +17,21 @@ from envlock.model.projects import UNTOLD, Change, Project, ProjectState, Sync
 from envlock.model.readings import ALL_PACKAGES, Provenance
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version, some_of
+from envlock.rules.analysis.lock_comparison import (
+    Files,
+    Key,
+    by_extra,
+    changes_for,
+    installed_builds,
+    key_of,
+    keyed,
+    specifiers_of,
+    version_under,
+)
 
 _BUILDS = re.compile(r"(py|lib)?torch|tensorflow|jax|cupy|nvidia-|cud(a|nn)|nccl")
 """A change to a package whose name starts so outdates what was read of the frameworks' builds."""
 _PLANNED = Provenance(origin="planned", precision="exact")
-
-Key = tuple[str, bool]
-"""A key is a name, and whether it is conda's. One name may stand for two packages."""
-
-
-class Files(NamedTuple):
-    """These are the parts of a project that a comparison reads."""
-
-    locked: Callable[[Selection], Declaration | None]
-    manifest: Callable[[Selection], Declaration | None]
-    parts: Mapping[tuple[str, ...], Selection]
-    """Each of these options selects an extra or a group."""
-    conda_records: Iterable[str]
-    """The environment has these files in `conda-meta`."""
-    own_name: str
-    """A sync installs the project itself under this name, if it is a package."""
-    is_member: bool
-    """The lock is that of a workspace, and is read for the workspace's root."""
-
-
-def compared(
-    snapshot: Snapshot, state: ProjectState, files: Files, base: Selection
-) -> ProjectState:
-    """Say where an environment disagrees with the lock, for the extras and groups that it has."""
-    manifest = files.manifest(base._replace(extras=("*",), groups=("*",)))
-    state = replace(state, declared=_specifiers(manifest))
-    if (default := files.locked(base)) is None:
-        return state
-    installed, expected = _installed(snapshot, files), _keyed(default.dependencies)
-    core = _keyed((files.locked(base._replace(default_groups=False)) or default).dependencies)
-    chosen, possible = [], [expected]
-    if _changes(installed, expected) or installed.keys() - expected.keys():
-        read = ((option, files.locked(selection)) for option, selection in files.parts.items())
-        parts = {option: _keyed(each.dependencies) for option, each in read if each}
-        possible += parts.values()
-        own: dict[Key, Dependency] = {}
-        # Of extras that conflict, the one that the environment is nearest to is taken.
-        for option in sorted(parts, key=lambda each: len(_changes(installed, parts[each]))):
-            added = {key: each for key, each in parts[option].items() if each != expected.get(key)}
-            is_there = added and added.keys() <= installed.keys()
-            if is_there and all(own.get(key, each) == each for key, each in added.items()):
-                is_fork = added.keys() <= expected.keys()
-                if not (is_fork and _changes(installed, added)):
-                    own |= added
-                    chosen.append(option)
-        expected = expected | own
-
-    def is_needed(key: Key) -> bool:
-        if key not in installed:
-            return key in core and not files.is_member
-        return not any(key in each and _is_met(installed[key], each[key]) for each in possible)
-
-    changes = _changes(installed, {key: each for key, each in expected.items() if is_needed(key)})
-    return replace(
-        state,
-        lock=default.files[0],
-        options=state.options + tuple(word for option in chosen for word in option),
-        extras=_by_extra(files, [name for option in chosen for name in files.parts[option].extras]),
-        unlocked=tuple(name for name, _ in sorted(installed.keys() - expected.keys())),
-        changes=tuple(changes.values()),
-        gaps=state.gaps + default.gaps,
-    )
 
 
 def after_start(
@@ -98,9 +46,9 @@ def after_start(
     is_chosen = bool(sync.python or basis.python_line)
     is_other = is_chosen and not f"{now}.".startswith(f"{python}.")
     is_new = bool(project.sync) and (state.environment == "missing" or not now or is_other)
-    installed = {} if is_new else _installed(snapshot, files)
+    installed = {} if is_new else installed_builds(snapshot, files)
 
-    future = _keyed(lock.dependencies) if lock else {}
+    future = keyed(lock.dependencies) if lock else {}
     if project.sync and files.is_member:
         gaps.append("what a sync installs for a member of a workspace is not followed")
         future = {key: each for key, each in future.items() if is_new or key in installed}
@@ -109,16 +57,18 @@ def after_start(
             gaps.append(f"{manifest.manifest} is not locked as it is now, so more may change")
         future |= edits
     everything = {key: Dependency(key[0]) for key in future if "*" in sync.upgrades}
-    future |= everything | _keyed(_parsed(sync.upgrades))
+    future |= everything | keyed(_parsed(sync.upgrades))
     added = {}
-    for key, each in _keyed(_parsed(project.added)).items():
-        held = exact_version(future[key].specifier) if key in future else _version(installed, key)
+    for key, each in keyed(_parsed(project.added)).items():
+        held = (
+            exact_version(future[key].specifier) if key in future else version_under(installed, key)
+        )
         if not allows(each.specifier, held, if_unreadable=True):
             added[key] = each
     gaps += [f"what {some_of(name for name, _ in added)} needs is not known"] if added else []
     future |= added
 
-    changes = _changes(installed, future)
+    changes = changes_for(installed, future)
     changes |= {key: replace(changes[key], is_added=True) for key in added.keys() & changes.keys()}
     for key in installed.keys() - future.keys() if lock and not gaps else ():
         if sync.is_exact or key[1]:
@@ -128,8 +78,8 @@ def after_start(
         coming.add(files.own_name)
     state = replace(
         state,
-        declared=_specifiers(manifest),
-        extras=state.extras or _by_extra(files, sync.selection.extras),
+        declared=specifiers_of(manifest),
+        extras=state.extras or by_extra(files, sync.selection.extras),
         options=state.options
         or tuple(w for e in sync.selection.extras if e != "*" for w in ("--extra", e)),
         lock=lock.files[0] if lock else state.lock,
@@ -158,61 +108,20 @@ def after_start(
     return snapshot
 
 
-class _Build(NamedTuple):
-    version: str
-    conda_build: str = ""
-
-
-def _installed(snapshot: Snapshot, files: Files) -> dict[Key, _Build]:
-    sources = snapshot.package_sources
-    skipped = {each.package for each in sources if each.kind == "conda"} | {files.own_name}
-    found = {}
-    for fact, value in snapshot.facts.items():
-        family, _, name = fact.name.partition(".")
-        if family == "package" and value is not None and name not in skipped:
-            found[name, False] = _Build(UNTOLD if isinstance(value, Unknown) else str(value))
-    for record in files.conda_records:
-        name, *build = record.removesuffix(".json").rsplit("-", 2)
-        if record.endswith(".json") and len(build) == 2 and name != "python":
-            found[facts.package_name(name), True] = _Build(*build)
-    return found
-
-
-def _changes(
-    installed: Mapping[Key, _Build], wanted: Mapping[Key, Dependency]
-) -> dict[Key, Change]:
-    return {
-        key: Change(each.name, _version(installed, key), exact_version(each.specifier) or UNTOLD)
-        for key, each in wanted.items()
-        if key not in installed or not _is_met(installed[key], each)
-    }
-
-
-def _is_met(build: _Build, dependency: Dependency) -> bool:
-    """A folder's or a repository's version may be computed as it is built, so it says nothing."""
-    if build.version == UNTOLD or (dependency.url and not dependency.wheels):
-        return True
-    if not (pin := exact_version(dependency.specifier)):
-        return False
-    is_build = dependency.build in ("", build.conda_build) or "*" in dependency.build
-    is_release = allows(f"=={pin}", build.version, if_unreadable=True)
-    return is_build and is_release and ("+" in pin) == ("+" in build.version)
-
-
 def _past_lock(
     manifest: Declaration, locked: Mapping[Key, Dependency], snapshot: Snapshot
 ) -> dict[Key, Dependency]:
     """Return what a manifest asks for and its lock does not give. conda may serve pip's names."""
     by_conda = {each.package for each in snapshot.package_sources if each.kind == "conda"}
     edits = {}
-    for each in (*manifest.dependencies, *(c for c in manifest.constraints if _key(c) in locked)):
-        if found := locked.get(_key(each)) or locked.get((each.name, True)):
+    for each in (*manifest.dependencies, *(c for c in manifest.constraints if key_of(c) in locked)):
+        if found := locked.get(key_of(each)) or locked.get((each.name, True)):
             pin = exact_version(found.specifier)
             is_met = each.url or found.url or allows(each.specifier, pin, if_unreadable=True)
         else:
             is_met = not each.is_conda and each.name in by_conda
         if not is_met:
-            edits[_key(each)] = each
+            edits[key_of(each)] = each
     return edits
 
 
@@ -280,29 +189,3 @@ def _parsed(texts: Iterable[str]) -> list[Dependency]:
             name = facts.package_name(parsed.name)
             found.append(Dependency(name, str(parsed.specifier), tuple(parsed.extras)))
     return found
-
-
-def _version(installed: Mapping[Key, _Build], key: Key) -> str:
-    return installed[key].version if key in installed else ""
-
-
-def _specifiers(manifest: Declaration | None) -> dict[str, str]:
-    found: dict[str, list[str]] = {}
-    for each in manifest.dependencies if manifest else ():
-        found.setdefault(each.name, []).append(each.specifier)
-    return {name: ",".join(filter(None, texts)) for name, texts in found.items()}
-
-
-def _by_extra(files: Files, extras: Iterable[str]) -> dict[str, str]:
-    def names(*chosen: str) -> set[str]:
-        return set(_specifiers(files.manifest(Selection(chosen))))
-
-    return {name: extra for extra in extras if extra != "*" for name in names(extra) - names()}
-
-
-def _key(dependency: Dependency) -> Key:
-    return dependency.name, dependency.is_conda
-
-
-def _keyed(dependencies: Iterable[Dependency]) -> dict[Key, Dependency]:
-    return {_key(each): each for each in dependencies}
