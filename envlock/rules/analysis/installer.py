@@ -19,6 +19,7 @@ from envlock.model.facts import python as facts
 from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.host import USER_HOME, USER_NAME
 from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
+from envlock.model.pep440 import allows
 from envlock.model.privacy import unmasked
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version, all_of
@@ -27,7 +28,6 @@ from envlock.rules.analysis.hardware import is_windows
 from envlock.rules.analysis.manifest_fixes import after_sync, drop, managed, record
 from envlock.rules.analysis.wanted import (
     Wanted,
-    allows,
     conda_spec,
     index_for,
     is_condas,
@@ -100,6 +100,11 @@ def reinstall(snapshot: Snapshot, *requirements: str) -> str:
     else:
         again = [managers.reinstall(project, names)]
     return managers.joined(*(again if names else ()), record(snapshot, project, others))
+
+
+def upgrade_together(snapshot: Snapshot, *packages: str) -> str:
+    """Return the command that writes the newest of these packages afresh, with all they need."""
+    return install(snapshot, _reinstall_option(snapshot), "--upgrade", *packages)
 
 
 def uninstall(snapshot: Snapshot, *packages: str) -> str:
@@ -310,8 +315,12 @@ def _is_uv(snapshot: Snapshot) -> bool:
     return snapshot.get(facts.PYTHON_INSTALLER) == "uv"
 
 
+def _reinstall_option(snapshot: Snapshot) -> str:
+    return "--reinstall" if _is_uv(snapshot) else "--force-reinstall"
+
+
 def _afresh(snapshot: Snapshot) -> list[str]:
-    return ["--no-deps", "--reinstall" if _is_uv(snapshot) else "--force-reinstall"]
+    return ["--no-deps", _reinstall_option(snapshot)]
 
 
 def _usable(path: str | None) -> str | None:

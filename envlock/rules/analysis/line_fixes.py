@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable
 
 from envlock.knowledge import features
+from envlock.knowledge.modules import NOT_ON_PYPI, is_well_known, provider_of
 from envlock.knowledge.owners import owner_of
-from envlock.knowledge.packages import BUILT_AGAINST_TORCH, NOT_ON_PYPI, is_well_known, provider_of
+from envlock.knowledge.packages import BUILT_AGAINST_TORCH
 from envlock.knowledge.signatures import signatures
 from envlock.model.facts.frameworks import JAX
 from envlock.model.finding_kinds import PACKAGE_CONFLICT
@@ -18,7 +19,7 @@ from envlock.model.snapshot import ErrorLine, Snapshot
 from envlock.model.values import all_of
 from envlock.rules.analysis import listed, package_fixes, system_fixes
 from envlock.rules.analysis.hardware import is_windows
-from envlock.rules.analysis.installer import install, reinstall
+from envlock.rules.analysis.installer import install, reinstall, upgrade_together
 from envlock.rules.analysis.package_fixes import install_fix
 
 _PYTHONS_OWN = re.compile(r"_(?:bz2|ctypes|curses|lzma|sqlite3|ssl|tkinter)|tkinter")
@@ -53,7 +54,7 @@ def _torch_extension(snapshot: Snapshot, line: ErrorLine) -> str:
     if fix := listed.matching(snapshot, name, "torch"):
         return fix
     if name in listed.COMPANIONS:
-        both = reinstall(snapshot, "--upgrade", "torch", name).replace(" --no-deps", "")
+        both = upgrade_together(snapshot, "torch", name)
         return f"install the two together, from one index: `{both}`"
     if name in NOT_ON_PYPI:
         return f"compile it again here, from {NOT_ON_PYPI[name]}"
@@ -108,7 +109,7 @@ def _library(snapshot: Snapshot, line: ErrorLine) -> str:
     library = line.details.get("library", "")
     if owner := owner_of(library):
         fix = system_fixes.for_owner(snapshot, owner)
-        is_for_desktops = line.details.get("package") == "cv2" and owner.name in ("OpenGL", "GLib")
+        is_for_desktops = line.details.get("package") == "cv2" and owner.kind == "desktop"
         return f"{fix}, or use opencv-python-headless" if is_for_desktops else fix
     if is_windows(snapshot) and not re.match(r"cu|nv|zlibwapi", library):
         return (

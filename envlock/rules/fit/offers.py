@@ -9,10 +9,11 @@ from envlock.knowledge.frameworks.cupy import cuda_of_package
 from envlock.knowledge.published import pip_wheels
 from envlock.knowledge.releases import builds, releases
 from envlock.model.declared import Declaration, Dependency, Index, Platform
-from envlock.model.facts.python import package_name
+from envlock.model.facts.python import package_name, pypi_name
 from envlock.model.installs import build_tag
+from envlock.model.pep440 import exact_version
 from envlock.model.values import Version
-from envlock.rules.fit.resolver import allows
+from envlock.rules.fit.resolver import allows, pinned_release
 
 CONDA_CUDA = ("pytorch-cuda", "cudatoolkit", "cuda-version", "cuda-toolkit", "cuda")
 """These conda packages choose the CUDA, and the first that is named decides."""
@@ -21,14 +22,9 @@ _ALL_VARIANTS = re.compile(r"(?:pytorch|torch)[^?]*/whl(?:/torch(?:_stable\.html
 _CONDA_BUILD_CUDA = re.compile(
     r"""(?x) cu(?:da)?_? (?: (\d{1,2})\.(\d) | (1\d|[7-9])(\d) )  # cuda11.8, cuda118, cu92"""
 )
-_ON_PYPI = {
-    "pytorch": "torch",
-    "pytorch-gpu": "torch",
-    "pytorch-cpu": "torch",
-    "torchtriton": "triton",
-}
+_ALSO_PROVIDES = {"pytorch-gpu": "torch", "pytorch-cpu": "torch", "torchtriton": "triton"}
+"""Asking conda for one of these brings the package that PyPI has under the other name."""
 _CHANNELS = {"pytorch": "conda", "conda-forge": "conda-forge"}
-_JAX_PLUGIN = re.compile(r"jax-cuda(\d\d)-(?:plugin|pjrt)")
 
 
 class Offer(NamedTuple):
@@ -72,7 +68,10 @@ def offer_for(
         return Offer(dependency.url, doubt="only its files would show what it is built for")
     if spec_of(framework).index_url and (offer := _from_index(number, published, dependency)):
         return offer
-    if pypi_name(dependency) not in (spec_of(framework).gpu_package(number), f"{framework}-gpu"):
+    if provided_package(dependency) not in (
+        spec_of(framework).gpu_package(number),
+        f"{framework}-gpu",
+    ):
         return Offer("PyPI's wheel")
     # PyPI's wheel for Linux always has CUDA, so a release without one is not in the tables.
     if not any("pypi" in wheel.sources for wheel in builds(framework, version, Platform().name)):
@@ -80,14 +79,9 @@ def offer_for(
     return Offer("PyPI's wheel", [wheel for wheel in published if "pypi" in wheel.sources])
 
 
-def pypi_name(dependency: Dependency) -> str:
-    return _ON_PYPI.get(dependency.name, dependency.name)
-
-
-def exact_version(specifier: str) -> str:
-    """Return the one version that a specifier pins, or nothing."""
-    found = re.search(r"(?:^|,)\s*===?\s*v?(\d[\w.+!-]*)\s*(?:,|$)", specifier)
-    return found[1] if found else ""
+def provided_package(dependency: Dependency) -> str:
+    """Return PyPI's name for the package that a requirement brings."""
+    return _ALSO_PROVIDES.get(dependency.name) or pypi_name(dependency.name)
 
 
 def _variant_of(address: str) -> str:
@@ -152,14 +146,14 @@ def _jax(version: str, declaration: Declaration, platform: Platform) -> Offer:
 
 def _jax_cuda(dependency: Dependency, version: str) -> str:
     """Return the CUDA that a requirement asks JAX for, written as in `Release.cuda_extras`."""
-    if plugin := _JAX_PLUGIN.fullmatch(dependency.name):
+    if plugin := re.fullmatch(spec_of("jax").cuda_packages, dependency.name):
         return plugin[1]
     if dependency.name == "jaxlib" and (tag := re.search(r"\+cuda(1\d)", dependency.specifier)):
         return f"{tag[1]}+"
     if dependency.name != "jax":
         return ""
     # An installer only warns of an extra that the release lacks, and goes on without it.
-    own = exact_version(dependency.specifier) or version
+    own = pinned_release(dependency.specifier) or version
     known = [each for each in releases("jax") if Version.parse(each.version) <= Version.parse(own)]
     offered = dict(extra.split("=") for each in known[-1:] for extra in each.cuda_extras)
     return next(filter(None, (offered.get(package_name(e)) for e in dependency.extras)), "")
