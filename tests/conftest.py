@@ -24,6 +24,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("downloads") and os.environ.get("ENVLOCK_TEST_DOWNLOADS") != "1":
         pytest.skip("downloads large packages; set ENVLOCK_TEST_DOWNLOADS=1")
+    if item.get_closest_marker("slow") and os.environ.get("ENVLOCK_TEST_SLOW") != "1":
+        pytest.skip("is slow; set ENVLOCK_TEST_SLOW=1")
 
 
 @pytest.fixture(autouse=True)

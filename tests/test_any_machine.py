@@ -16,6 +16,8 @@ from tests.support.needs import need_program
 from tests.support.opencl import own_device, platforms
 from tests.support.snapshots import needing, snapshot_of
 
+pytestmark = pytest.mark.slow
+
 # Under QEMU 7.2's AVX2, NumPy 1.23 computes a wrong tanh, and so wrong references.
 ZEN_5 = "max,-avx2,vendor=AuthenticAMD,family=26,model=2"
 IVY_BRIDGE = "max,-avx2,vendor=GenuineIntel,family=6,model=58"

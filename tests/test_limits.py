@@ -10,7 +10,7 @@ from tests.project.declared.samples import write
 from tests.support.command import envlock
 from tests.support.needs import ROOT, need_program
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="prlimit")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="prlimit")]
 MB = 10**6
 FIT = ("fit", "--gpu", "H100")
 FROM = ("check", "--from", "input")

@@ -20,7 +20,7 @@ from tests.support.needs import ROOT, need, need_program
 from tests.support.opencl import platforms
 from tests.support.packages import commit, project, run, venv
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")]
 
 RELEASE = "2a4172c"
 FILES = 12_500

@@ -15,6 +15,7 @@ MODULES = [
 
 
 @pytest.mark.parametrize("module", MODULES)
+@pytest.mark.slow
 def test_imports(module):
     command = [sys.executable, "-c", f"import {module}"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -24,6 +25,7 @@ def test_imports(module):
 @pytest.mark.parametrize(
     "target", ["declared", "saved", "fleet", "tracked", "code", "commands", "settings"]
 )
+@pytest.mark.slow
 def test_a_fuzzer_gets_inputs_past_the_syntax(target):
     refused = f"[attempt('{target}', seed) for seed in range(12)]"
     code = f"from scripts.fuzz import attempt; assert not all({refused})"

@@ -20,6 +20,7 @@ def statuses(ran):
     return [each["status"] for each in ran.json["snapshot"]["kernels"]]
 
 
+@pytest.mark.slow
 def test_sixteen_at_once_in_one_folder_agree(tmp_path):
     (tmp_path / "envlock.toml").write_text(
         '[[data]]\npath = "out"\nkind = "lmdb"\naccess = "write"'

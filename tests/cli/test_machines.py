@@ -243,6 +243,7 @@ def merge(ours, theirs, style="merge"):
         ((), "cluster", "laptop", "merge", False),
     ],
 )
+@pytest.mark.slow
 def test_two_branches_each_add_a_machine(machines, base, ours, theirs, style, merges):
     for name in base:
         machines[name].lock()

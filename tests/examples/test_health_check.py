@@ -11,6 +11,8 @@ from tests.support.cluster import Node, cluster
 from tests.support.command import environment
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = (sys.executable, "-I", str(ROOT / "examples/slurm/health_check.py"))
 BROKEN = [standin.card("T4", wrong="matmul")]
 OURS = "envlock: kernel-wrong: GPU 0 (Tesla T4) gives wrong results in matmul"

@@ -143,6 +143,7 @@ def test_check_warns_before_anything_is_installed(tmp_path):
         assert check(*arguments, env=env).raised == []
 
 
+@pytest.mark.slow
 def test_the_real_projects(monkeypatch):
     monkeypatch.syspath_prepend(need_shared("projects").parent)
     pytest.importorskip("tomllib")

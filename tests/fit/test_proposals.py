@@ -131,6 +131,7 @@ FRAMEWORKS = [pins("torch"), pins("torch"), pins("tensorflow"), pins("jax", "[cu
     python=st.sampled_from([None, None, "3.7.9", "3.10.4", "3.12.3"]),
     system=st.sampled_from(["linux", "linux", "linux", "windows"]),
 )
+@pytest.mark.slow
 def test_every_proposal_passes_fit(framework, others, cards, python, system):
     def project(lines):
         write(";;".join(lines), folder := tempfile.mkdtemp(dir="."))

@@ -16,6 +16,8 @@ from tests.support.fleets import groups_of
 from tests.support.kubernetes import add_node, control_plane, kubectl, listed
 from tests.support.needs import ROOT
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples/kubernetes"
 IMAGE = ("--image", "registry.example/train:1")
 QUICK = ("--depth", "facts", "--skip", "gpu")

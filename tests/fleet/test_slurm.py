@@ -14,6 +14,8 @@ from tests.support.cluster import cluster
 from tests.support.command import ENVLOCK, environment, envlock
 from tests.support.fleets import groups_of
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("--depth", "facts", "--skip", "gpu", "--format", "json")
 
 

@@ -14,6 +14,8 @@ from tests.support.cluster import cluster
 from tests.support.command import ENVLOCK, environment, envlock
 from tests.support.fleets import groups_of
 
+pytestmark = pytest.mark.slow
+
 NOISE = """
 echo '{"format": "envlock-snapshot", "facts": {"gpu.count": 0}}'
 printf '\\377\\033[1mno line end'

@@ -218,6 +218,7 @@ def sound(tmp_path_factory):
 
 @pytest.mark.parametrize("how", ["fails", "is not in the library"])
 @pytest.mark.parametrize("call", CALLS)
+@pytest.mark.slow
 def test_one_call_loses_only_its_own_facts(tmp_path, sound, call, how):
     options = {"faults": {call: 999}} if how == "fails" else {"without": [call]}
     snapshot = listed(tmp_path, EVERY_KIND, **options)
@@ -247,6 +248,7 @@ print(json.dumps(sorted(units, key=lambda unit: unit[0]["gpu.index"])))
 
 
 @pytest.mark.parametrize("call", CALLS)
+@pytest.mark.slow
 def test_a_name_that_pynvml_lacks_is_like_one_that_the_library_lacks(tmp_path, call):
     def units(env, *names):
         command = [sys.executable, "-I", "-c", LIST_WITHOUT, *names]

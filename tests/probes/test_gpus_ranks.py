@@ -34,6 +34,7 @@ def torchrun(rank, port=29500):
     return job | {"LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": 8, "WORLD_SIZE": 8}
 
 
+@pytest.mark.slow
 def test_eight_ranks_on_exclusive_gpus(tmp_path):
     """Each makes its own context as soon as its check ends, while the others still check."""
     env = standin.machine(tmp_path, [card("H100", mode="exclusive", context_seconds=0.2)] * 8)

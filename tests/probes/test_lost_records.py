@@ -14,6 +14,8 @@ from envlock.rules.fitness import unfit_gpus
 from tests import standin
 from tests.support.opencl import platforms
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("ENVLOCK_TEST_SEEDS", 24)))
 FAULTS = ("drop", "delay", "time out", "cut and kill", "cut")
 NEEDS = ["gpu.count>=1", "opencl.count>=1"]

@@ -56,6 +56,7 @@ def test_odd_nodes_stand_out_on_the_first_screen_and_lead_to_their_difference(br
 
 
 @pytest.mark.parametrize(("h100", "a100"), [(24, 8), (1600, 400)])
+@pytest.mark.slow
 def test_two_kinds_are_plotted_and_each_mark_leads_to_its_node(browser, h100, a100):
     planted = plant_two_kinds("nodes", h100, a100)
     show(browser)

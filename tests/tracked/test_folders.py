@@ -314,6 +314,7 @@ def test_a_damaged_log_never_gives_other_values(place, change):
     assert log.exit_code is None
 
 
+@pytest.mark.slow
 def test_the_real_runs(monkeypatch):
     monkeypatch.syspath_prepend(need_shared("runs").parent)
     pytest.importorskip("tomllib")

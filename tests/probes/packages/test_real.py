@@ -46,6 +46,7 @@ def test_a_fresh_framework_has_no_finding(environment):
     assert check("--skip=gpu", "--strict", "--python", environment()).raised == []
 
 
+@pytest.mark.slow
 def test_the_package_lists_of_runs_that_trained_have_no_error():
     lists = sorted(need_shared("runs").glob("*/requirements.txt"))
     assert len(lists) > 30

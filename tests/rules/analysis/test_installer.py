@@ -174,6 +174,7 @@ class Machine:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 @pytest.mark.parametrize("case", MACHINES)
+@pytest.mark.slow
 def test_the_fixes_work(case):
     make, has_uv, words = MACHINES[case]
     machine, name = Machine(make, has_uv), "envlock_sample"
