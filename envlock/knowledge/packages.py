@@ -11,6 +11,8 @@ ENFORCED = {
     "pydantic": "pydantic-core",
 }
 """Each package refuses to be imported beside versions of these that its requirements leave out."""
+ALWAYS_ENFORCED = ("jax",)
+"""Every release of these checks both bounds. The others check only some, or only since lately."""
 
 LAST_NUMPY_1 = "1.26.4"
 TOLERATES_NUMPY = ("torch",)

@@ -71,6 +71,8 @@ class UnmetRequirement:
     specifier: str = ""
     use: Use = "maybe"
     """The use is `used` where the script imports the package, or one that requires it."""
+    where: str = ""
+    """This import in the project's code is sure to load the package, which is sure to refuse."""
 
 
 @frozen

@@ -213,12 +213,15 @@ def unmet_finding(
     fix = fixes.install_fix(snapshot, *wanted) if wanted else "use a Python that it supports"
     if package is None and len(group) > 1:
         fix = "install versions that meet them"
+    where = next((unmet.where for unmet in group if unmet.where), "")
+    is_proven = where and not analysis.has_passed(snapshot, where)
     return kinds.PACKAGE_CONFLICT.finding(
-        Severity.WARNING if package else Severity.NOTE,
+        Severity.ERROR if is_proven else Severity.WARNING if package else Severity.NOTE,
         lines[0] if len(lines) == 1 else f"{len(lines):,} requirements of {owners} are not met",
         about=package_topic(package.name if package else "*"),
         evidence=evidence,
         fix=fix if package else f"none is needed while the run works; otherwise {fix}",
+        where=where,
         variant="unmet",
     )
 

@@ -58,12 +58,15 @@ class Requirements:
         return self._spread(names, lambda name: (needed.name for needed in self.of[name]))
 
     def dependents(self, names: Iterable[str]) -> set[str]:
-        """Return these packages, and those that need them in turn."""
+        """Return these packages, those that have an extra for one, and those that need them."""
+        # Before 0.4.30 jax names jaxlib only in its extras, and cannot be imported without it.
+        named = set(names)
+        named |= {name for name in self.of if named and not named.isdisjoint(self.optional(name))}
         needing: dict[str, list[str]] = {}
         for name, requirements in self.of.items():
             for requirement in requirements:
                 needing.setdefault(requirement.name, []).append(name)
-        return self._spread(names, lambda name: needing.get(name, ()))
+        return self._spread(named, lambda name: needing.get(name, ()))
 
     def optional(self, name: str) -> Iterator[str]:
         """Name what a package's extras would add, apart from its developers' tools."""
@@ -99,7 +102,11 @@ class Requirements:
         """Yield the optional requirements that a package checks, wherever they are installed."""
         checked = set(ENFORCED.get(package.name, "").split()) & self._packages.keys()
         checked -= {requirement.name for requirement in self.of[package.name]}
-        for line in package.requirements if checked else ():
+        if not checked:
+            return
+        # An extra's pin chooses one build, and the import takes others too.
+        ranges = [line for line in package.requirements if "==" not in line.partition(";")[0]]
+        for line in (*_published(package.installed), *ranges):
             if _name_in(line) in checked and (found := self._parse(line)):
                 checked.remove(found.name)
                 yield found
@@ -119,6 +126,13 @@ def _parse(line: str) -> Requirement | None:
         return None
     requirement.name = package_name(requirement.name)
     return requirement
+
+
+def _published(package: Installed) -> tuple[str, ...]:
+    """Return a release's requirements from the table, which has those that only its code states."""
+    from envlock.knowledge.releases import releases
+
+    return next((r.requires for r in releases(package.name) if r.version == package.version), ())
 
 
 def _name_in(line: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from envlock.knowledge.modules import provider_of
-from envlock.knowledge.packages import LAST_NUMPY_1, TOLERATES_NUMPY
+from envlock.knowledge.packages import ALWAYS_ENFORCED, ENFORCED, LAST_NUMPY_1, TOLERATES_NUMPY
 from envlock.model.errors import InputError
 from envlock.model.packages import MissingImport, PackageFault, PackageScan, UnmetRequirement
 from envlock.model.request import Request
@@ -63,6 +63,7 @@ class _Scan:
         unmet = [replace(u, use=usage.use_of(u.package.name)) for u in usage.requirements.unmet()]
         absent = [found for found in unmet if not found.needs.version]
         faulty = {fault.package.name for fault, _ in faults} | {u.package.name for u in absent}
+        faulty |= {found.package.name for found in unmet if _is_refused(found)}
         starts = [(m, i.where) for i in usage.imports if i.is_sure for m in i.resolved.modules]
         reach = self._walker.reach(starts, usage.requirements.dependents(faulty))
         weighed = filter(None, (self._weigh(*found, reach) for found in faults))
@@ -72,9 +73,15 @@ class _Scan:
             *filter(None, map(usage.missing, usage.imports)),
             *self._missing_needs(reach, absent),
         )
+        unmet = [self._placed(found, reach) if _is_refused(found) else found for found in unmet]
         return PackageScan(
             len(self._inventory.packages), tuple(listed), tuple(unmet), missing, unread
         )
+
+    def _placed(self, unmet: UnmetRequirement, reach: Reach) -> UnmetRequirement:
+        package = self._inventory.packages[unmet.package.name]
+        places = (where for path, where in reach.files.items() if self._is_part(path, package))
+        return replace(unmet, where=next(places, ""))
 
     def _missing_needs(
         self, reach: Reach, absent: list[UnmetRequirement]
@@ -188,6 +195,13 @@ class _Scan:
     def _is_part(self, path: str, package: Package | None) -> bool:
         owners = self._inventory.owners(path)
         return package in owners if package else not owners
+
+
+def _is_refused(unmet: UnmetRequirement) -> bool:
+    """The packages' own checks drop a suffix such as `.dev1`, which a specifier minds."""
+    name, versions = unmet.package.name, (unmet.package.version, unmet.needs.version)
+    are_final = all(version.partition("+")[0].replace(".", "").isdigit() for version in versions)
+    return name in ALWAYS_ENFORCED and unmet.needs.name in ENFORCED[name].split() and are_final
 
 
 def _brief(fault: PackageFault) -> PackageFault:

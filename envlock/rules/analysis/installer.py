@@ -16,7 +16,7 @@ from typing import NamedTuple
 from envlock.knowledge.frameworks import spec_of
 from envlock.knowledge.packages import BUILT_AGAINST_TORCH
 from envlock.model.facts import python as facts
-from envlock.model.facts.frameworks import FRAMEWORKS
+from envlock.model.facts.frameworks import FRAMEWORKS, JAX, TORCH
 from envlock.model.facts.host import USER_HOME, USER_NAME
 from envlock.model.installs import PackageSource, conda_pin, own_index, pip_pin
 from envlock.model.pep440 import allows
@@ -38,6 +38,8 @@ from envlock.rules.analysis.wanted import (
 Command = list[str]
 
 _CONDA_TOOLS = ("conda", "mamba", "micromamba")
+_OLDEST_CUDA_OF_JAX = 12
+"""The newest jax has no extra for an older CUDA."""
 
 
 class Pin(NamedTuple):
@@ -228,8 +230,23 @@ def _with_companions(snapshot: Snapshot, wanted: list[Wanted]) -> list[Wanted]:
     """Name a moving framework's companions too, so that the installer finds those that fit it."""
     named = {each.name for each in wanted}
     names = [name for moved, _ in _moved(snapshot, wanted) for name in spec_of(moved).companions]
-    added = [name for name in names if name not in named and version_of(snapshot, name)]
+    rising = {each.name for each in wanted if _goes_to_newest(snapshot, each)}
+    # A companion's newest release brings its own torch, which the other companions must follow.
+    if not rising.isdisjoint(companions := spec_of(TORCH.name).companions):
+        names += companions
+    added = [n for n in dict.fromkeys(names) if n not in named and version_of(snapshot, n)]
+    # jax refuses a jaxlib that is newer than itself, and no installer is told so.
+    if "jaxlib" in rising and JAX.name not in named and (jax := version_of(snapshot, JAX.name)):
+        cuda = snapshot.get(JAX.cuda)
+        extra = f"[cuda{max(cuda.major, _OLDEST_CUDA_OF_JAX)}]" if cuda else ""
+        added.append(f"jax{extra}>{jax}")
     return [*wanted, *map(Wanted.parse, added)]
+
+
+def _goes_to_newest(snapshot: Snapshot, wanted: Wanted) -> bool:
+    """Say whether a requirement rules out the installed release, and has no upper bound."""
+    version = version_of(snapshot, wanted.name)
+    return bool(version and not wanted.takes(version) and wanted.takes("9999"))
 
 
 def _built_against(snapshot: Snapshot, framework: str) -> set[str]:

@@ -49,6 +49,15 @@ def test_numpy(names, numpy, start, expected):
     assert project.found() == expected
 
 
+@pytest.mark.parametrize(("code", "level"), [("import kit", "error"), ("", "warning")])
+def test_a_fault_is_reached_through_a_package_that_has_only_an_extra_for_it(code, level):
+    project = with_module(importing(OLD), requires=["numpy"])
+    project.add("numpy", version="2.2.6")
+    project.add("front", {"front.py": code}, requires=["kit; extra == 'cpu'"])
+    project.write({"train.py": "import front"})
+    assert project.found() == [f"{level}[abi-mismatch]"]
+
+
 def test_numpy_is_not_taken_back_from_under_another_package():
     project = with_module(importing(OLD))
     project.add("numpy", version="2.2.6")

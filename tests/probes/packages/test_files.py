@@ -196,6 +196,28 @@ def test_a_requirement_matters_where_it_is_used_or_enforced():
     assert project.found(None) == ["warning[package-conflict]", "note[package-conflict]"]
 
 
+@pytest.mark.parametrize(
+    ("jax", "jaxlib", "script", "expected"),
+    [
+        ("0.4.20", "0.4.20", "import jax", []),
+        ("0.4.20", "0.4.14", "import jax", []),
+        ("0.4.20", "0.10.2", "import jax", ["error[package-conflict]"]),
+        ("0.4.20", "0.4.13", "import kit", ["error[package-conflict]"]),
+        ("0.4.20", "0.10.2", "def later():\n  import jax", ["warning[package-conflict]"]),
+        ("0.4.20", "0.4.14.dev1", "import jax", ["warning[package-conflict]"]),
+        ("0.4.21.dev1", "0.4.20", "import jax", []),
+    ],
+)
+def test_jax_is_held_to_the_range_that_it_checks(jax, jaxlib, script, expected):
+    project = Project(script)
+    code = f"assert {jaxlib[:6]!r} in ('0.4.14', '0.4.20')"
+    extras = ["jaxlib ==0.4.19 ; extra == 'ci'", "jaxlib ==0.4.20 ; extra == 'cpu'"]
+    project.add("jax", {"jax/__init__.py": code}, version=jax, requires=extras)
+    project.add("jaxlib", version=jaxlib)
+    project.add("kit", {"kit.py": "import jax"}, requires=["jax"])
+    assert project.found() == expected
+
+
 def test_a_requirement_that_is_left_out_is_an_error_where_it_is_imported():
     project = Project("import kit")
     project.add("kit", {"kit.py": "import yaml"}, requires=["PyYAML>=6"])

@@ -30,6 +30,7 @@ from tests.support.snapshots import GTX_1080, needing, snapshot_of
 PIP = {"python.path": "/e/bin/python", "python.installer": "pip"}
 BY_UV = PIP | {"python.installer": "uv"}
 CONDA = PIP | {"python.installer": "mamba", "python.prefix": "/e", "package.torch": "2.5.1"}
+JAX = {"package.jax": "0.4.20", "package.jaxlib": "0.4.20"}
 CU121 = {"package.torch": "2.5.1+cu121", "package.torchvision": "0.20.1+cu121"}
 INDEX = f"--extra-index-url {PYTORCH_INDEX}/cu121"
 SOURCES = [
@@ -64,6 +65,25 @@ SPELT = {
         "install",
         "torch==2.4.1",
         f"pip install {INDEX} torch==2.4.1 torchvision",
+    ),
+    "jax follows jaxlib": (
+        JAX,
+        "install",
+        "jaxlib>=0.4.26",
+        "pip install 'jaxlib>=0.4.26' 'jax>0.4.20'",
+    ),
+    "and keeps its GPU": (
+        JAX | {"jax.cuda": "11.8"},
+        "install",
+        "jaxlib>=0.4.26",
+        "pip install 'jaxlib>=0.4.26' 'jax[cuda12]>0.4.20'",
+    ),
+    "jaxlib goes back alone": (JAX, "install", "jaxlib<0.4.19", "pip install 'jaxlib<0.4.19'"),
+    "a companion takes the others along": (
+        {"package.torchvision": "0.16.0", "package.torchaudio": "2.1.0"},
+        "install",
+        "torchvision>0.16.0",
+        "pip install 'torchvision>0.16.0' torchaudio",
     ),
     "the same build again": (
         BY_UV | CU121,
