@@ -4,12 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from envlock.knowledge.modules import may_provide
 from envlock.model.declared import Declaration, Platform, Selection
 from envlock.model.errors import InputError
+from envlock.model.packages import MissingImport
 from envlock.model.projects import Project
+from envlock.model.request import Request
 from envlock.model.snapshot import Snapshot
 from envlock.probes.listing import names_in
-from envlock.project.declared import read_managed
+from envlock.project.declared import read_declarations, read_managed
 from envlock.project.declared.formats import selecting_options
 from envlock.project.environments import project_name, setting, toml_in
 from envlock.project.files import shown
@@ -53,6 +56,32 @@ def with_project(snapshot: Snapshot, project: Project) -> Snapshot:
             return syncing.after_start(snapshot, state, _files(unread, platform, ""), project)
     snapshot.projects = [state]
     return snapshot
+
+
+def with_declared(snapshot: Snapshot, request: Request) -> Snapshot:
+    """Add to each missing import what the files beside the script, or at the root, ask for."""
+    scan, entry = snapshot.package_scans[0], request.entry
+    beside = [Path(entry.path).parent] if entry and entry.path else []
+    declarations: list[Declaration] = []
+    for folder in dict.fromkeys([*beside, request.root.absolute()]):
+        with suppress(InputError):
+            declarations += read_declarations(folder, platform_of(snapshot), nested=False)
+    missing = tuple(_declared(each, declarations) for each in scan.missing)
+    snapshot.package_scans[0] = replace(scan, missing=missing)
+    return snapshot
+
+
+def _declared(missing: MissingImport, declarations: list[Declaration]) -> MissingImport:
+    for declaration in declarations:
+        file = declaration.files[0]
+        is_list = declaration.manager == "pip" and file.endswith((".txt", ".in"))
+        for each in declaration.dependencies:
+            is_for_pip = not each.is_conda and (is_list or not each.url)
+            if is_for_pip and may_provide(each.name, missing.module):
+                extras = f"[{','.join(each.extras)}]" if each.extras else ""
+                text = each.name + extras + each.specifier
+                return replace(missing, declared=text, listed_in=file if is_list else "")
+    return missing
 
 
 def _files(project: Project, platform: Platform, prefix: str) -> Files:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from envlock.model.binaries import Binary
 from envlock.model.errors import InputError
+from envlock.model.facts.python import PYTHON_MANAGER
 from envlock.model.lock import Lock, select_machine
 from envlock.model.needs import Needs
 from envlock.model.request import Request
@@ -189,8 +190,14 @@ def observe(options: Options, needs: Needs, facts: frozenset[str] = frozenset())
 
 
 def with_manager(snapshot: Snapshot, request: Request) -> Snapshot:
-    """Add to a probed snapshot what the files of the project's own manager say."""
-    if not (state := snapshot.project):
+    """Add to a probed snapshot what the project's dependency files say."""
+    state = snapshot.project
+    is_managed = state and state.environment == "target" and snapshot.get(PYTHON_MANAGER)
+    if not is_managed and any(scan.missing for scan in snapshot.package_scans):
+        from envlock.managed import with_declared
+
+        snapshot = with_declared(snapshot, request)
+    if not state:
         return snapshot
     from envlock.managed import with_project
 

@@ -1,5 +1,6 @@
 """These tables say where a module comes from: which package, or which releases of Python."""
 
+import re
 import sys
 from string import ascii_lowercase
 
@@ -56,6 +57,7 @@ _PROVIDERS = {
     "zmq": "pyzmq",
 }
 """These modules come from a package of another name."""
+_BUILD = re.compile(r"-(?:headless|contrib|binary|cpu|gpu|rocm|cuda\d*x?|cu\d+)\b")
 _WELL_KNOWN = frozenset(
     """albumentations auto-gptq autoawq av cython datasets diffusers einops fairscale fastapi
     flashinfer fsspec gradio gym gymnasium h5py httpx huggingface-hub jinja2 librosa llvmlite
@@ -94,6 +96,11 @@ def provider_of(module: str) -> str:
     return package_name(
         _PROVIDERS.get(module, module if top in _SHARED else _PROVIDERS.get(top, top))
     )
+
+
+def may_provide(package: str, module: str) -> bool:
+    """Say whether a package is a module's usual provider, or another build of that."""
+    return _BUILD.sub("", package) == _BUILD.sub("", provider_of(module))
 
 
 def is_well_known(package: str) -> bool:

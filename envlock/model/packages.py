@@ -91,6 +91,10 @@ class MissingImport:
     """This folder of the project's has the module, and is not on the run's path."""
     package: Installed | None = None
     """This installed package should provide the module, or the project's own module hides it."""
+    declared: str = ""
+    """The project's dependency files ask for the module's package in these words."""
+    listed_in: str = ""
+    """They do so in this file, which `pip install -r` takes."""
 
 
 @frozen

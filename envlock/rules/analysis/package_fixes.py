@@ -20,7 +20,7 @@ from envlock.rules.analysis.installer import (
     shell_join,
     uninstall,
 )
-from envlock.rules.analysis.manifest_fixes import comes_back
+from envlock.rules.analysis.manifest_fixes import comes_back, managed
 
 _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
 NEWER_CXX_RUNTIME = (
@@ -155,6 +155,8 @@ def with_name(snapshot: Snapshot, name: str) -> str:
 
 def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
     package = missing.package
+    if missing.declared and not (package or missing.is_own or missing.lies_in):
+        return _as_declared(snapshot, missing)
     if missing.requirement:
         return install_fix(snapshot, missing.requirement)
     if missing.module.startswith(".") and missing.lies_in:
@@ -171,6 +173,15 @@ def for_import(snapshot: Snapshot, missing: MissingImport) -> str:
         again = fresh_copy(snapshot, package)
         return f"{package} is installed without it; restore its folder, or {again}"
     return for_module(snapshot, missing.module)
+
+
+def _as_declared(snapshot: Snapshot, missing: MissingImport) -> str:
+    """The whole file is installed, since its other pins keep the installer from moving those."""
+    if provider_of(missing.module) in BUILDS_WITH_TORCH:
+        return install_fix(snapshot, "--no-build-isolation", missing.declared)
+    if missing.listed_in and not managed(snapshot):
+        return f"run `{install(snapshot, '-r', missing.listed_in)}`, which lists {missing.declared}"
+    return install_fix(snapshot, missing.declared)
 
 
 def for_pair(provider: Installed, older: str, update: str) -> str:

@@ -114,6 +114,23 @@ def test_a_finding_names_the_place_and_the_package_to_install():
     assert finding.fix.endswith(" scikit-learn`")
 
 
+@pytest.mark.parametrize(
+    ("module", "files", "ending"),
+    [
+        ("cv2", {"requirements.txt": "opencv-python==4.8.1.78"}, " -r requirements.txt"),
+        ("cv2", {"requirements.txt": "-r b.txt", "b.txt": "opencv-python"}, " -r requirements.txt"),
+        ("yaml", {"pyproject.toml": "[project]\ndependencies = ['PyYAML==6.0']"}, " pyyaml==6.0"),
+        ("flash_attn", {"requirements.txt": "flash-attn==2.5.0"}, "-isolation flash-attn==2.5.0"),
+        ("yaml", {"requirements.txt": "numpy==1.26.4"}, " pyyaml"),
+        ("yaml", {"requirements.txt": "pyyaml==5; python_version < '3'"}, " pyyaml"),
+        ("yaml", {"requirements.txt": "-r gone.txt\n==\0"}, " pyyaml"),
+    ],
+)
+def test_a_missing_package_is_installed_as_the_project_declares_it(module, files, ending):
+    (finding,) = Project(f"import {module}", **files).check().findings
+    assert finding.fix.split("`")[1].endswith(ending)
+
+
 def test_a_part_of_a_namespace_package_can_be_missing():
     project = Project("import google.protobuf")
     project.add("google-auth", {"google/auth/__init__.py": ""})
