@@ -14,6 +14,31 @@ PATH_CHANGERS = frozenset(
 )
 """These modules make others importable that lie nowhere on the path."""
 
+LOADED_AT_START = frozenset(
+    """__main__ _collections_abc _sitebuiltins abc codecs encodings genericpath io ntpath os
+    posixpath runpy site stat sys time zipimport""".split()  # noqa: SIM905
+)
+"""Python loads these before any script, or holds them inside itself, so no file hides them."""
+LOADED_BY_HOOKS = frozenset(
+    """collections contextlib copyreg enum fnmatch functools glob importlib ipaddress keyword
+    operator pathlib re reprlib threading types urllib warnings""".split()  # noqa: SIM905
+)
+"""The `.pth` files of editable installs and namespace packages may load these before the script."""
+LASTING_NAMES = {
+    "argparse": "ArgumentParser Namespace",
+    "copy": "copy deepcopy",
+    "csv": "DictReader DictWriter reader writer",
+    "json": "JSONDecoder JSONEncoder dump dumps load loads",
+    "logging": "DEBUG ERROR INFO WARNING Filter Formatter Handler Logger NullHandler StreamHandler "
+    "basicConfig getLogger",
+    "pickle": "Pickler Unpickler dump dumps load loads",
+    "queue": "Empty LifoQueue Queue",
+    "random": "Random choice randint random sample seed shuffle",
+    "string": "Formatter Template ascii_letters ascii_lowercase digits punctuation",
+    "tokenize": "TokenInfo generate_tokens open tokenize",
+}
+"""Every Python 3 in use has these names, so a module that lacks one is not Python's own."""
+
 BUNDLES = {"ray": "thirdparty_files"}
 """Each of these modules puts a folder of its own at the head of the path."""
 

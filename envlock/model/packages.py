@@ -17,10 +17,11 @@ FaultKind = Literal[
     "runtime",
     "library",
     "syntax",
+    "hides",
 ]
 """Files are gone, cut short, or another package's too; or they are built for another Python,
 platform, NumPy, release of a framework or C++ ABI; or they need a newer C or C++ runtime, or a
-library. One of the project's own may have a syntax error."""
+library. One of the project's own may have a syntax error, or hide a standard module."""
 Doubt = Literal["", "path", "startup", "folder", "part"]
 """An import that is not found may still work: the code changes its path, or start-up code may. Or
 it finds only a folder without code, or it is a part that its package may make up."""

@@ -23,6 +23,8 @@ class Entry:
     """This module starts the script on each rank, as `torch.distributed.run` does."""
     is_named: bool = False
     """`--script` or the matrix names the file, so the command that will start it is not known."""
+    has_safe_path: bool = False
+    """Python starts with `-I` or `-P`, which keep the script's folder off the path."""
 
 
 @frozen

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from envlock.knowledge.features import feature_in
 from envlock.knowledge.modules import (
+    LASTING_NAMES,
+    LOADED_AT_START,
     is_dropped,
     is_well_known_module,
     misspelling_of,
@@ -68,6 +70,11 @@ _PROJECTS_OWN = re.compile(
     r"""(?x) app | common | configs? | core | data | dataset | helpers? | libs? | main | misc
     | models? | modules? | nets? | networks? | scripts? | src | tests? | tools | train | utils?"""
 )
+_VARIES_BY_SYSTEM = re.compile(
+    r"""(?x) _\w+ | asyncio | ctypes | curses | errno | fcntl | hashlib | locale | mmap | resource
+    | multiprocessing | select(ors)? | signal | socket(server)? | ssl | subprocess | termios"""
+)
+"""Python's own code may ask these for a name that they lack on this system."""
 _UNPICKLES = re.compile(r"^find_class |\b(?:unpickler|pickle\w*|dill)\.loads?\(")
 _IMPORT_ERRORS = re.compile(r"Import|Module|Version|Dependenc|Distribution|Package|Requirement")
 _ARCHITECTURE = re.compile(
@@ -170,6 +177,8 @@ def _attribute(raised: Raised) -> Reading | None:
     asker = _asker(raised)
     if found := _NO_ATTRIBUTE.search(raised.message):
         name, owner = f"{found['module']}.{found['name']}", found["module"].partition(".")[0]
+        if _is_hidden(raised, found["module"], found["name"]):
+            return Reading("standard-module-hidden", {"module": owner})
         if found["partly"] or not (asker.package or _is_package(owner, raised)):
             return None
         # In the script itself, a name that the table lacks is as likely misspelt.
@@ -186,6 +195,19 @@ def _attribute(raised: Raised) -> Reading | None:
     if member and (asker.package or not asker.path) and not _PLAIN_TYPES.fullmatch(member["type"]):
         return _lacking(asker, f"{member['type']}.{member[2]}", "", is_proven=False)
     return None
+
+
+def _is_hidden(raised: Raised, module: str, name: str) -> bool:
+    """Say whether what lacks an attribute cannot be the standard module of its name."""
+    if module not in sys.stdlib_module_names or module in LOADED_AT_START:
+        return False
+    # Python says so itself from 3.13 on.
+    if "same name as the standard library module" in raised.message:
+        return True
+    last = raised.frames[-1] if raised.frames else Frame("")
+    is_for_python = last.is_pythons and f"{module}.{name}" in last.source
+    is_lasting = name in LASTING_NAMES.get(module, "").split()
+    return is_lasting or (is_for_python and not _VARIES_BY_SYSTEM.fullmatch(module))
 
 
 def _keyword(raised: Raised) -> Reading | None:

@@ -45,6 +45,8 @@ class ImportPath:
         self.startup_code: list[Path] = []
         self.overlooked: set[Path] = set()
         """The first release of envlock does not look in these folders."""
+        self.library: list[Path] = []
+        """The standard library lies in one of these folders."""
         self._known: set[Path] = set()
         self._sites: set[str] = set()
 

@@ -14,7 +14,7 @@ from envlock.model.frozen import frozen
 from envlock.model.values import Version
 from envlock.probes.context import Output, ProbeContext
 from envlock.probes.distributions import Distribution, current_of, distributions_in, is_plain
-from envlock.probes.listing import names_in, read_head
+from envlock.probes.listing import exists, names_in, read_head
 from envlock.probes.patch_release import present_version
 from envlock.probes.sites import ImportPath
 
@@ -59,6 +59,8 @@ class Target:
     """These files run unknown code at start-up, which may add to what can be imported."""
     overlooked: frozenset[Path] = frozenset()
     """The first release of envlock does not look in these parts of the path."""
+    library: Path | None = None
+    """The source of the standard library lies in this folder."""
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
@@ -150,6 +152,7 @@ def _with_path(target: Target, path: ImportPath) -> Target:
         mapped=path.mapped,
         startup_code=tuple(path.startup_code),
         overlooked=frozenset(path.overlooked),
+        library=next((f for f in path.library if exists(f / "os.py")), None),
     )
 
 
@@ -179,8 +182,8 @@ def _environment_path(
         sites += [base / folder.format(release) for folder in _DEBIAN_SITES if is_open]
     for site in sites:
         path.add_site(site, 1 if site.name == "dist-packages" and reach == 2 else reach)
-    library = [base / "Lib", *(base.glob(f"lib*/python{version.first(2)}") if version else ())]
-    path.add_customizers(library, user=bool(user))
+    path.library = [base / "Lib", *(base.glob(f"lib*/python{version.first(2)}") if version else ())]
+    path.add_customizers(path.library, user=bool(user))
     return path
 
 
@@ -196,6 +199,7 @@ def _answered(context: ProbeContext, python: Path, answer: list[Any]) -> Target:
                 found, _environment_path(context, inner, venv_settings(folder), reach=3)
             )
     path, has_user = _python_path(context), not context.machine.environ.get("PYTHONNOUSERSITE")
+    path.library = list(map(Path, library))
     for folder in library:
         path.add(folder)
     if has_user:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +64,7 @@ _PYTHON_OPTIONS = re.compile(
     r"""(?xs) - [bBdEiIOPqRsStuvx]*              # -uB
     (?: (?P<letter>[cmWX]) (?P<value>.*) )?      # -um, -Xdev"""
 )
+_SAFE_PATH = re.compile(r"-[bBdEiOqRsStuvx]*[IP]")
 _SHELL_EXEC = re.compile(r"""(?m)^'''exec' (.+?) "\$0" "\$@\"""")
 _OWN_FOLDER = '"$(dirname -- "$(realpath -- "$0")")"'
 """The scripts of uv's relocatable environments find their Python through this."""
@@ -200,6 +202,15 @@ def _after_env(words: list[str]) -> str:
 
 
 def _python_command(python: str, arguments: Sequence[str], depth: int) -> Command:
+    command = _after_options(python, arguments, depth)
+    values = {value for option, value in pairwise(arguments) if option in ("-W", "-X")}
+    options = takewhile(lambda word: word.startswith("-") or word in values, arguments)
+    if command.entry and any(map(_SAFE_PATH.match, options)):
+        return command._replace(entry=replace(command.entry, has_safe_path=True))
+    return command
+
+
+def _after_options(python: str, arguments: Sequence[str], depth: int) -> Command:
     rest = list(arguments)
     while rest and rest[0].startswith("-") and rest[0] != "-":
         word = rest.pop(0)

@@ -139,8 +139,8 @@ class Options:
             start = "current" if self.script is not None else "matrix's"
             fix = f"check the path, which starts from the {start} folder"
             raise InputError(f"the script `{shown(path)}` does not exist", where=where, fix=fix)
-        return Entry(
-            str(path.absolute()), folder=Path.cwd(), launcher=command.launcher, is_named=True
+        return replace(
+            command, path=str(path.absolute()), module="", code="", folder=Path.cwd(), is_named=True
         )
 
     def _locks(self, matrix: Matrix) -> tuple[Lock, ...]:

@@ -97,7 +97,7 @@ def _diagnose(snapshot: Snapshot, trial: Trial) -> Diagnosis:
     culprit = trial.about or trial.raised_by or analysis.installed(snapshot, trial.package)
     if trial.hidden_by:
         summary = f"{trial.hidden_by} hides the module of that name from {asker}"
-        return kinds.PACKAGE_CONFLICT, summary, "give that file another name"
+        return kinds.PACKAGE_CONFLICT, summary, fixes.ANOTHER_NAME
     if trial.is_gone:
         summary = f"the files of {trial.lacks} are gone from {culprit}"
         return kinds.PACKAGE_DAMAGED, summary, fixes.fresh_copy(snapshot, culprit)

@@ -152,6 +152,10 @@ def _describe(snapshot: Snapshot, fault: PackageFault) -> tuple[FindingKind, str
     if fault.kind == "syntax":
         summary = f"Python {snapshot.get(PYTHON_VERSION)} cannot parse {package}"
         return kinds.PACKAGE_DAMAGED, summary, [lacks], "correct it, or use a newer Python"
+    if fault.kind == "hides":
+        summary = f"{package} hides Python's own module {fault.lacks[0].partition('.')[0]}"
+        evidence = [f"{other or 'the script'} uses {lacks}, which {file} does not have"]
+        return kinds.PACKAGE_CONFLICT, summary, evidence, fixes.ANOTHER_NAME
     if fault.kind == "overlap" and other:
         summary = f"{package} and {other} have written over each other's files"
         fix = fixes.for_overlap(snapshot, (package, other))

@@ -57,6 +57,7 @@ CASES = {
     "the script's goes through a package": (trace(NO_KEYWORD, "a.py: lib.go(resume=1)", "@lib/a.py: fetch(url, **options)"), None),
     "a batch has a key too many": (trace("TypeError: Net.forward() got an unexpected keyword argument 'labels'", "a.py: net(**batch)", "@torch/a.py: call(*args, **kwargs)"), None),
     "a keyword without frames": (NO_KEYWORD, DOUBT),
+    "a refused TORCH_LOGS": (trace("ValueError: \nInvalid log settings: bogus, must be a comma separated list of fully\nqualified module names", "@torch/a.py: x"), "error[setting-invalid]"),
     # Modules
     "a module": (NO_EINOPS, MISSING),
     "a part of another package": (trace("ModuleNotFoundError: No module named 'torch._six'", "@lib/a.py: x"), CONFLICT),
@@ -244,6 +245,24 @@ def test_a_failure_that_nothing_explains_is_quoted_from_its_first_real_error(cas
     (gap,) = result.gaps
     assert (result.verdict, result.findings) == ("undetermined", ())
     assert first in gap.reason and "`" in gap.fix and "`envlock report" not in gap.fix
+
+
+@pytest.mark.parametrize(
+    ("name", "frame", "is_hidden"),
+    [
+        ("logging.getLogger", "@lib/a.py", True),
+        ("logging.getLogger", "a.py", True),
+        ("token.EXACT_TOKEN_TYPES", "/usr/lib/python3.11/tokenize.py", True),
+        ("logging.getLevelNamesMapping", "@lib/a.py", False),
+        ("inspect.getargspec", "@lib/a.py", False),
+        ("socket.AF_UNIX", "/usr/lib/python3.11/socketserver.py", False),
+        ("os.fork", "/usr/lib/python3.11/pty.py", False),
+    ],
+)
+def test_a_standard_module_without_a_name_that_it_must_have_is_hidden(name, frame, is_hidden):
+    error = "AttributeError: module '{}' has no attribute '{}'".format(*name.split("."))
+    (finding,) = judged(trace(error, "@lib/a.py: go()", f"{frame}: {name}")).findings
+    assert ("another name" in finding.fix) == is_hidden
 
 
 def test_ranks_that_print_in_turn_keep_their_own_frames():

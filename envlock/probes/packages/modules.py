@@ -83,6 +83,10 @@ class Finder:
         named = (self._child(parent, name) for name in statement.names)
         return Resolved([*modules, *(module for module in named if module.file or module.folders)])
 
+    def standard_in(self, folder: str) -> frozenset[str]:
+        """Name the standard modules whose names a folder's files or subfolders have."""
+        return self._standard.intersection(self._listing(folder))
+
     def holds_code(self, module: Module) -> bool:
         """Tell a namespace package from a folder that only has a module's name."""
         return bool(self._files_in(module))

@@ -11,7 +11,7 @@ from envlock.formats.source import FormatError
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder, Module
 
-_MAX_FILES = 1000
+MAX_FILES = 1000
 """One walk parses this many files at most."""
 
 
@@ -25,12 +25,12 @@ class Reach(NamedTuple):
 class Walker:
     def __init__(self, inventory: Inventory, finder: Finder) -> None:
         self._inventory, self._finder = inventory, finder
-        self._imports = cache(_sure_imports)
+        self._imports = cache(sure_imports)
 
     def reach(self, starts: Iterable[tuple[Module, str]], through: Collection[str]) -> Reach:
         """Walk from some modules, and read only the source of the packages named in `through`."""
         found = Reach({}, [])
-        waiting, left = deque(starts), _MAX_FILES
+        waiting, left = deque(starts), MAX_FILES
         while waiting:
             module, where = waiting.popleft()
             if not module.file or module.file in found.files:
@@ -53,7 +53,7 @@ class Walker:
         return self.reach([(m, "") for found in resolved for m in found.modules], [package.name])
 
 
-def _sure_imports(path: str) -> list[Import]:
+def sure_imports(path: str) -> list[Import]:
     with suppress(OSError, FormatError):
         nodes = (node for node, guard in statements(outline(read_code(path))) if not guard)
         return [statement for node in nodes for statement in imports_in(node)]

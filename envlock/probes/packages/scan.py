@@ -17,6 +17,7 @@ from envlock.probes.listing import read_head
 from envlock.probes.machine import Machine
 from envlock.probes.packages import damage
 from envlock.probes.packages.compiled import Checker, cores, is_module
+from envlock.probes.packages.hiding import hidden_modules
 from envlock.probes.packages.inventory import Inventory, Package
 from envlock.probes.packages.modules import Finder
 from envlock.probes.packages.reach import Reach, Walker
@@ -56,6 +57,7 @@ class _Scan:
         self.usage = Usage(request, inventory, finder)
         self._walker = Walker(inventory, finder)
         self._checker = Checker(inventory, finder, machine)
+        self._hiding = hidden_modules(self.usage, request.entry, machine.environ)
 
     def result(self) -> PackageScan:
         usage = self.usage
@@ -68,7 +70,7 @@ class _Scan:
         reach = self._walker.reach(starts, usage.requirements.dependents(faulty))
         weighed = filter(None, (self._weigh(*found, reach) for found in faults))
         own = usage.code.faults if usage.code else []
-        listed = map(_brief, [*own, *weighed, *self._overlaps()])
+        listed = map(_brief, [*own, *self._hiding, *weighed, *self._overlaps()])
         missing = (
             *filter(None, map(usage.missing, usage.imports)),
             *self._missing_needs(reach, absent),

@@ -30,8 +30,9 @@ def blamed(
     if module and (named := _NAME_ERROR.search(message)):
         lacks = f"{module}.{named[1] or named[2]}"
     path = cause["path"] or "".join(_COMPILED.findall(message)[:1])
-    own = [file for file in (*files, path) if _is_in(first, file) and not inventory.owner(file)]
-    if own and (frames or path in own):
+    asked = path, cause["lacking_file"]
+    own = [file for file in (*files, *asked) if _is_in(first, file) and not inventory.owner(file)]
+    if own and (frames or own[-1] in asked):
         return replace(
             trial, raised_by=_installed(frames[-1] if frames else None), hidden_by=own[0]
         )

@@ -43,7 +43,11 @@ class ScriptGuard:
 def describe(error: BaseException) -> dict[str, Any]:
     owner = getattr(error, "obj", None)
     module = owner.__name__ if isinstance(owner, ModuleType) else ""
+    # Before 3.10, only the message names the module that lacks an attribute.
+    named = str(error).split("'")[1:2] if isinstance(error, AttributeError) else []
+    lacking = sys.modules.get(module or "".join(named)) if "module '" in str(error) else None
     return {
+        "lacking_file": str(getattr(lacking, "__dict__", {}).get("__file__") or ""),
         "type": type(error).__name__,
         "message": str(error),
         "module": (error.name if isinstance(error, ImportError) else module) or "",

@@ -26,6 +26,7 @@ _FIRST_PYTHON_WITHOUT_NUMPY_1 = Version.parse("3.13")
 NEWER_CXX_RUNTIME = (
     "install a newer libstdc++, such as conda-forge's `libstdcxx-ng`, or load a newer GCC"
 )
+ANOTHER_NAME = "give that file another name"
 GPU_VARIANT = re.compile(r"-(gpu|rocm|cuda\d*x?|cu\d+)$")
 
 

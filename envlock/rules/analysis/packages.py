@@ -91,14 +91,15 @@ def outcome(trial: Trial) -> list[str]:
 
 
 def _causes(snapshot: Snapshot, trial: Trial) -> Iterator[OnDisk]:
-    if trial.hidden_by:
-        return
     scan = scan_of(snapshot)
+    if trial.hidden_by:
+        yield from (fault for fault in scan.faults if trial.hidden_by in fault.files)
+        return
     involved = {package for package in (trial.raised_by, trial.about) if package}
     for missing in scan.missing:
         if trial.lacks and f"{missing.module}.".startswith(f"{trial.lacks}."):
             yield missing
-    faults = [fault for fault in faults_of(snapshot) if fault.kind != "overlap"]
+    faults = [fault for fault in faults_of(snapshot) if fault.kind not in ("overlap", "hides")]
     yield from (fault for fault in faults if fault.where and fault.where == trial.where)
     # A name that is not there is no fault of a compiled file's.
     lacks_name = trial.lacks and trial.error != "ModuleNotFoundError"

@@ -108,6 +108,44 @@ def test_missing_imports(case):
     assert expected or project.runs()
 
 
+HIDES, MAY_HIDE = ["error[package-conflict]"], ["warning[package-conflict]"]
+LOGS = "import logging\nlog = logging.getLogger()"
+
+# The code of a package that the script imports, the project's other files, and the findings.
+HIDING = {
+    "a name that is read at import": (LOGS, {"logging.py": ""}, HIDES),
+    "a package of the project's": (LOGS, {"logging/__init__.py": ""}, HIDES),
+    "through Python's own modules": ("import tempfile", {"random.py": ""}, HIDES),
+    "a name that a function reads": ("import csv\ndef f(): csv.reader", {"csv.py": ""}, MAY_HIDE),
+    "a name under a condition": ("import csv\n0 and csv.reader", {"csv.py": ""}, MAY_HIDE),
+    "a name bound again": ("import csv, _csv\ncsv = _csv\ncsv.reader", {"csv.py": ""}, MAY_HIDE),
+    "nothing imports it": ("import json", {"profile.py": ""}, []),
+    "the file has the name": (LOGS, {"logging.py": "def getLogger(): pass"}, []),
+    "only a folder": (LOGS, {"logging/run.log": ""}, []),
+    "loaded at the start": ("from io import StringIO", {"os.py": "", "io.py": ""}, []),
+    "built in": ("from itertools import chain", {"itertools.py": ""}, []),
+    "the script's own call": ("", {"train.py": "import csv\ncsv.reader([])", "csv.py": ""}, HIDES),
+    "the script means its own": ("", {"train.py": "import csv\ncsv.f()", "csv.py": "f = int"}, []),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", HIDING)
+def test_a_file_that_hides_a_standard_module(case):
+    code, files, expected = HIDING[case]
+    project = Project("import kit", **files)
+    project.add("kit", {"kit.py": code})
+    assert project.found() == expected
+    assert project.runs() == (expected != HIDES)
+
+
+def test_a_file_hides_nothing_where_its_folder_is_not_on_the_path():
+    files = {"random.py": "", "app/random.py": "", "app/__init__.py": ""}
+    project = Project("import tempfile", **files, **{"app/train.py": "import tempfile"})
+    assert project.found("app/train.py") == []
+    for options, code in (([], 125), (["-X", "utf8", "-uI"], 0)):
+        assert envlock("run", "--skip=gpu", "--", project.python, *options, "train.py").code == code
+
+
 def test_a_finding_names_the_place_and_the_package_to_install():
     (finding,) = Project("import helper", **{"helper.py": "\nimport sklearn.svm"}).check().findings
     assert finding.where == "helper.py, line 2"

@@ -223,6 +223,14 @@ def test_a_file_that_hides_a_standard_module_is_named():
     assert "json.py hides" in project.check(depth="full").findings[0].summary
 
 
+@pytest.mark.parametrize("code", ["import csv\ncsv.reader", "if 1:\n  import csv\n  csv.reader"])
+def test_a_hidden_module_that_lacks_an_attribute_is_named_once(code):
+    project = having("import kit", code)
+    project.write({"csv.py": ""})
+    (finding,) = project.check(depth="full").findings
+    assert "csv.py hides" in finding.summary and "another name" in finding.fix
+
+
 def test_facts_depth_makes_no_scan():
     project = having("import absent", "")
     (project.folder / "kit/part.py").unlink()
