@@ -57,7 +57,7 @@ ENTRIES = {
     "python -uBX importtime --check-hash-based-pycs never train.py": TRAIN,
     "python -um app.train -c x": MODULE,
     "python -mapp.train": MODULE,
-    "python -Ic 'import torch' train.py": {"code": "import torch"},
+    "python -Ic 'import torch' train.py": {"code": "import torch", "has_safe_path": True},
     "python app": {"path": "app/__main__.py"},
     "python app.zip": {"path": "app.zip"},
     "./train.py --lr 1": TRAIN,
