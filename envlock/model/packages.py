@@ -17,10 +17,11 @@ FaultKind = Literal[
     "runtime",
     "library",
     "syntax",
+    "hides",
 ]
 """Files are gone, cut short, or another package's too; or they are built for another Python,
 platform, NumPy, release of a framework or C++ ABI; or they need a newer C or C++ runtime, or a
-library. One of the project's own may have a syntax error."""
+library. One of the project's own may have a syntax error, or hide a standard module."""
 Doubt = Literal["", "path", "startup", "folder", "part"]
 """An import that is not found may still work: the code changes its path, or start-up code may. Or
 it finds only a folder without code, or it is a part that its package may make up."""
@@ -71,6 +72,8 @@ class UnmetRequirement:
     specifier: str = ""
     use: Use = "maybe"
     """The use is `used` where the script imports the package, or one that requires it."""
+    where: str = ""
+    """This import in the project's code is sure to load the package, which is sure to refuse."""
 
 
 @frozen
@@ -89,6 +92,10 @@ class MissingImport:
     """This folder of the project's has the module, and is not on the run's path."""
     package: Installed | None = None
     """This installed package should provide the module, or the project's own module hides it."""
+    declared: str = ""
+    """The project's dependency files ask for the module's package in these words."""
+    listed_in: str = ""
+    """They do so in this file, which `pip install -r` takes."""
 
 
 @frozen

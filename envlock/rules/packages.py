@@ -152,6 +152,10 @@ def _describe(snapshot: Snapshot, fault: PackageFault) -> tuple[FindingKind, str
     if fault.kind == "syntax":
         summary = f"Python {snapshot.get(PYTHON_VERSION)} cannot parse {package}"
         return kinds.PACKAGE_DAMAGED, summary, [lacks], "correct it, or use a newer Python"
+    if fault.kind == "hides":
+        summary = f"{package} hides Python's own module {fault.lacks[0].partition('.')[0]}"
+        evidence = [f"{other or 'the script'} uses {lacks}, which {file} does not have"]
+        return kinds.PACKAGE_CONFLICT, summary, evidence, fixes.ANOTHER_NAME
     if fault.kind == "overlap" and other:
         summary = f"{package} and {other} have written over each other's files"
         fix = fixes.for_overlap(snapshot, (package, other))
@@ -213,12 +217,15 @@ def unmet_finding(
     fix = fixes.install_fix(snapshot, *wanted) if wanted else "use a Python that it supports"
     if package is None and len(group) > 1:
         fix = "install versions that meet them"
+    where = next((unmet.where for unmet in group if unmet.where), "")
+    is_proven = where and not analysis.has_passed(snapshot, where)
     return kinds.PACKAGE_CONFLICT.finding(
-        Severity.WARNING if package else Severity.NOTE,
+        Severity.ERROR if is_proven else Severity.WARNING if package else Severity.NOTE,
         lines[0] if len(lines) == 1 else f"{len(lines):,} requirements of {owners} are not met",
         about=package_topic(package.name if package else "*"),
         evidence=evidence,
         fix=fix if package else f"none is needed while the run works; otherwise {fix}",
+        where=where,
         variant="unmet",
     )
 
