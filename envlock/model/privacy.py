@@ -177,7 +177,10 @@ def only_stack(snapshot: Snapshot, named: frozenset[str]) -> Snapshot:
     return replace(
         snapshot,
         facts=Readings(values, sources, complete),
-        scripts=[replace(s, uses=kept(s.uses), may_use=kept(s.may_use)) for s in snapshot.scripts],
+        scripts=[
+            replace(s, uses=kept(s.uses), may_use=kept(s.may_use), imported=kept(s.imported))
+            for s in snapshot.scripts
+        ],
         projects=[
             replace(
                 each,

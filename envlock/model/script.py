@@ -48,6 +48,9 @@ class Script:
     """The code also imports by computed names, or some of it could not be read."""
     unread: tuple[str, ...] = ()
     """Each of these says which file could not be read, and why."""
+    imported: tuple[str, ...] = ()
+    """The project's own code imports these packages, surely or not, and installed or not. A report
+    keeps only the ML stack's."""
 
     def use_of(self, package: str) -> Use:
         """Say how the run uses one of the ML stack's packages."""

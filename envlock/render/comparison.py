@@ -12,7 +12,7 @@ from envlock.render.text import first_of, plain
 _GROUPS = {
     Level.RUNS: "Can stop the run",
     Level.RESULTS: "Can change the numbers",
-    Level.EXACT: "Neither",
+    Level.EXACT: "Not known to do either",
 }
 
 
@@ -26,8 +26,8 @@ def as_text(comparison: Comparison, old: str, new: str) -> str:
                 lines += [plain(f"  {difference.subject}: {first}"), *(f"    {s}" for s in rest)]
                 continue
             lines.append(plain(f"  {difference.subject}: {difference.old} -> {difference.new}"))
-            if difference.level is not Level.EXACT:
-                lines.append(f"    {plain(difference.why)}")
+            if reason := _reason(difference):
+                lines.append(f"    {plain(reason)}")
         blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, "\n".join(map(plain, _closing(comparison, new)))]) + "\n"
 
@@ -35,7 +35,7 @@ def as_text(comparison: Comparison, old: str, new: str) -> str:
 def as_markdown(comparison: Comparison, old: str, new: str) -> str:
     blocks = []
     for title, differences in _groups(comparison):
-        rows = [(f"`{d.subject}`", d.old, d.new or "", d.why) for d in differences]
+        rows = [(f"`{d.subject}`", d.old, d.new or "", _reason(d)) for d in differences]
         blocks += [f"#### {title}", table(("", old, new, "why"), rows)]
     return "\n\n".join([*blocks, *map(escape, _closing(comparison, new))]) + "\n"
 
@@ -64,6 +64,11 @@ def _groups(comparison: Comparison) -> Iterator[tuple[str, list[Difference]]]:
     for level, title in _GROUPS.items():
         if differences := [d for d in comparison.differences if d.level is level]:
             yield title, differences
+
+
+def _reason(difference: Difference) -> str:
+    """Say why a difference matters. Nothing shows that the others do not."""
+    return difference.why if difference.operations or difference.level < Level.EXACT else ""
 
 
 def _closing(comparison: Comparison, new: str) -> Iterator[str]:

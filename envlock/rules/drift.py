@@ -57,7 +57,7 @@ def lock_drift(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         if not difference.name.startswith(("package.", "numerics.")):
             yield _drift(difference, snapshot, lock, in_use)
     for severity in Severity:
-        if changed := [each for each in packages if _severity(each, lock) is severity]:
+        if changed := [d for d in packages if _package_severity(d, snapshot, lock) is severity]:
             yield _package_drift(changed, severity, snapshot, lock)
     gaps = list(_gaps(comparison, snapshot, needs, lock, in_use))
     yield from gaps
@@ -74,7 +74,13 @@ def lock_drift(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         is_in_part = unseen or comparison.operations < locked
         unchanged = (_UNCHANGED_IN_PART if is_in_part else _UNCHANGED)[lock.match]
         digests = ", and the kernels gave the locked bits" if comparison.same_kernels else ""
+        others = _unjudged(packages, lock)
+        if others:
+            unchanged = "what was compared shows no change in the ML stack"
         yield StatusLine("lock", unchanged + digests, unless=(LOCK_DRIFT,))
+        if others:
+            text = f"whether the change in {some_of(others)} matters; `--match exact` rejects it"
+            yield StatusLine("lock", text, ran=False, unless=(LOCK_DRIFT,))
     yield from (StatusLine("lock", text, ran=False) for text in unseen)
     # No gap: a rank leaves its siblings' GPUs alone, and a busy or hung GPU has its own finding.
     if left := len(lock.snapshot.kernels) - comparison.digests:
@@ -149,6 +155,29 @@ def _severity(difference: Difference, lock: Lock) -> Severity:
     return Severity.WARNING if warned else Severity.NOTE
 
 
+def _package_severity(difference: Difference, snapshot: Snapshot, lock: Lock) -> Severity:
+    """Any package that the script imports can change its results, though few are known to."""
+    is_doubted = _unjudged([difference], lock) and _importer(difference, snapshot)
+    return Severity.WARNING if is_doubted else _severity(difference, lock)
+
+
+def _importer(difference: Difference, snapshot: Snapshot) -> str:
+    """Name the script that imports a package which the lock pins, if one does."""
+    old, new = difference.values
+    if old is None and new is not None:
+        return ""
+    name = difference.name.removeprefix("package.")
+    return next((script.name for script in snapshot.scripts if name in script.imported), "")
+
+
+def _unjudged(packages: list[Difference], lock: Lock) -> list[str]:
+    """Name the changed packages that a lock on results lets through, with their effect unknown."""
+    if lock.match not in (Level.WARN, Level.RESULTS):
+        return []
+    others = (each for each in packages if each.level is Level.EXACT)
+    return [each.name.removeprefix("package.") for each in others]
+
+
 def _summary(difference: Difference, lock: Lock) -> str:
     if difference.name.startswith("data."):
         return f"{difference.name.removeprefix('data.')} is not the data that {lock.title} pins"
@@ -183,13 +212,18 @@ def _package_drift(
 ) -> Finding:
     names = [difference.name.removeprefix("package.") for difference in changed]
     lines = [_summary(difference, lock) for difference in changed]
+    imported = [each for each in changed if _importer(each, snapshot)]
+    evidence = lines if len(lines) > 1 else []
+    if others := _unjudged(imported, lock):
+        script = _importer(imported[0], snapshot)
+        evidence = [*evidence, f"{script} imports {some_of(others)}, so its results may change"]
     return LOCK_DRIFT.finding(
         severity,
         lines[0]
         if len(lines) == 1
         else f"{len(names):,} packages differ from {lock.title}: {some_of(names)}",
         about=topics.HOST,
-        evidence=lines if len(lines) > 1 else [],
+        evidence=evidence,
         fix=undo_packages(names, snapshot, lock.snapshot),
     )
 

@@ -34,7 +34,7 @@ def test_differences_are_sorted_by_what_they_can_do(diff):
     assert all(item["why"] for item in ran.json["differences"])
     assert (ran.code, ran.json["same_bits"]) == (1, False)
     text, markdown = diff(CHANGED).out, diff(CHANGED, "--format", "markdown").out
-    assert text.index("stop the run") < text.index("change the numbers") < text.index("Neither")
+    assert text.index("stop the run") < text.index("change the numbers") < text.index("Not known")
     assert "cpu.arch: x86_64 -> aarch64" in text
     assert "| `cpu.arch` | x86_64 | aarch64 |" in markdown and "<b>" not in markdown
 

@@ -7,6 +7,7 @@ from envlock.model.facts import Level
 from envlock.model.findings import Finding, StatusLine, Undetermined
 from envlock.model.needs import Needs
 from envlock.model.runs import KernelRun
+from envlock.model.script import Script
 from envlock.model.values import UNKNOWN
 from envlock.rules.drift import lock_drift
 from tests.support.machines import TRAINER, lock_of, machine
@@ -61,6 +62,35 @@ def test_each_level_rejects_its_own_changes_and_graver_ones(case):
 @pytest.mark.parametrize("case", SAME)
 def test_no_drift(case):
     assert said(SAME[case], Level.EXACT, Finding | Undetermined) == []
+
+
+IMPORTED = {
+    "changed": ({"package.tqdm": "5.0"}, "tqdm", Level.RESULTS, ["warning"]),
+    "removed": ({"package.tqdm": None}, "tqdm", Level.RESULTS, ["warning"]),
+    "under a lock that only warns": ({"package.tqdm": "5.0"}, "tqdm", Level.WARN, ["warning"]),
+    "beside one that is not": (
+        {"package.tqdm": "5.0", "package.rich": "1"}, "tqdm", Level.RESULTS, ["warning", "note"]
+    ),
+    "added": ({"package.rich": "1"}, "rich", Level.RESULTS, ["note"]),
+    "another is imported": ({"package.tqdm": "5.0"}, "rich", Level.RESULTS, ["note"]),
+    "results do not count": ({"package.tqdm": "5.0"}, "tqdm", Level.RUNS, ["note"]),
+    "everything counts": ({"package.tqdm": "5.0"}, "tqdm", Level.EXACT, ["error"]),
+    "unchanged": ({}, "tqdm", Level.RESULTS, []),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", IMPORTED)
+def test_a_package_that_the_script_imports(case):
+    facts, imported, match, expected = IMPORTED[case]
+    snapshot = replace(machine(facts), scripts=[Script("train.py", imported=(imported,))])
+    assert [finding.severity for finding in said(snapshot, match)] == expected
+
+
+@pytest.mark.parametrize(("fact", "is_cleared"), [("package.tqdm", False), ("os.kernel", True)])
+def test_results_are_not_cleared_beside_a_changed_package(fact, is_cleared):
+    text = "\n".join(line.text for line in said(machine({fact: "7.0"}), Level.RESULTS, StatusLine))
+    assert ("affects results" in text) is is_cleared
+    assert ("the change in tqdm" in text) is not is_cleared
 
 
 def test_an_unknown_fact_is_undetermined_only_at_a_rejecting_level():

@@ -99,6 +99,7 @@ class Usage:
             launcher=self._launcher,
             is_dynamic=code.is_dynamic,
             unread=tuple(code.unread[:_MAX_UNREAD]),
+            imported=tuple(sorted(self.packages_of(self.imports) | _absent_packages(self.imports))),
         )
 
     @cached_property
@@ -137,6 +138,12 @@ def _absent_from_namespace(found: Reached) -> str:
         return ""
     parts = (f"{statement.module}.{name}" for name in statement.names)
     return next((part for part in parts if part not in [module.name for module in modules]), "")
+
+
+def _absent_packages(imports: list[Reached]) -> set[str]:
+    """Name the packages that usually provide the imports that are not found."""
+    absent = (found for found in imports if found.resolved.missing and not found.is_own)
+    return {provider_of(found.statement.module) for found in absent}
 
 
 def _tops(imports: list[Reached]) -> set[str]:

@@ -291,3 +291,10 @@ def test_a_report_keeps_the_verdict_and_names_no_other_package(broken):
 
 def test_a_script_that_time_did_not_allow_is_no_pass(broken):
     assert broken.check("fine.py", timeout=0.02).verdict == "undetermined"
+
+
+def test_the_record_names_what_the_code_itself_imports():
+    project = Project("import os, there, helper\ndef f():\n  import yaml", **{"helper.py": ""})
+    project.add("there", requires=["beneath"])
+    project.add("beneath")
+    assert project.check().snapshot.scripts[0].imported == ("pyyaml", "there")
