@@ -151,3 +151,9 @@ def test_the_real_projects(monkeypatch):
     shares = score(need_shared("projects").parent, ENVLOCK, kinds=["projects"])
     assert shares.pop("fitting projects pass") >= 0.9
     assert list(shares.values()) == [1, 1, 1]
+
+
+def test_the_code_for_one_card_does_not_read_as_all_that_a_build_holds():
+    write("torch==2.1.0")
+    assert "holds sm_80 (1 of its 7 targets)" in envlock("fit", "--gpu", "A100").out
+    assert "targets" not in envlock("fit", "--gpu", "A100", "--skip", "gpu").out

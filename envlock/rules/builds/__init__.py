@@ -73,8 +73,12 @@ def _code(snapshot: Snapshot, build: Build) -> str:
             used.append(f"PTX {ptx[-1]}, which the driver compiles at the first launch")
     for group in amd_groups(snapshot):
         used += gfx_fitting(build.gfx, group.acts_as)[:1]
-    listed = ", ".join(dict.fromkeys(used or build.archs))
-    return f"holds {listed}" if listed else ""
+    named = dict.fromkeys(used or build.archs)
+    total = len(set(build.archs))
+    # Whoever judges a plan is choosing cards, and must not take these for all that it holds.
+    is_part = build.is_planned and len(named) < total
+    share = f" ({len(named)} of its {total} targets)" if is_part else ""
+    return f"holds {', '.join(named)}{share}" if named else ""
 
 
 RULES = (
