@@ -32,6 +32,8 @@ class Release(NamedTuple):
     cuda_extras: tuple[str, ...] = ()
     """Each of JAX's extras brings a major CUDA, as in `cuda12=12`. With a `+`, the build lies on
     the makers' page of links."""
+    admits_numpy_2: bool = False
+    """Its metadata lets an installer take NumPy 2, which `numpy` rules out."""
 
     @property
     def is_source_only(self) -> bool:
@@ -67,7 +69,8 @@ def _release(row: Row) -> Release:
     package, version, numpy = row["package"], row["version"], row["numpy"]
     marked = has_source, is_yanked, is_listed
     extras = tuple(row["cuda_extras"].split())
-    return Release(package, version, pythons, requires, numpy, *marked, extras)
+    admits = "numpy-2" in row["source"].split()
+    return Release(package, version, pythons, requires, numpy, *marked, extras, admits)
 
 
 @cache

@@ -46,7 +46,8 @@ def tensorflow_lacks_its_cuda(snapshot: Snapshot, needs: Needs) -> Iterator[Find
     is_served = snapshot.get(TENSORFLOW.cuda_available) or snapshot.get(package("cudatoolkit"))
     # Of a probed TensorFlow, the loader's own search tells.
     is_probed = snapshot.origin(TENSORFLOW.version) == "probed"
-    if is_probed or is_served or not (version and toolkit):
+    is_for_cpu = snapshot[TENSORFLOW.cuda] is None
+    if is_probed or is_served or is_for_cpu or not (version and toolkit):
         return
     wheel = tensorflow.SPEC.wheel_of(version, None)
     places = 1 if toolkit.major >= cuda.FIRST_MINOR_COMPATIBLE else 2

@@ -28,6 +28,11 @@ def machine(card, python=None, system="linux", cpu="x86_64", **facts):
     return snapshot_of(host | ({"python.version": python} if python else {}) | facts, gpus=[gpu])
 
 
+def without_gpu(python="3.11.7", system="linux", cpu="x86_64", **facts):
+    host = {"os.system": system, "cpu.arch": cpu, "python.version": python}
+    return snapshot_of(host | facts, gpus=[])
+
+
 def write(files, folder="."):
     """A text alone is a requirements.txt, in which `;;` ends a line."""
     files = {"requirements.txt": files.replace(";;", "\n")} if isinstance(files, str) else files

@@ -12,7 +12,17 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from envlock.knowledge.releases import releases
-from tests.fit.projects import CARDS, INDEX, conda, fit, machine, pyproject, write
+from tests.fit.projects import (
+    CARDS,
+    INDEX,
+    conda,
+    fit,
+    machine,
+    outcome,
+    pyproject,
+    without_gpu,
+    write,
+)
 from tests.support.command import environment, envlock
 from tests.support.managers import PYTHON
 
@@ -107,6 +117,44 @@ def apply(proposal):
         assert set(change.remove) <= set(lines)
         kept = [line for line in lines if line not in change.remove]
         Path(change.file).write_text("\n".join([*kept, *change.add]) + "\n")
+
+
+ON_CPU = {
+    "jaxlib follows jax": ("jax==0.4.30;;jaxlib==0.4.20", without_gpu(), ["jaxlib==0.4.30"]),
+    "an old JAX gets its bounds": ("jax==0.4.20;;jaxlib==0.4.20", without_gpu(), ["numpy>=1.22,<2", "scipy<1.13"]),
+    "an extra stays": ("jax[tpu]==0.4.30;;jaxlib==0.4.20", without_gpu(), ["jaxlib==0.4.30"]),
+    "torch's tag stays": ("torch==2.5.1+cpu", without_gpu(), [f"--extra-index-url {INDEX}/cpu"]),
+    "Windows keeps PyPI's": ("torch==2.5.1;;torchvision==0.15.2", without_gpu(system="windows"), ["torchvision==0.20.1"]),
+    "so does macOS": ("torch==2.5.1;;torchvision==0.15.2", without_gpu(system="macos", cpu="aarch64"), ["torchvision==0.20.1"]),
+    "TensorFlow's name stays": ("tensorflow-cpu==2.14.0", without_gpu(), ["numpy>=1.23.5,<2"]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", ON_CPU)
+def test_a_project_for_the_cpu_stays_there_where_no_gpu_is_judged(case):
+    files, judged, added = ON_CPU[case]
+    write(files)
+    (proposal,) = fit(judged).fit.proposals
+    assert [line for change in proposal.changes for line in change.add] == added
+    apply(proposal)
+    assert outcome(fit(judged)) == "pass"
+
+
+def test_beside_a_gpu_an_old_jax_gets_cuda_and_its_bounds():
+    write("jax==0.4.20;;jaxlib==0.4.20")
+    command = fit("H100").fit.proposals[0].command
+    assert command.endswith("'jax[cuda12]==0.4.23' 'numpy>=1.22,<2' 'scipy<1.13'")
+
+
+@pytest.mark.downloads
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="that jaxlib has no wheel for this Python")
+def test_the_proposal_for_an_old_jax_imports():
+    write("jax==0.4.20;;jaxlib==0.4.20")
+    apply(fit(without_gpu(PYTHON)).fit.proposals[0])
+    uv = Path(sys.executable).with_name("uv")
+    subprocess.run([uv, "venv", "--python", sys.executable, "env"], check=True)
+    subprocess.run([uv, "pip", "install", "--python", "env", "-r", "requirements.txt"], check=True)
+    subprocess.run(["env/bin/python", "-c", "import jax.scipy.linalg"], check=True)
 
 
 def pythons_of(proposal):

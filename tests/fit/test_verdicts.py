@@ -5,7 +5,7 @@ import pytest
 from envlock.model.facts.frameworks import TORCH
 from envlock.model.needs import Needs
 from envlock.model.script import Script
-from tests.fit.projects import INDEX, conda, fit, machine, outcome, pyproject, write
+from tests.fit.projects import INDEX, conda, fit, machine, outcome, pyproject, without_gpu, write
 from tests.support.snapshots import needing, snapshot_of
 
 NO_CODE, OLD_DRIVER = "rejected arch-not-built", "rejected driver-too-old"
@@ -13,6 +13,8 @@ ON_CPU, UNKNOWN = "pass cpu-only-build", "undetermined"
 LINKS = "https://storage.googleapis.com/jax-releases/jax_cuda_releases.html"
 NO_INDEX = "pass wheel-missing"
 WINDOWS = machine("RTX 3090", system="windows")
+CPU = without_gpu()
+OLD_JAX = "jax==0.4.20;;jaxlib==0.4.20"
 CASES = {
     "PyPI's wheel fits": ("torch==1.11.0", "V100", "pass"),
     "PyPI's wheel is for CUDA 10.2": ("torch==1.11.0", "RTX 3090", NO_CODE),
@@ -47,6 +49,21 @@ CASES = {
     "a Python that the project refuses": (pyproject("torch==2.4.1", python=">=3.10"), machine("V100", "3.8.1"), "rejected wheel-missing"),
     "pins that exclude each other": ("torch==2.1.0;;torchvision==0.15.2", "V100", "rejected package-conflict"),
     "NumPy 2 beside an old torch": ("torch==2.1.0;;numpy==2.0.2", "V100", "pass abi-mismatch"),
+    "an old JAX, and nothing held back": (OLD_JAX, CPU, "pass abi-mismatch package-conflict"),
+    "with NumPy named but open": (f"{OLD_JAX};;numpy>=1.20;;scipy", CPU, "pass abi-mismatch package-conflict"),
+    "with only NumPy held back": (f"{OLD_JAX};;numpy<2", CPU, "pass package-conflict"),
+    "with a new SciPy pinned": (f"{OLD_JAX};;numpy<2;;scipy==1.13.0", CPU, "pass package-conflict"),
+    "an old SciPy holds NumPy back too": (f"{OLD_JAX};;scipy<1.13", CPU, "pass"),
+    "an old NumPy holds SciPy back too": (f"{OLD_JAX};;numpy==1.22.0", without_gpu("3.10.1"), "pass"),
+    "an old Python holds both back": ("jax==0.4.13;;jaxlib==0.4.13", without_gpu("3.8.1"), "pass"),
+    "a JAX that takes any SciPy": ("jax==0.4.24;;jaxlib==0.4.24", CPU, "pass abi-mismatch"),
+    "a JAX that takes any NumPy": ("jax==0.4.26;;jaxlib==0.4.26", CPU, "pass"),
+    "conda bounds them itself": (conda("jax=0.4.20", "jaxlib=0.4.20=cpu*"), CPU, "pass"),
+    "a TensorFlow that lets NumPy 2 in": ("tensorflow-cpu==2.14.0", CPU, "pass abi-mismatch"),
+    "one that keeps it out": ("tensorflow-cpu==2.14.1", CPU, "pass"),
+    "and needs no toolkit": ("tensorflow-cpu==2.13.0", without_gpu(**{"toolkit.version": "13.0"}), "pass"),
+    "a release that PyPI has deleted": ("jax==0.3.14;;jaxlib==0.3.14;;scipy<1.13", CPU, NO_INDEX),
+    "and a page that may have it": (f"-f {LINKS};;jax==0.3.14;;jaxlib==0.3.14;;scipy<1.13", CPU, "pass"),
     "conda's name in pip's file": ("pytorch==2.5.1", "H100", "rejected wheel-missing"),
     "conda's build fits": (conda("pytorch=1.12.1", "cudatoolkit=11.3"), "RTX 3090", "pass"),
     "conda's build has only PTX": (conda("pytorch=1.12.1", "cudatoolkit=11.3"), "H100", UNKNOWN),
@@ -68,8 +85,8 @@ CASES = {
     "JAX for CUDA 12": ("jax[cuda12]==0.6.2", "H100", "pass"),
     "JAX for CUDA 13": ("jax[cuda13]==0.8.0", "RTX 3090", OLD_DRIVER),
     "an extra that JAX has dropped": ("jax[cuda12_pip]==0.6.2", "H100", ON_CPU),
-    "an extra that needs a page of links": ("jax[cuda12_pip]==0.4.25", "H100", NO_INDEX),
-    "and has it": (f"-f {LINKS};;jax[cuda12_pip]==0.4.25", "H100", "pass"),
+    "an extra that needs a page of links": ("jax[cuda12_pip]==0.4.26", "H100", NO_INDEX),
+    "and has it": (f"-f {LINKS};;jax[cuda12_pip]==0.4.25;;numpy<2", "H100", "pass"),
     "JAX's newest with a plug-in": ("jax[cuda12]", "H100", "pass"),
     "JAX on Windows": ("jax[cuda12]==0.6.2", WINDOWS, ON_CPU),
     "TensorFlow only loads JAX's data": ("jax==0.4.30;;flax;;tensorflow==2.13.0", "V100", ON_CPU),

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from envlock.knowledge.frameworks import spec_of, tensorflow
+from envlock.knowledge.releases import builds
 from envlock.model.declared import Declaration, Dependency, Line
 from envlock.model.result import Change, Proposal
 from envlock.model.snapshot import Snapshot
@@ -14,8 +15,8 @@ from envlock.rules.analysis import fixes, hardware, installer, managers
 from envlock.rules.analysis.hardware import Host
 from envlock.rules.fit import resolver
 from envlock.rules.fit.offers import CONDA_CUDA, is_makers_index, provided_package
-from envlock.rules.fit.proposals import Solution, keeps_python
-from envlock.rules.fit.stack import Stack, compiled_for_torch, framework_of
+from envlock.rules.fit.proposals import Choice, Solution, keeps_python
+from envlock.rules.fit.stack import PlannedFramework, Stack, compiled_for_torch, framework_of
 
 _COMES_WITH_A_BUILD = re.compile(
     r"""(?x) nvidia-(cu(blas|da|dnn|fft|file|rand|solver|sparse)|nccl|nvjitlink|nvshmem|nvtx).*
@@ -100,7 +101,7 @@ def proposal_for(
         added, command = _for_pip(edit, machine)
     last = Version.parse(solution.pythons[-1])
     return Proposal(
-        {pin.name: pin.version for pin in pins},
+        {pin.name: pin.version for pin in pins if pin.name != "scipy"},
         f">={solution.pythons[0]},<{last.major}.{last.minor + 1}",
         command,
         tuple(_changes(edit, added)),
@@ -110,15 +111,17 @@ def proposal_for(
 
 def _pins(solution: Solution, stack: Stack) -> tuple[list[_Pin], str]:
     """List the frameworks, and then the project's other packages that move with them."""
-    pins, index, tags = [], "", {}
+    pins: list[_Pin] = []
+    index, tags = "", {}
     for name, (wheel, release) in solution.choices.items():
         spec = spec_of(name)
-        old = next(each.pick.dependency for each in stack.frameworks if each.framework.name == name)
-        has_index = "index" in wheel.sources and any(map(is_makers_index, old.indexes))
-        if spec.index_url and (has_index or "pypi" not in wheel.sources):
-            variant = fixes.cuda_variant(wheel.cuda)
+        old = next(each for each in stack.frameworks if each.framework.name == name)
+        if variant := spec.index_url and _variant(Choice(wheel, release), old, stack):
             index = f"{spec.index_url}/{variant}"
             tags = dict.fromkeys((name, *spec.companions), f"+{variant}")
+        if wheel is None:
+            pins += _for_cpu(old, solution, stack, tags.get(name, ""))
+            continue
         version = (release.version if release else str(wheel.version or "")) + tags.get(name, "")
         package = spec.requirement(wheel).partition("==")[0]
         if name == "tensorflow" and _shares_cuda(stack):
@@ -134,7 +137,30 @@ def _pins(solution: Solution, stack: Stack) -> tuple[list[_Pin], str]:
                 pins.append(_Pin(name, version, f"numpy{solution.numpy}"))
             elif is_named or name in tags:
                 pins.append(_Pin(name, version, f"{name}=={version}"))
+    if solution.scipy:
+        pins.append(_Pin("scipy", "", f"scipy{solution.scipy}"))
     return pins, index
+
+
+def _variant(choice: Choice, old: PlannedFramework, stack: Stack) -> str:
+    """Return the folder of the makers' index that has a build, or "" to take PyPI's."""
+    (wheel, release), platform = choice, stack.platform
+    if wheel is None:
+        published = builds(old.framework.name, release.version, platform.name) if release else []
+        has_tags = platform.cpu_arch == "x86_64" and platform.system != "macos"
+        needs_tag = any("pypi" in each.sources for each in published)
+        return "cpu" if needs_tag or (has_tags and old.offer.tag) else ""
+    has_index = "index" in wheel.sources and any(map(is_makers_index, old.pick.dependency.indexes))
+    return fixes.cuda_variant(wheel.cuda) if has_index or "pypi" not in wheel.sources else ""
+
+
+def _for_cpu(old: PlannedFramework, solution: Solution, stack: Stack, tag: str) -> Iterator[_Pin]:
+    """Pin the framework's packages under the names and the extras that the project has."""
+    for name, release in sorted(solution.picked.items()):
+        if framework_of(name) is old.framework:
+            extras = stack.picks[name].dependency.extras if name in stack.picks else ()
+            package = f"{name}[{','.join(dict.fromkeys(extras))}]" if extras else name
+            yield _Pin(name, release.version + tag, f"{package}=={release.version}{tag}")
 
 
 def _shares_cuda(stack: Stack) -> bool:
@@ -149,9 +175,8 @@ def _is_replaced(dependency: Dependency, solution: Solution, pins: list[_Pin]) -
     if name in solution.dropped or any(pin.name == name for pin in pins):
         return True
     # An older TensorFlow, and whatever compiles, still need conda's toolkit.
-    brings_cuda = "tensorflow" not in solution.choices or (
-        solution.choices["tensorflow"].wheel.version >= tensorflow.FIRST_WITH_CUDA_WHEELS
-    )
+    wheel = tf.wheel if (tf := solution.choices.get("tensorflow")) else None
+    brings_cuda = wheel is None or wheel.version >= tensorflow.FIRST_WITH_CUDA_WHEELS
     is_cuda = name in CONDA_CUDA or _COMES_WITH_A_BUILD.fullmatch(name)
     return bool(is_cuda and brings_cuda and (dependency.specifier or dependency.is_conda))
 
@@ -269,7 +294,8 @@ def _for_manager(edit: _Edit) -> tuple[list[str], str]:
 def _as_key(requirement: str) -> str:
     name, extra, specifier = re.split(r"(?:\[(.*)\])?(?=[=<>]|$)", requirement, maxsplit=1)
     version = json.dumps(specifier or "*")
-    value = f'{{ version = {version}, extras = ["{extra}"] }}' if extra else version
+    extras = json.dumps((extra or "").split(","))
+    value = f"{{ version = {version}, extras = {extras} }}" if extra else version
     return f"{name} = {value}"
 
 
@@ -280,7 +306,7 @@ def _notes(solution: Solution, stack: Stack, edit: _Edit, hosts: Sequence[Host])
         yield f"{all_of(solution.dropped)} must go: no release of it goes with this build"
     if torch := solution.choices.get("torch"):
         gpus = ";".join(map(str, sorted({gpu for host in hosts for gpu in host.capabilities})))
-        how = f"CUDA {torch.wheel.cuda}'s nvcc"
+        how = f"CUDA {torch.wheel.cuda}'s nvcc" if torch.wheel else "a C++ compiler"
         how += f" and `{spec_of('torch').arch_variable}='{gpus}'`" if gpus else ""
         settled = (*solution.picked, *solution.dropped)
         if built := [name for name in compiled_for_torch(stack) if name not in settled]:
@@ -288,16 +314,18 @@ def _notes(solution: Solution, stack: Stack, edit: _Edit, hosts: Sequence[Host])
         sources = [
             each.name or each.line.text for each in declaration.dependencies if _is_source(each)
         ]
-        if sources := [name for name in sources if name not in built and not framework_of(name)]:
+        sources = [name for name in sources if name not in built and not framework_of(name)]
+        if sources and torch.wheel:
             yield f"any CUDA code in {some_of(sources)} must be built with {how}"
-    if tf := solution.choices.get("tensorflow"):
+    if (tf := solution.choices.get("tensorflow")) and tf.release:
+        new = Version.parse(tf.release.version)
         old = next(each.pick for each in stack.frameworks if each.framework.name == "tensorflow")
-        if old.version.startswith("1.") and tf.wheel.version.major > 1:
+        if old.version.startswith("1.") and new.major > 1:
             yield "code for TensorFlow 1 must be ported, or run through `tf.compat.v1`"
-        if tf.wheel.version < tensorflow.FIRST_WITH_CUDA_WHEELS or _shares_cuda(stack):
+        if tf.wheel and (new < tensorflow.FIRST_WITH_CUDA_WHEELS or _shares_cuda(stack)):
             yield f"this TensorFlow needs CUDA {tf.wheel.cuda} and cuDNN installed beside it"
         pinned = [n for n in _FOLLOW_TENSORFLOW if n in stack.picks and stack.picks[n].is_pinned]
-        if pinned and old.version != str(tf.wheel.version):
+        if pinned and old.version != tf.release.version:
             yield f"the pins of {all_of(pinned)} must follow TensorFlow's release"
     if _has_pip_section(edit.manifest):
         yield "the indented lines go into the `pip:` section that the file has"

@@ -31,10 +31,10 @@ def plan_judgements(stack: Stack, snapshot: Snapshot, needs: Needs) -> Iterator[
     variant = f", with `{declaration.variant}`" if declaration.variant else ""
     yield StatusLine("project", f"read from {some_of(declaration.files)}{variant}")
     yield from (Undetermined("part of the project cannot be read", g) for g in declaration.gaps)
-    yield from installing(stack)
+    main = deciding(stack, snapshot, needs)
+    yield from installing(stack, main)
     if not stack.frameworks:
         yield _without_framework(stack)
-    main = deciding(stack, snapshot, needs)
     for planned in stack.frameworks:
         yield from _provenance(planned, stack)
         for gap in _gaps(planned, snapshot):

@@ -3,21 +3,23 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from envlock.knowledge.packages import TOLERATES_NUMPY
 from envlock.knowledge.releases import releases
 from envlock.model import finding_kinds as kinds
 from envlock.model.declared import Platform
-from envlock.model.findings import Finding, Judgement, Severity, Undetermined, error_if
+from envlock.model.findings import Finding, Judgement, Severity, StatusLine, Undetermined, error_if
 from envlock.model.values import Version, some_of
-from envlock.rules.fit import resolver
+from envlock.rules.fit import ceilings, resolver
 from envlock.rules.fit.offers import is_makers_index
 from envlock.rules.fit.stack import Pick, PlannedFramework, Stack, framework_of, has_wheel, minor_of
 from envlock.rules.topics import package_topic
 
 _PLATFORM_TAGS = {"linux": "linux", "windows": "win", "macos": "macosx"}
 _CPU_TAGS = {"x86_64": "x86_64|amd64|universal2", "aarch64": "aarch64|arm64|universal2"}
+_UNSTATED = "its metadata does not say so, and it cannot be imported beside NumPy 2"
 
 
-def installing(stack: Stack) -> Iterator[Judgement]:
+def installing(stack: Stack, main: Sequence[PlannedFramework]) -> Iterator[Judgement]:
     for_pip = [pick for pick in stack.picks.values() if not pick.dependency.is_conda]
     lacking = [
         *(found for pick in for_pip for found in _without_wheel(pick, stack)),
@@ -30,6 +32,7 @@ def installing(stack: Stack) -> Iterator[Judgement]:
     yield from _shared_cudnn(stack)
     yield from _conflicts(stack)
     yield from _numpy(stack)
+    yield from (found for planned in main for found in _scipy(stack, planned))
 
 
 def python_span(pythons: Sequence[str]) -> str:
@@ -52,7 +55,7 @@ def _refused_python(stack: Stack) -> Iterator[Finding]:
         )
 
 
-def _unpublished(planned: PlannedFramework) -> Iterator[Finding]:
+def _unpublished(planned: PlannedFramework) -> Iterator[Judgement]:
     _, pick, offer = planned
     if pick.dependency.name == "pytorch" and not pick.dependency.is_conda:
         yield kinds.WHEEL_MISSING.finding(
@@ -73,6 +76,9 @@ def _unpublished(planned: PlannedFramework) -> Iterator[Finding]:
             where=str(pick.dependency.line),
             variant="index",
         )
+    elif pick.release and not pick.release.is_listed and not pick.dependency.is_conda:
+        text = f"whether its source still has {pick}, which PyPI does not list"
+        yield StatusLine("project", text, ran=False)
 
 
 def _without_wheel(pick: Pick, stack: Stack) -> Iterator[Judgement]:
@@ -199,19 +205,49 @@ def _shared_cudnn(stack: Stack) -> Iterator[Finding]:
 def _numpy(stack: Stack) -> Iterator[Finding]:
     """Report a NumPy that a framework cannot use, where its metadata would let it in."""
     numpy = stack.picks.get("numpy")
-    if numpy is None or not numpy.version or numpy.dependency.is_conda:
+    if numpy and (not numpy.version or numpy.dependency.is_conda):
         return
+    is_pinned = bool(numpy and numpy.is_pinned)
     for planned in stack.frameworks:
-        bound = planned.pick.release.numpy if planned.pick.release else ""
-        if resolver.allows(bound, numpy.version):
+        pick, is_tolerant = planned.pick, planned.framework.name in TOLERATES_NUMPY
+        if numpy and (is_pinned or is_tolerant):
+            version = numpy.version
+        elif is_tolerant or pick.dependency.is_conda or stack.declaration.is_locked:
             continue
-        # The other frameworks' own metadata makes an installer pick a NumPy that suits them.
-        if numpy.is_pinned or planned.framework.name == "torch":
-            gets = "gets" if numpy.is_pinned else "may get"
-            yield kinds.ABI_MISMATCH.finding(
-                Severity.WARNING if numpy.is_pinned else Severity.NOTE,
-                f"{planned.pick} needs numpy{bound}, and the project {gets} {numpy}",
-                about=package_topic("numpy"),
-                fix=f"ask for `numpy{bound}`",
-                where=str(numpy.dependency.line),
-            )
+        else:
+            version = ceilings.open_numpy(stack, planned)
+        bound = pick.release.numpy if pick.release else ""
+        if not version or resolver.allows(bound, version):
+            continue
+        # A package outside the tables may hold NumPy back, so this is no error.
+        yield kinds.ABI_MISMATCH.finding(
+            Severity.NOTE if is_tolerant and not is_pinned else Severity.WARNING,
+            f"{pick} needs numpy{bound}, and the project {_gets(is_pinned)} numpy {version}",
+            about=package_topic("numpy"),
+            evidence=[] if is_pinned or is_tolerant else [_UNSTATED],
+            fix=f"ask for `numpy{bound}`",
+            where=str((numpy or pick).dependency.line),
+        )
+
+
+def _scipy(stack: Stack, planned: PlannedFramework) -> Iterator[Finding]:
+    jax, scipy = stack.picks.get("jax"), stack.picks.get("scipy")
+    if planned.framework.name != "jax" or not (jax and ceilings.is_old_jax(jax.version)):
+        return
+    if jax.dependency.is_conda or (scipy and scipy.dependency.is_conda):
+        return
+    if ceilings.may_get_new_scipy(stack, planned):
+        is_pinned, bound = bool(scipy and scipy.version), ceilings.SCIPY_FOR_OLD_JAX
+        got = scipy if is_pinned else "a later one"
+        yield kinds.PACKAGE_CONFLICT.finding(
+            Severity.WARNING,
+            f"{jax} needs scipy{bound}, and the project {_gets(is_pinned)} {got}",
+            about=package_topic("scipy"),
+            evidence=["it uses `scipy.linalg.tril`, which SciPy 1.13 removed"],
+            fix=f"ask for `scipy{bound}`",
+            where=str((scipy or jax).dependency.line),
+        )
+
+
+def _gets(is_pinned: bool) -> str:
+    return "gets" if is_pinned else "may get"

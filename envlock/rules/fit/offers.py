@@ -96,6 +96,11 @@ def is_makers_index(index: Index) -> bool:
     )
 
 
+def names_a_source(dependency: Dependency) -> bool:
+    """Tell whether pip is given a place besides PyPI to look for a package."""
+    return bool(dependency.url) or any(index.kind != "channel" for index in dependency.indexes)
+
+
 def _tagged(version: Version, published: list[Wheel], tag: str, origin: str) -> Offer:
     build = build_tag(Version.parse(f"{version.first(4)}+{tag}"))
     if build.cuda is None:
@@ -135,12 +140,12 @@ def _jax(version: str, declaration: Declaration, platform: Platform) -> Offer:
     published = pip_wheels("jax", Version.parse(version), platform.name)
     wheels = [wheel for wheel in published if wheel.cuda.major == major.major]
     plugins = [release.version for release in releases(f"jax-cuda{major}-plugin")]
-    has_source = dependency.url or any(index.kind != "channel" for index in dependency.indexes)
     return Offer(
         f"its build for CUDA {major}",
         wheels or [Wheel(Version.parse(version), major)],
         is_listed=bool(wheels) and (build.endswith("+") or version in plugins),
-        needs_index=build.endswith("+") and not (has_source or declaration.is_locked),
+        needs_index=build.endswith("+")
+        and not (names_a_source(dependency) or declaration.is_locked),
     )
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
-from envlock.knowledge.frameworks import spec_of
+from envlock.knowledge.frameworks import Wheel, spec_of
 from envlock.knowledge.packages import companion_release
 from envlock.knowledge.releases import Release, builds, releases
 from envlock.model.values import Version
 from envlock.rules.analysis.hardware import Host
-from envlock.rules.analysis.solver import Choice, is_proven, nearest_first, solve
-from envlock.rules.fit import resolver
+from envlock.rules.analysis.solver import is_proven, nearest_first, solve
+from envlock.rules.fit import ceilings, resolver
 from envlock.rules.fit.offers import provided_package
 from envlock.rules.fit.stack import Pick, PlannedFramework, Stack, framework_of, minor_of
 
@@ -21,6 +21,13 @@ _NOT_PROPOSED = {("tensorflow", "2.14"), ("tensorflow", "2.16")}
 libraries that it brings (tensorflow/tensorflow#63362)."""
 _MAX_CHOICES = 30
 _MAX_TRIED = 200
+
+
+class Choice(NamedTuple):
+    """A choice is one build of a release. One for the CPU has no wheel in the tables."""
+
+    wheel: Wheel | None
+    release: Release | None
 
 
 class Solution(NamedTuple):
@@ -36,6 +43,8 @@ class Solution(NamedTuple):
     """The project must add this bound on NumPy."""
     dropped: tuple[str, ...] = ()
     """These companions have no release for the new build."""
+    scipy: str = ""
+    """The project must add this bound on SciPy."""
 
 
 def solutions(
@@ -44,7 +53,7 @@ def solutions(
     """Return the nearest stack and, if that needs another Python, the nearest that does not."""
     found: list[Solution] = []
     fallback: list[Solution] = []
-    for choices in islice(_combinations(moving, hosts), _MAX_TRIED):
+    for choices in islice(_combinations(stack, moving, hosts), _MAX_TRIED):
         if (solution := _complete(stack, choices, hosts)) is None:
             continue
         if solution.dropped:
@@ -63,25 +72,35 @@ def keeps_python(stack: Stack, solution: Solution) -> bool:
 
 
 def _combinations(
-    moving: Sequence[PlannedFramework], hosts: Sequence[Host]
+    stack: Stack, moving: Sequence[PlannedFramework], hosts: Sequence[Host]
 ) -> Iterator[dict[str, Choice]]:
     """Yield a build of each framework, the nearest together first."""
     names = [planned.framework.name for planned in moving]
     if not moving[1:]:
-        yield from ({names[0]: choice} for choice in _choices(moving[0], hosts))
+        yield from ({names[0]: choice} for choice in _choices(stack, moving[0], hosts))
         return
-    ranked = [list(enumerate(islice(_choices(each, hosts), _MAX_CHOICES))) for each in moving]
+    ranked = [list(enumerate(islice(_choices(stack, e, hosts), _MAX_CHOICES))) for e in moving]
     for combination in sorted(product(*ranked), key=lambda each: sum(rank for rank, _ in each)):
         yield {name: choice for name, (_, choice) in zip(names, combination, strict=True)}
 
 
-def _choices(planned: PlannedFramework, hosts: Sequence[Host]) -> Iterator[Choice]:
+def _choices(stack: Stack, planned: PlannedFramework, hosts: Sequence[Host]) -> Iterator[Choice]:
     """Yield the builds that are proven to fit: the project's own, if it does, and the nearest."""
-    name, version = planned.framework.name, planned.pick.version
-    own = {wheel.cuda for wheel in planned.offer.wheels}
+    name, offer = planned.framework.name, planned.offer
+    # People choose jax, and jaxlib follows it.
+    chosen = stack.picks.get(name)
+    version = (chosen if chosen and chosen.is_pinned else planned.pick).version
+    near = Version.parse(version) if version else None
+    if not (offer.wheels or offer.doubt or any(host.capabilities for host in hosts)):
+        # With no NVIDIA GPU to serve, a project without CUDA is given none.
+        offered = [each for each in releases(planned.pick.name) if each.is_offered]
+        if offer.tag in ("", "cpu"):
+            yield from (Choice(None, release) for release in nearest_first(offered, near))
+        return
+    own = {wheel.cuda for wheel in offer.wheels}
     proven = (
         choice
-        for choice in solve(name, hosts, Version.parse(version) if version else None)
+        for choice in solve(name, hosts, near)
         if is_proven(name, choice.wheel)
         # JAX's older builds lie on a page of links, and need a CUDA from the machine.
         and (name != "jax" or "pypi" in choice.wheel.sources)
@@ -89,7 +108,8 @@ def _choices(planned: PlannedFramework, hosts: Sequence[Host]) -> Iterator[Choic
     )
     for release, choices in groupby(proven, key=lambda choice: choice.release):
         is_own = release is None or release.version == version
-        yield from sorted(choices, key=lambda choice: not (is_own and choice.wheel.cuda in own))
+        ranked = sorted(choices, key=lambda choice: not (is_own and choice.wheel.cuda in own))
+        yield from (Choice(*choice) for choice in ranked)
 
 
 def _complete(stack: Stack, choices: dict[str, Choice], hosts: Sequence[Host]) -> Solution | None:
@@ -119,7 +139,10 @@ def _complete(stack: Stack, choices: dict[str, Choice], hosts: Sequence[Host]) -
         return None
     solution = Solution(choices, picked, pythons, _nearest_python(stack, pythons), "", dropped)
     bounded = [*named, *(pick.release for pick in staying if pick.release and pick.is_pinned)]
-    return _with_numpy(stack, solution, _tightest(each.numpy for each in bounded), platforms)
+    jax = picked.get("jax")
+    if jax and ceilings.is_old_jax(jax.version) and not ceilings.holds_scipy_back(stack):
+        solution = solution._replace(scipy=ceilings.SCIPY_FOR_OLD_JAX)
+    return _with_numpy(stack, solution, bounded, platforms)
 
 
 def _tightest(specifiers: Iterable[str]) -> str:
@@ -174,7 +197,9 @@ def _shares_cuda(
     """vLLM and its like are only on PyPI, built for the major CUDA of PyPI's torch."""
     choice, own = choices.get("torch"), ("torch", "triton", *spec_of("torch").companions)
     others = (found[0] for name, found in wanted.items() if name not in own)
-    if choice is None or not any("torch" in resolver.requirements_of(each) for each in others):
+    if choice is None or choice.wheel is None:
+        return True
+    if not any("torch" in resolver.requirements_of(each) for each in others):
         return True
     published = (w for name in platforms for w in builds("torch", str(choice.wheel.version), name))
     return all(w.cuda.major == choice.wheel.cuda.major for w in published if "pypi" in w.sources)
@@ -204,10 +229,10 @@ def _nearest_python(stack: Stack, pythons: list[str]) -> str:
 
 
 def _with_numpy(
-    stack: Stack, solution: Solution, bound: str, platforms: set[str]
+    stack: Stack, solution: Solution, bounded: Sequence[Release], platforms: set[str]
 ) -> Solution | None:
     """Bound NumPy, unless the project's own requirement already suits the new stack."""
-    numpy = stack.picks.get("numpy")
+    numpy, bound = stack.picks.get("numpy"), _tightest(each.numpy for each in bounded)
     own = numpy.dependency.specifier if numpy else ""
     offered = [release for release in releases("numpy") if release.is_offered]
 
@@ -218,10 +243,8 @@ def _with_numpy(
     fitting = usable(bound, solution.python)
     if any(release in fitting for release in usable(own, solution.python)):
         newest = (release for each in solution.pythons for release in usable(own, each)[-1:])
-        # Only torch's bound is missing from its metadata, so only there would pip go past it.
-        if "torch" not in solution.choices or all(
-            resolver.allows(bound, r.version) for r in newest
-        ):
+        is_stated = not any(each.admits_numpy_2 for each in bounded)
+        if is_stated or all(resolver.allows(bound, release.version) for release in newest):
             return solution
     if not fitting:
         return None

@@ -14,7 +14,7 @@ from envlock.model.facts.frameworks import FRAMEWORKS, Framework
 from envlock.model.pep440 import exact_version
 from envlock.model.values import Version
 from envlock.rules.fit import resolver
-from envlock.rules.fit.offers import Offer, offer_for, provided_package
+from envlock.rules.fit.offers import Offer, names_a_source, offer_for, provided_package
 
 _LISTED_IN_FULL = ("torch", "tensorflow", "tensorflow-gpu")
 
@@ -218,4 +218,7 @@ def _offer(framework: Framework, pick: Pick, declaration: Declaration, platform:
     # A release's neighbours in the tables do not show that it exists.
     if offer.is_listed and offer.wheels and pick.release is None and pick.name in _LISTED_IN_FULL:
         return Offer(offer.origin, doubt="the tables do not hold that release")
+    is_unlisted = pick.release and not (pick.release.is_listed or dependency.is_conda)
+    if is_unlisted and not (names_a_source(dependency) or declaration.is_locked):
+        return offer._replace(needs_index=True)
     return offer
