@@ -29,7 +29,8 @@ _ON_WINDOWS = "put its interpreter before it, as in `python train.py`"
 def find_program(name: str) -> str:
     if program := which(name):
         return program
-    if Path(name).name == name or not os.path.lexists(name):
+    # Only Windows looks for a bare name in the current folder.
+    if (Path(name).name == name and sys.platform != "win32") or not os.path.lexists(name):
         fix = "check its spelling, or give its path"
         raise StartError(NOT_FOUND, f"command not found: {name}", fix)
     if Path(name).is_symlink() and not os.access(name, os.F_OK):

@@ -10,9 +10,15 @@ from envlock.project.command import as_it_will_run
 from envlock.project.wrappers import inside_wrappers, wrapped
 from tests import standin
 from tests.support.command import envlock
+from tests.support.installs import UV
 from tests.support.needs import need_program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="taskset")
+
+
+@pytest.fixture(autouse=True)
+def uv_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{UV.parent}")
 
 
 def test_the_variables_and_cpus_are_taken_on_and_given_back(monkeypatch):
@@ -41,7 +47,6 @@ def test_a_wrappers_options_end_at_its_command(start):
 
 @pytest.mark.parametrize("runner", ["uv run", "env B=2 uv run --no-sync nice"])
 def test_what_is_set_behind_a_runner_is_taken_on_too(runner):
-    need_program("uv")
     Path("pyproject.toml").write_text('[project]\nname = "a"\nversion = "1"\n')
     Path("train.py").touch()
     with as_it_will_run([*runner.split(), "env", "A=1", "python", "train.py"]) as (_, command):
@@ -50,14 +55,12 @@ def test_what_is_set_behind_a_runner_is_taken_on_too(runner):
 
 
 def test_what_is_set_behind_a_runner_does_not_steer_it():
-    need_program("uv")
     Path("pyproject.toml").write_text('[project]\nname = "a"\nversion = "1"\n')
     with as_it_will_run(["uv", "run", "env", "UV_NO_SYNC=1", "python"]) as (_, command):
         assert command.project.sync
 
 
 def test_a_gpu_that_is_hidden_behind_uv_run_holds_back_the_run(tmp_path):
-    need_program("uv")
     command = ["uv", "run", "env", "CUDA_VISIBLE_DEVICES=", "python", "-V"]
     env = standin.machine(tmp_path, ["T4"])
     ran = envlock("run", "--depth", "facts", "--require", "gpu.count>=1", "--", *command, env=env)

@@ -10,19 +10,20 @@ import shutil
 import subprocess
 import sys
 import threading
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 
 from tests.support.command import Ran
 from tests.support.downloads import once
+from tests.support.installs import UV
 from tests.support.needs import ROOT, need, need_program
 
 PYTHON = "3.11"
 """`shutil.which` changed in 3.12, so this is the last release with the harder case."""
 OPENCL = r"C:\intel\Library\bin"
 NVCC = r"C:\nvcc\nvidia\cu13\bin"
-_UV = Path(sys.executable).with_name("uv")
 # Wine 8's own C runtime lacks functions that NumPy calls, and its AMSI stops PowerShell.
-_OVERRIDES = "mshtml,amsi,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b"
+# Its desktop would start on demand, and hold some program's pipes open.
+_OVERRIDES = "mshtml,amsi,explorer.exe,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b"
 
 
 class Windows:
@@ -129,7 +130,7 @@ def booted(folder):
     }
     for name, part in parts.items():
         (windows.drive / name).symlink_to(part)
-    subprocess.run([_UV, "build", "--quiet", "--wheel", "-o", windows.drive, ROOT], check=True)
+    subprocess.run([UV, "build", "--quiet", "--wheel", "-o", windows.drive, ROOT], check=True)
     (wheel,) = windows.drive.glob("*.whl")
     # Wine's services would otherwise start with the first program, and hold its pipes open.
     _quietly(windows.prefix, "wineserver", "--persistent=900")
@@ -141,7 +142,8 @@ def booted(folder):
         assert installed.code == 0, installed.err
         yield windows
     finally:
-        _quietly(windows.prefix, "wineserver", "--kill")
+        with contextlib.suppress(subprocess.CalledProcessError):  # An idle server ends itself.
+            _quietly(windows.prefix, "wineserver", "--kill")
 
 
 def wheels(name, *requirements):
@@ -152,7 +154,7 @@ def wheels(name, *requirements):
 def _unpack(folder, *requirements):
     target = ["--python-platform", "x86_64-pc-windows-msvc", "--python-version", PYTHON]
     options = ["--quiet", "--no-cache", "--only-binary", ":all:", *target, "--target", folder]
-    subprocess.run([_UV, "pip", "install", *options, *requirements], check=True)
+    subprocess.run([UV, "pip", "install", *options, *requirements], check=True)
 
 
 def _conda(requirement, *recipe, finish):

@@ -6,6 +6,11 @@ import pytest
 from tests.support import wine
 
 
+def pytest_collection_modifyitems(items):
+    """At the head of the queue these stay with one worker, so only one machine is booted."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
+
+
 @pytest.fixture(scope="session")
 def booted(tmp_path_factory):
     with wine.booted(tmp_path_factory.mktemp("windows")) as machine:

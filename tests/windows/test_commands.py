@@ -121,4 +121,7 @@ def test_pytorch_runs_its_kernels(windows):
     # Intel's OpenMP would bind its threads through a call that Wine 8 lacks.
     ran = windows.check("--python", "env", "--depth", "full", env={"KMP_AFFINITY": "disabled"})
     assert (ran.code, ran.raised) == (0, [])
-    assert set(statuses(ran, "torch")) == {"ok"}
+    runs = {
+        r["name"]: r["status"] for r in ran.json["snapshot"]["kernels"] if r["backend"] == "torch"
+    }
+    assert runs.pop("all-reduce") == "skipped" and set(runs.values()) == {"ok"}

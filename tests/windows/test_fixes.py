@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -25,26 +26,34 @@ def result(windows, name):
     return json.loads((windows.folder / name).read_bytes())
 
 
-def test_the_printed_fixes_mend_a_rejected_machine(windows, shell):
+@pytest.fixture
+def toolkit(windows):
+    """CUDA 13.0 is installed in its usual place, beside a newer one, and neither is on PATH."""
+    folder = windows.drive / "Program Files/NVIDIA GPU Computing Toolkit/CUDA"
+    (folder / "v13.1/bin").mkdir(parents=True)
+    (folder / "v13.1/bin/nvcc.exe").touch()
+    (folder / "v13.1/version.json").write_text('{"cuda_nvcc": {"version": "13.1.80"}}')
+    (folder / "v13.0").mkdir()
+    (folder / "v13.0/bin").symlink_to(windows.drive / "nvcc/nvidia/cu13/bin")
+    yield
+    shutil.rmtree(folder)
+
+
+def test_the_printed_fixes_mend_a_rejected_machine(windows, shell, toolkit):
     windows.venv("my env", "--system-site-packages")
     wheel(windows.folder / "wheels", "helper", "2.1")
-    toolkits = windows.folder / "NVIDIA GPU Computing Toolkit/CUDA"
-    toolkits.mkdir(parents=True)
-    (toolkits / "v13.0").symlink_to(windows.drive / "nvcc/nvidia/cu13")
     (windows.folder / "envlock.toml").write_text(
         '[require]\n"package.helper" = ">=2, <3"\n"toolkit.version" = "13.0"\n'
         '"env.OMP_NUM_THREADS" = "1"\n"env.UNWANTED" = false\n'
     )
     env = {"UNWANTED": "1", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "wheels"}
-    # Wine sets this variable itself when a process starts.
-    programs = for_shell(f"export ProgramFiles='{windows.named(windows.folder)}'", shell)
     check = f'{CHECK} --python "my env" -o'
-    shown = windows.paste(shell, programs, f"{check} before.json", env=env)
+    shown = windows.paste(shell, f"{check} before.json", env=env)
     before = result(windows, "before.json")
     assert before["snapshot"]["facts"]["os.shell"] == shell, shown
     fixes = [each["fix"] for each in before["findings"] if each["severity"] == "error"]
     assert len(fixes) == 4
-    shown = windows.paste(shell, programs, *fixes, f"{check} after.json", env=env)
+    shown = windows.paste(shell, *fixes, f"{check} after.json", env=env)
     assert result(windows, "after.json")["verdict"] == "pass", (fixes, shown)
 
 
