@@ -5,17 +5,24 @@ from pathlib import Path
 
 import pytest
 
+from envlock import pastes
 from envlock.commands.diff import run_diff
 from envlock.commands.fit import run_fit
 from envlock.commands.fleet import judge_fleet
 from envlock.fleet.folder import SavedFleet
+from envlock.fleet.wire import ReplyParser
+from envlock.model.privacy import mask_for
 from envlock.model.snapshot import Snapshot
+from envlock.model.trials import Trial
+from envlock.model.values import Unknown
 from envlock.project.options import Options
 from envlock.render import FLEET_RENDERERS, RESULT_RENDERERS, Style
+from envlock.rules.fleet.comparison import FleetComparison
 from tests.project.declared.samples import write
 from tests.support import fleets
 from tests.support.needs import ROOT
 from tests.support.outputs import HOSTILE, assert_contained
+from tests.support.snapshots import judge_saved, needing
 
 SECRET = "Zx81Qw7Lm2Kp9Rt4Vb6N"
 FORMATS = [name for name in RESULT_RENDERERS if name != "blame"]
@@ -101,3 +108,86 @@ def test_a_fleet_shows_and_saves_no_token_of_a_node():
     assert [name for name, text in fleet_outputs(node).items() if SECRET in text] == []
     SavedFleet("saved").write("odd", Snapshot.from_dict(node))
     assert SECRET not in Path("saved/odd.json").read_text()
+
+
+PASSWORD = "hunter2pw"
+KEY = "0123456789abcdef" * 2 + "01234567"
+LEAKS = [
+    f"WANDB_API_KEY={KEY}",
+    f"AWS_SECRET_ACCESS_KEY={SECRET}/{SECRET}",
+    f"DB_PASSWORD={PASSWORD}",
+    f"HF_TOKEN={SECRET}",
+    f"--password {PASSWORD}",
+    f"Authorization: Bearer {PASSWORD}",
+    f"{{'api_key': '{PASSWORD}'}}",
+    f"sshpass -p {PASSWORD} ssh store",
+    f"curl -u me:{PASSWORD}",
+    f"key for login, {KEY}",
+]
+
+
+def leaking(outputs):
+    secrets = (SECRET, PASSWORD, KEY)
+    return [name for name, text in outputs.items() if any(each in text for each in secrets)]
+
+
+def shared(snapshot):
+    result = judge_saved(snapshot, needing())
+    return {name: RESULT_RENDERERS[name](result, Style()) for name in FORMATS if name != "text"}
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+@pytest.mark.parametrize("error", ["ValueError: bad", "CUDA error: invalid device function;"])
+def test_a_pasted_line_is_quoted_without_its_secret(error, leak):
+    outputs = shared(pastes.read(f"Ubuntu 22.04\n{error} {leak}\n"))
+    assert error in outputs["json"] and leaking(outputs) == []
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+def test_a_programs_error_is_quoted_without_its_secret(leak):
+    failed = {"status": "failed", "detail": f"refused {leak}"}
+    snapshot = Snapshot.from_dict(fleets.changed(fleets.measured(), kernel=failed, on=[2]))
+    snapshot.trials.append(Trial("import", "import own", "own", "used", **failed))
+    snapshot.facts.values["driver.version"] = Unknown(f"cannot ask: {leak}")
+    outputs = shared(snapshot)
+    assert "refused" in outputs["junit"] and leaking(outputs) == []
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+def test_a_failing_nodes_errors_are_shown_and_saved_without_their_secret(leak):
+    parser, comparison = ReplyParser(), FleetComparison(needing())
+    parser.feed(f"refused {leak}")
+    fleet = comparison.fleet({"odd": comparison.silent(parser.ended(1))})
+    SavedFleet("saved").write("odd", parser.ended(1))
+    outputs = {format: render(fleet, Style()) for format, render in FLEET_RENDERERS.items()}
+    outputs["saved"] = Path("saved/odd.json").read_text()
+    assert "refused" in outputs["html"] and "refused" in outputs["saved"]
+    assert leaking(outputs) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        KEY,
+        f"its SHA-256 is {KEY}{KEY[:24]}",
+        "pass: 2 warnings",
+        "pass `--shm-size=8g` to docker",
+        "run `ldconfig -p | grep cuda`, then `mkdir -p data`",
+        "google-auth 2.23.4 needs google-auth==2.1",
+        "/opt/auth:/usr/lib",
+        "env.HF_TOKEN=<set>",
+    ],
+)
+def test_envlocks_own_digests_and_fixes_are_no_secrets(text):
+    assert mask_for(Snapshot())(text) == text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ImportError: a.so: undefined symbol: PyUnicodeUCS4_AsUTF8String",
+        "ImportError: 'google.auth' is not a package",
+    ],
+)
+def test_a_quoted_line_keeps_what_is_no_secret(line):
+    assert pastes.read(line).failure.text == line

@@ -84,7 +84,7 @@ class SavedFleet:
         else:
             why = replace(answer, reason=without_hosts(answer.reason, {node: "<host>"}))
             silence = {"format": _SILENCE, "version": 1, **codec.encode(why)}
-            document = masked(silence, mask_for(Snapshot()))
+            document = masked(silence, mask_for(Snapshot(), why.reason))
         try:
             (self._folder / f"{node}.json").write_text(json.dumps(document, indent=2) + "\n")
         except OSError as error:

@@ -1,8 +1,9 @@
 """What people share holds no user or host name, UUID or credential."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from envlock.model.facts import FACTS
@@ -10,6 +11,7 @@ from envlock.model.facts.host import HOST_NAME, USER_HOME, USER_NAME
 from envlock.model.facts.python import in_stack
 from envlock.model.readings import ALL_PACKAGES, PACKAGE_SOURCES, STACK_PACKAGES, Readings
 from envlock.model.snapshot import Snapshot
+from envlock.model.values import Unknown
 
 Mask = Callable[[str], str]
 
@@ -26,6 +28,7 @@ _SECRETS = (
     (r"\b(GPU|MIG)-[0-9a-f]{8}[0-9a-f-]*", r"\1-<uuid>"),
     (r"(?<![\w.~-])(/home/|/Users/|[A-Za-z]:[\\/]Users[\\/])[^/\\\s:<\"'`]+", r"\1<user>"),
 )
+"""Locks are stored with these, so they never change. `secrets.py` knows all other secrets."""
 _MAX_WORD_LENGTH = 4096
 
 SECRET = "<secret>"
@@ -85,11 +88,22 @@ def mask_address(address: str, snapshot: Snapshot, mask: Mask) -> str:
     return mask(address) if is_this_machine or is_private or in_home else address
 
 
-def mask_for(snapshot: Snapshot) -> Mask:
-    """Return a mask like `path_mask_for`'s that keeps public addresses."""
+def mask_for(snapshot: Snapshot, *quoted: str) -> Mask:
+    """Return the mask of every shared output. It hides secrets, and names as `path_mask_for` does.
+
+    Public addresses stay. `quoted` are other programs' lines, besides those in the snapshot.
+    """
     mask_paths = path_mask_for(snapshot)
 
+    @cache
+    def mask_secrets() -> Mask:
+        # Its patterns are slow to compile, and a check in a terminal needs none of them.
+        from envlock.model.secrets import Secrets
+
+        return Secrets(quoted={*quoted, *_quoted_lines(snapshot)}).mask_output
+
     def mask(text: str) -> str:
+        text = mask_secrets()(text)
         if "://" not in text:
             return mask_paths(text)
         return "".join(
@@ -98,6 +112,20 @@ def mask_for(snapshot: Snapshot) -> Mask:
         )
 
     return mask
+
+
+def _quoted_lines(snapshot: Snapshot) -> Iterator[str]:
+    """Yield what a snapshot holds in the words of other programs and people."""
+    for records in (snapshot.failures, snapshot.kernels, snapshot.trials, snapshot.exchanges):
+        yield from (record.detail for record in records)
+    yield from (vendor.detail for vendor in snapshot.opencl_vendors)
+    for fingerprint in snapshot.numerics:
+        yield fingerprint.detail
+        yield from (operation.detail for operation in fingerprint.operations)
+    yield from (line.text for line in snapshot.error_lines)
+    yield from [snapshot.failure.text] if snapshot.failure else ()
+    for readings in (snapshot.facts, *snapshot.gpus, *snapshot.opencl):
+        yield from (each.reason for each in readings.values.values() if isinstance(each, Unknown))
 
 
 def path_mask_for(snapshot: Snapshot) -> Mask:

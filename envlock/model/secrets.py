@@ -1,10 +1,12 @@
-"""A command line and its errors can hold any secret, so more is masked than in a probe's facts.
+"""Every output that people share has its secrets masked here.
 
-A secret is known by its name, by its shape, or by having been seen under a secret's name.
+A secret is known by its name, by its shape, or by having been seen under a secret's name. In a
+command or a quoted line it is also guessed, from a random look or from an option such as `-p`.
+envlock's own digests and fixes look like that too, so nothing is guessed in them.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from envlock.model.privacy import SECRET, without_credentials
@@ -38,7 +40,8 @@ _SETTING = re.compile(
 _ATTACHED_PASSWORD = re.compile(r"-p(?![a-z_-]*(?:=|$))(.+)")
 """mysql and 7z take `-pWORD`. `-pretrained` is some other program's option."""
 _REVISION_NAME = re.compile(r"(?:^|_)(?:commit|rev|revision|sha\d*|hash|ref|checksum|digest)$")
-_SWITCH = re.compile(r"(?i)true|false|none|null|yes|no|[01]|")
+_SWITCH = re.compile(r"(?i)true|false|none|null|yes|no|[01]|<\w+>`?|")
+_VERSION = re.compile(r"=?\d+(?:\.\d+)+(?:\.?(?:a|b|rc|dev|post)\d+|\.\*|\+[a-z\d.]+)?[`.:]?")
 _ASSIGNMENT = re.compile(
     r"""(?x) (?<![\w.-])
     (?= -[kp]\b | [\w.-]{0,80}? (?i:token|secret|key|pa[st]|pw|cred|auth|cookie|sig|dsn|webhook) )
@@ -70,12 +73,19 @@ _LOGIN = re.compile(
 )
 _FOLDER = re.compile(r"[/~]|[A-Za-z]:[/\\]")
 _LONG_WORD = re.compile(r"(?<![\w+/\\-])[\w+/-]{20,}={0,2}")
+_BEFORE_A_SYMBOL = re.compile(r"(?i)\b(?:symbol|reference to|attribute|entry point):? [`'\"]?$")
 _HEX_KEY = re.compile(r"(?:[a-z]+-)?(?:[\da-f]{32}|[\da-f]{40}|[\da-f]{64})")
 
 
 class Secrets:
-    def __init__(self, argv: Sequence[str] = (), environ: Mapping[str, str] | None = None) -> None:
-        """Learn the secrets that a command line and its environment hold."""
+    def __init__(
+        self,
+        argv: Sequence[str] = (),
+        environ: Mapping[str, str] | None = None,
+        *,
+        quoted: Iterable[str] = (),
+    ) -> None:
+        """Learn the secrets that a command line, its environment and quoted lines hold."""
         pairs = [*(environ or {}).items(), *_options(argv)]
         pairs += [(m["name"], _bare(m["value"])) for word in argv for m in _assignments(word)]
         # A plain word after `-p` is masked there, and keeps its meaning in the errors.
@@ -84,6 +94,9 @@ class Secrets:
         for text in (*argv, *(environ or {}).values()):
             known.update(_PASSWORD_IN_ADDRESS.findall(text))
         known.update(_LOGIN.findall(" ".join(argv)))
+        lines = {line: hidden for line in quoted if (hidden := _with_guesses(line)) != line}
+        self._lines = sorted(lines.items(), key=lambda pair: -len(pair[0]))
+        known.update(w[0] for line in lines for w in _LONG_WORD.finditer(line) if _is_a_key(w))
         # A variable such as GOOGLE_APPLICATION_CREDENTIALS holds only a secret's path.
         parts = {part for value in known for part in value.splitlines() if part[:1] not in "/~"}
         self._known = sorted((p for p in parts if len(p) >= _MIN_KNOWN_LENGTH), key=len)[::-1]
@@ -110,23 +123,38 @@ class Secrets:
         return tuple(words)
 
     def mask(self, text: str) -> str:
-        text = _PASSWORD_IN_ADDRESS.sub("://", text)
-        text = _SHAPES.sub(SECRET, self._without_known(text))
-        text = _LOGIN.sub(lambda login: login[0].removesuffix(login[1]) + SECRET, text)
-        text = _ADDRESS.sub(lambda address: without_credentials(address[0]), text)
-        pieces, done = [], 0
-        for found in _assignments(text):
-            if found.end() >= done:
-                value = _bare(found["value"])
-                start = text.index(value, found.end())
-                pieces += [text[done:start], SECRET]
-                done = start + len(value)
-        return _LONG_WORD.sub(_mask_random, "".join([*pieces, text[done:]]))
+        """Mask a line that a person or another program wrote."""
+        return _with_guesses(self._without_known(_PASSWORD_IN_ADDRESS.sub("://", text)))
+
+    def mask_output(self, text: str) -> str:
+        """Mask envlock's own words and data, which may hold the quoted lines."""
+        for line, hidden in self._lines:
+            text = text.replace(line, hidden)
+        return _without_evident(self._without_known(text), may_guess=False)
 
     def _without_known(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, SECRET)
         return text
+
+
+def _with_guesses(text: str) -> str:
+    text = _LOGIN.sub(lambda login: login[0].removesuffix(login[1]) + SECRET, text)
+    text = _without_evident(text, may_guess=True)
+    return _LONG_WORD.sub(lambda word: SECRET if _is_a_key(word) else word[0], text)
+
+
+def _without_evident(text: str, *, may_guess: bool) -> str:
+    text = _SHAPES.sub(SECRET, _PASSWORD_IN_ADDRESS.sub("://", text))
+    text = _ADDRESS.sub(lambda address: without_credentials(address[0]), text)
+    pieces, done = [], 0
+    for found in _assignments(text):
+        if found.end() >= done and (may_guess or not _VAGUE_OPTION.fullmatch(found["name"])):
+            value = _bare(found["value"])
+            start = text.index(value, found.end())
+            pieces += [text[done:start], SECRET]
+            done = start + len(value)
+    return "".join([*pieces, text[done:]])
 
 
 def _takes(option: str, word: str) -> bool:
@@ -146,12 +174,23 @@ def _assignments(text: str) -> Iterator[re.Match[str]]:
     """Yield the places where a secret follows its name."""
     for found in _ASSIGNMENT.finditer(text):
         name, value = found["name"], _bare(found["value"])
-        # In prose, such as `invalid token in line 3`, the next word is seldom the secret.
-        is_prose = found["sign"] == " " and not name.startswith(("--", "-k", "-p"))
-        if is_prose and not (len(value) >= _MIN_KNOWN_LENGTH and re.search(r"\d", value)):
-            continue
-        if _is_secret(name, value) and not value.startswith(("--", SECRET)):
+        if _is_secret(name, value) and _is_assigned(found, value):
             yield found
+
+
+def _is_assigned(found: re.Match[str], value: str) -> bool:
+    name, sign = found["name"], found["sign"].strip("\\\"'")
+    if value.startswith(("--", "`-", SECRET)):
+        return False
+    if name.startswith(("--", "-k", "-p")):
+        return True
+    # These are `google-auth==2.23`, `/opt/auth:/usr/lib` and `pass: 2 warnings`.
+    is_file = found.string.endswith(("/", "\\"), 0, found.start()) and "=" not in sign
+    is_tally = name.lower() == "pass" and re.fullmatch(r"\d{1,3}", value)
+    if _VERSION.fullmatch(value) or is_file or is_tally:
+        return False
+    # In prose, such as `invalid token in line 3`, the next word is seldom the secret.
+    return sign != " " or (len(value) >= _MIN_KNOWN_LENGTH and bool(re.search(r"\d", value)))
 
 
 def _bare(value: str) -> str:
@@ -173,14 +212,14 @@ def _is_secret(name: str, value: str) -> bool:
     return bool(_NAME.search(words) or (_KEY_NAME.search(words) and _KEY_VALUE.fullmatch(value)))
 
 
-def _mask_random(found: re.Match[str]) -> str:
-    """Mask a word that no person would write. C++ symbols and the folders of a path stay."""
-    word = found[0]
-    is_path = word.startswith("/") or found.string[found.start() - 1 : found.start()] in (".", "~")
+def _is_a_key(found: re.Match[str]) -> bool:
+    """Say whether no person would write a word. Symbols and the folders of a path are no keys."""
+    word, before = found[0], found.string[max(0, found.start() - 20) : found.start()]
+    is_path = word.startswith("/") or before.endswith((".", "~"))
     if word.startswith(("_Z", "__Z")) or (is_path and "/" in word):
-        return word
-    parts = re.findall(r"[^\W_]{12,}", word)
-    return SECRET if _HEX_KEY.fullmatch(word) or any(map(_is_random, parts)) else word
+        return False
+    is_random = _HEX_KEY.fullmatch(word) or any(map(_is_random, re.findall(r"[^\W_]{12,}", word)))
+    return bool(is_random) and not _BEFORE_A_SYMBOL.search(before)
 
 
 def _is_random(part: str) -> bool:

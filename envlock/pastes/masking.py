@@ -1,10 +1,11 @@
-"""The reporter's names are kept out of the lines that are quoted from a text."""
+"""The reporter's names and secrets are kept out of the lines that are quoted from a text."""
 
 import re
 
 from envlock.model.facts.host import HOST_NAME, USER_NAME
 from envlock.model.privacy import Mask, mask_for
 from envlock.model.readings import Readings
+from envlock.model.secrets import Secrets
 from envlock.model.snapshot import Snapshot
 from envlock.pastes.text import Text
 
@@ -34,8 +35,10 @@ def mask_from_text(text: Text) -> Mask:
     """Return a mask for names where they usually stand, and in paths once the text shows them."""
     names = {USER_NAME.name: _first(text, _USERS), HOST_NAME.name: _first(text, _HOSTS)}
     in_paths = mask_for(Snapshot(facts=Readings(names)))
+    secrets = Secrets()
 
     def mask(line: str) -> str:
+        line = secrets.mask(line)
         for pattern, replacement in _PLACES:
             line = re.sub(pattern, replacement, line)
         return in_paths(line)

@@ -105,7 +105,8 @@ class FleetComparison:
 
     def silent(self, gap: Undetermined) -> NodeRecord:
         """Make the record of a node that gave no snapshot."""
-        return NodeRecord(Node("", "undetermined", gaps=self._intern([gap], self._mask)))
+        gaps = self._intern([gap], mask_for(Snapshot(), gap.reason))
+        return NodeRecord(Node("", "undetermined", gaps=gaps))
 
     def fleet(
         self,
