@@ -10,6 +10,7 @@ from envlock.model.privacy import Mask
 from envlock.model.result import QUOTED_VERDICT
 from envlock.model.snapshot import ErrorLine, Failure
 from envlock.pastes import errors, exceptions, fatal
+from envlock.pastes.complaints import complaints
 from envlock.pastes.masking import mask_from_text
 from envlock.pastes.outcome import OUT_OF_ORDER, Outcome, is_in_doubt, shows_progress, went_on
 from envlock.pastes.paste import Paste
@@ -94,7 +95,7 @@ def read_paste(
         replace(line, stopped=line.stopped and has_failed) if _weight(line) == "logged" else line
         for line in found
     ]
-    return errors.distinct(found), failure
+    return errors.distinct(found), failure or _complaint(text, parsed, outcome, found, mask)
 
 
 def read_crash(output: bytes, without_secrets: Mask, *, exited: bool) -> Crash:
@@ -329,6 +330,21 @@ def _failure(
         raised.start for raised in _at_the_ends([*alone]) if counts(raised.start, raised.end)
     ]
     return line_at(min(places)) if places else None
+
+
+def _complaint(
+    text: Text, parsed: Tracebacks, outcome: Outcome, found: list[ErrorLine], mask: Mask
+) -> Failure | None:
+    """Return the reporter's own word that the run went wrong. A known message is a program's."""
+    known = {line.line for line in found}
+    for hit in _at_the_ends(complaints(text)):
+        start, number = text.line_span(hit.start)[0], text.line_number(hit.start)
+        is_programs = number in known or start in parsed.quoted_code
+        is_programs |= any(each.opened <= hit.start <= each.end for each in parsed.raised)
+        is_denied = outcome.is_said_to_run(hit.start) or errors.is_denied(text, hit.start, hit.end)
+        if not (is_programs or is_denied):
+            return Failure(number, mask(_cut(text.line(hit.start), hit.start - start)))
+    return None
 
 
 def _doubted_failure(text: Text, end: Raised, mask: Mask) -> Failure:

@@ -206,6 +206,10 @@ def _is_source_code(text: Text, hit: Hit) -> bool:
     return re.search(_SOURCE_CODE, _before(text, hit)[-80:]) is not None
 
 
+def is_logged_softly(text: Text, hit: Hit) -> bool:
+    return re.search(_LOGGED_SOFTLY, text.log_prefix(hit.start) + _before(text, hit)) is not None
+
+
 def _is_soft(text: Text, signature: Signature, hit: Hit, raised: Raised | None) -> bool:
     """Tell whether the program only logged the message, as a warning or beside a fallback."""
     # An Xid is an error even where its line has no such word.
@@ -215,7 +219,7 @@ def _is_soft(text: Text, signature: Signature, hit: Hit, raised: Raised | None) 
         return raised.is_caught
     start, end = text.line_span(hit.start)
     lead = text.log_prefix(hit.start) + _before(text, hit)
-    if re.search(_LOGGED_SOFTLY, lead) or re.search(_HANDLED, text.body[start:end]):
+    if is_logged_softly(text, hit) or re.search(_HANDLED, text.body[start:end]):
         return True
     above = text.line(start - 1) if start else ""
     if "Warning:" in above and not re.search(_RAISED, lead + hit[0]):

@@ -40,7 +40,9 @@ _FATAL_CUES = (
     "|: line |not found|crash|fails|failed|hang|segfault|dies|died|freezes|killed"
     "|terminated|make|= fail|panic: |can't open file"
 )
-_FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
+DIES = r"crash(?:es|ed)|fails|failed|hangs|segfaults|dies|died|freezes|(?:is|was|gets)\ killed"
+_FATAL = (
+    r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
         (?!\ pip's\ dep|\ Ignored\ the\ following|\ not\ a\ git\ rep|.*\ CANCELLED\ AT\ \S+\ \*).+
     | ^\S{1,200}:\ line\ \d+:\ (?!warning).+                           # run.sh: line 3: no
     | \bError\ (?:response\ from\ daemon|from\ server)\b.+             # Docker, kubectl
@@ -60,8 +62,10 @@ _FATAL = r"""(?x) ^(?:[\w./-]{1,60}:\ )?(?i:(?:fatal\ |cuda\ )?error|fatal)\ ?:
     | \bnon-zero\ exit\b.*
     | (?i:\b(?:it|training|script|program|process|run|job|server|import|build|installation)
         \ (?:just\ |always\ |then\ |still\ )?
-        (?:crash(?:es|ed)|fails|failed|hangs|segfaults|dies|died|freezes
-          |(?:is|was|gets)\ killed)\b)"""
+        (?:"""
+    + DIES
+    + r")\b)"
+)
 
 
 def signals(text: Text) -> list[tuple[Hit, str]]:

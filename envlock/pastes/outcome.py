@@ -58,9 +58,13 @@ class Outcome:
 
     def may_end(self, position: int) -> bool:
         """Say whether a line can have ended a run. Progress in another block is another run's."""
-        if position <= self._ran_fine:
+        if self.is_said_to_run(position):
             return False
         return position > self._progress or self._text.is_break(position, self._progress)
+
+    def is_said_to_run(self, position: int) -> bool:
+        """Say whether the reporter says, after this place, that the run works all the same."""
+        return position <= self._ran_fine
 
 
 def last_start(hits: list[Hit]) -> int:

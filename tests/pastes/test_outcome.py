@@ -54,3 +54,64 @@ def test_the_verdict(case):
 def test_what_follows_a_whole_message_is_no_part_of_it(below):
     message = "ModuleNotFoundError: No module named 'einops'"
     assert judged(trace(f"{message}\n{below}")).snapshot.failure.text == message
+
+
+COMPLAINTS = [
+    "PyTorch does not detect my GPU.",
+    "GPU not detected",
+    "No GPU detected",
+    "TensorFlow can\u2019t find the graphics card",
+    "My GPU isn't being used",
+    "torch is not using the GPU",
+    "torch.cuda.is_available() returns False",
+    "CUDA is not available",
+    "It doesn't work",
+    "it doesnt work",
+    "Does not work",
+    "Not working since the update",
+    "I can't get the demo to run",
+    "Training won't start",
+    "The job never finishes",
+    "everything runs on the CPU",
+    "Everything runs on the CPU\nstep 7, loss=0.93",
+    "It trains on the CPU instead of the GPU",
+    "My machine freezes",
+    "The computer keeps rebooting",
+    "Training gets stuck",
+    "Crashes at startup",
+    "It works on my laptop, but does not work here",
+    "Now it works on the CPU, but the GPU is not detected",
+]
+NO_COMPLAINTS = [
+    "",
+    "It works.",
+    "PyTorch detects my GPU, and it does not crash.",
+    "My machine no longer freezes.",
+    "I don't use the GPU for the display.",
+    "I run the tests on the CPU.",
+    "Everything runs on the CPU fine.",
+    "If it doesn't work, I will tell you.",
+    "<!-- Describe what does not work -->",
+    "It didn't work at first, but now it works.",
+    "GPU not detected\nEdit: it works now, thanks",
+    "The GPU is not detected by top, but training works fine.",
+    "UserWarning: this option does not work with compile",
+    "INFO: GPU not used for decoding",
+    "The fans do not use GPU-Z's curve.",
+    "Is CUDA available: True",
+]
+
+
+@pytest.mark.parametrize("words", COMPLAINTS)
+def test_a_complaint_in_plain_words_is_no_pass(words):
+    result = judged(f"RTX 3090, Ubuntu 22.04. {words}\n")
+    assert result.verdict == "undetermined" and "paste the output" in result.gaps[0].fix
+
+
+@pytest.mark.parametrize("words", NO_COMPLAINTS)
+def test_words_that_are_no_complaint(words):
+    assert judged(f"RTX 3090, Ubuntu 22.04. {words}\n").verdict == "pass"
+
+
+def test_an_error_is_quoted_before_a_complaint():
+    assert judged("It doesn't work:\nSegmentation fault\n").snapshot.failure.line == 2
