@@ -108,7 +108,7 @@ def init(
     ] = False,
     list_ready: Annotated[bool, Option("--list", help="List the ready matrices.")] = False,
     force: Annotated[
-        bool, Option("--force", help="Add the row even if the machine is rejected.")
+        bool, Option("--force", help="Add the row even if it is rejected, or its run failed.")
     ] = False,
     date: Annotated[
         Text, Option("--date", metavar="YYYY-MM-DD", help="The day of the added row's run.")
@@ -127,7 +127,7 @@ def init(
         return write(add_row(options, output, force, date, link))
     if date is not None or link is not None:
         raise InputError("--date and --link describe a tested row", fix="add --add-tested")
-    return write(first_matrix(options, output))
+    return write(first_matrix(options, output, force))
 
 
 @subcommand(*PROBING, depth="facts", formats=["text", "json"])

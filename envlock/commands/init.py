@@ -8,6 +8,7 @@ from envlock.api import examine
 from envlock.commands import Reply
 from envlock.model.declared import Declaration, Platform, Selection
 from envlock.model.errors import InputError
+from envlock.model.result import EXIT_CODES
 from envlock.project import discovery, drafting
 from envlock.project.declared import read_declarations, read_managed
 from envlock.project.files import MATRIX_FILE, editing, shown
@@ -17,7 +18,10 @@ from envlock.render import terminal
 from envlock.render.text import columns, plain_lines
 from envlock.rules.analysis.hardware import platform_of
 from envlock.rules.evaluate import assess
+from envlock.rules.failed_runs import shows_failure
 from envlock.sources import observe
+
+_FAILED = "no row is added, since the source shows a failed run"
 
 
 def list_matrices() -> Reply:
@@ -26,7 +30,7 @@ def list_matrices() -> Reply:
     return Reply("\n".join(columns(rows)) + "\n")
 
 
-def first_matrix(options: Options, output: str | None) -> Reply:
+def first_matrix(options: Options, output: str | None, force: bool = False) -> Reply:
     path = output or MATRIX_FILE
     found = None if output else discovery.find_matrix_file()
     taken = found if found and found.parent == Path.cwd() else path
@@ -48,6 +52,9 @@ def first_matrix(options: Options, output: str | None) -> Reply:
         is_made = not (snapshot.project and snapshot.project.environment == "missing")
         opencl = needs.opencl_used(snapshot)
         row = drafting.tested_row(snapshot, needs.matrix, opencl, with_stack=is_met and is_made)
+        if row and shows_failure(snapshot) and not force:
+            row = ""
+            remarks.append(f"{_FAILED}; if the run did succeed, use `--add-tested --force`")
         text = drafting.first_matrix(snapshot, row, declared)
         origin = f", with the ranges in {declaration.manifest}" if declaration and declared else ""
     else:
@@ -82,10 +89,12 @@ def add_row(
         raise InputError("there is no matrix file to add a row to", where=where, fix=fix)
     needs = replace(options, matrix=path, no_lock=True, ignore="untested").needs()
     result = examine(options, needs)
-    if result.verdict == "rejected" and not force:
-        refusal = "no row is added; if the run did succeed there, add --force"
-        return Reply(status=1, before=[terminal.render(result) + refusal])
-    snapshot = result.snapshot
+    snapshot, is_rejected = result.snapshot, result.verdict == "rejected"
+    if (is_rejected or shows_failure(snapshot)) and not force:
+        refusal = "no row is added" if is_rejected else _FAILED
+        refusal += "; if the run did succeed there, add --force"
+        status = EXIT_CODES["undetermined" if result.verdict == "undetermined" else "rejected"]
+        return Reply(status=status, before=[terminal.render(result) + refusal])
     row = drafting.tested_row(snapshot, needs.matrix, needs.opencl_used(snapshot))
     if not row:
         where, fix = shown(str(options.source or ".")), "use the output of `envlock report`"

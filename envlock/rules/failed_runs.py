@@ -8,6 +8,7 @@ from envlock.model.facts.host import OS_CONTAINER, OS_SYSTEM, SHM_SIZE
 from envlock.model.facts.python import PYTHON_INSTALLER
 from envlock.model.findings import ANYTHING, Finding, Severity, Undetermined
 from envlock.model.needs import Needs
+from envlock.model.result import QUOTED_VERDICT
 from envlock.model.run import describe_signal
 from envlock.model.snapshot import Failure, Snapshot
 from envlock.rules.analysis.asking import ask_for_report
@@ -29,6 +30,12 @@ _DECIDED_BY = {
 _OF_VERSIONS = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
 _ON_A_GPU = ("out-of-memory", "kernel-fault")
 _AMPLE_SHM = 2**30
+
+
+def shows_failure(snapshot: Snapshot) -> bool:
+    """Say whether a text or a record shows a run that did not succeed, whatever the cause."""
+    is_refused = any(line.signature == QUOTED_VERDICT for line in snapshot.error_lines)
+    return bool(snapshot.failure or is_refused or (snapshot.ending and snapshot.ending.status))
 
 
 def suspects(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:

@@ -1,7 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
+from envlock.commands.init import add_row
+from envlock.model.run import Ending, RunRecord
+from envlock.project.options import Options
 from tests import standin
 from tests.support.command import check, envlock
 from tests.support.machines import machine
@@ -61,6 +65,28 @@ def test_a_crash_is_no_tested_row_without_force(tmp_path):
     arguments = ("init", "--add-tested", "--from", ROOT / "docs/examples/issue.txt")
     assert (envlock(*arguments).code, (tmp_path / "envlock.toml").read_text()) == (1, "")
     assert "C2075" in envlock(*arguments, "--force").out
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [("It crashes\nRuntimeError: bad shape", 3), ("It doesn't work", 3), ("It works", 0)],
+)
+def test_a_failed_run_of_unknown_cause_is_no_tested_row_without_force(tmp_path, text, code):
+    (tmp_path / "issue.txt").write_text(f"Ubuntu 22.04, A100. {text}\n")
+    assert envlock("init", "--from", "issue.txt").code == 0
+    assert envlock("init", "--add-tested", "--from", "issue.txt").code == code
+    assert ("A100" in (tmp_path / "envlock.toml").read_text()) == (code == 0)
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_records_failed_run_is_no_tested_row_without_force(tmp_path, status):
+    run = RunRecord(command=("train",), ending=Ending(status))
+    (tmp_path / "run.json").write_text(json.dumps(replace(machine(), run=run).to_dict()))
+    (tmp_path / "envlock.toml").touch()
+    assert add_row(Options(source="run.json"), None, force=False).status == status
+    assert bool((tmp_path / "envlock.toml").read_text()) == (status == 0)
+    assert add_row(Options(source="run.json"), None, force=True).status == 0
+    assert (tmp_path / "envlock.toml").read_text()
 
 
 def test_inline_rows_are_left_as_they_are(tmp_path, report):
