@@ -97,6 +97,10 @@ _DRIVERS_CUDA = r"""(?ix)(?: nvidia-smi(?:[ ]\w+){0,2} | driver(?:'s|[ ]for)?  #
 _ADVISED = r"(?i)\b(?:sure|ensure|check|verify|your)\b[^.!?]{0,30}$"
 _WARNED = r"Warning\b|WARN|File \""
 _FAILED = r"\wError\b|Error\b(?! (?:when|while|with|on|after|during)\b)|ERROR|error:|Exception"
+_PACKAGED = r"""(?ix)(?: (?:\b|-)(?:g?cc|[gc]\+\+|clang|gfortran|fortran|gdb|ldd?)(?:-[\d.]+|\.exe)?
+    (?:[ ]version)?:?(?:[ ][\d.]+)?(?:[ ]\d{8})? )[ ]\($                # gcc version 4.8.4 (Ubuntu
+"""
+_ASKS_FOR_A_SYSTEM = r"(?i)\b(?:os|operating system|platform|distribution|version) ?\([^()]*$"
 
 _COUNTS = ["one", "two", "three", "four", "five", "six", "seven", "eight"]
 _COUNT = rf"(?:\b(?P<count>[1-9]|1[0-6]|{'|'.join(_COUNTS)}|dual)(?:[ ]?[x*\u00d7][ ]?|[ ]))"
@@ -214,9 +218,10 @@ def _cuda(paste: Paste) -> None:
 
 def _system(paste: Paste) -> None:
     cues = "buntu|debian|centos|fedora|rhel|linux|suse|manjaro|_os|gentoo|nixos|win|mac|os x"
-    start, unversioned = r"(?<![\w/\\.=-])(?<!(?<!Linux )\()", r"(?![\w/\\-]| (?!64\b)\d)"
+    start, unversioned = r"(?<![\w/\\.=-])", r"(?![\w/\\-]| (?!64\b)\d)"
     lead = r"(?i)\b(?:runs|running|on|under|using|os:?|system:?) $"
-    for hit in _mentions(paste, cues, rf"{start}{SYSTEMS}(?:{SYSTEM_VERSION}|{unversioned})"):
+    hits = _mentions(paste, cues, rf"{start}{SYSTEMS}(?:{SYSTEM_VERSION}|{unversioned})")
+    for hit in _failing(paste, [hit for hit in hits if not _is_a_label(*_around(paste, hit))]):
         is_stated = hit[2] or re.search(lead, _around(paste, hit)[0])
         # "Ubuntu under WSL on Windows 10" is one system, so only its first name counts.
         named = paste.host.value(OS_NAME)
@@ -224,14 +229,23 @@ def _system(paste: Paste) -> None:
             add_system(paste, hit, hit[0], Rank.PROSE)
 
 
+def _is_a_label(before: str, after: str) -> bool:
+    """Say whether a system in brackets is a tool's packager, or a form's example of an answer."""
+    is_example = re.search(_ASKS_FOR_A_SYSTEM, before) and re.match(r"[^()]*\) ?:", after)
+    return bool(is_example or re.search(_PACKAGED, before))
+
+
+def _failing(paste: Paste, hits: list[Hit]) -> list[Hit]:
+    """A card or system on which all is well is the reporter's only where they name no other."""
+    return [hit for hit in hits if not re.match(_WORKS_AFTER, _around(paste, hit)[1])] or hits
+
+
 def _cards(paste: Paste) -> None:
     edges = r"(?<![\w/\\.=-])", r"(?![\w/\\]|\.\w|-(?!\d\d?GB?\b)\w)"
     pattern = rf"(?ix){edges[0]}{_COUNT}?(?P<name>{_CARD})(?:s\b)?{edges[1]}"
     lines: dict[int, GpuList] = {}
     named = [hit for hit in _mentions(paste, _CARD_CUES, pattern) if _is_a_card(paste, hit)]
-    # A card on which all is well is the reporter's only where they name no other.
-    failing = [hit for hit in named if not re.match(_WORKS_AFTER, _around(paste, hit)[1])]
-    for hit in failing or named:
+    for hit in _failing(paste, named):
         before, _ = _around(paste, hit)
         gpu_list = lines.setdefault(paste.text.line_number(hit.start), GpuList(is_machines=True))
         if not any(cards.may_be(_name(hit), device.value(GPU_NAME)) for device in gpu_list.devices):

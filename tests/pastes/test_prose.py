@@ -27,6 +27,11 @@ STATED = {
     "GPU model and memory: RTX3060-12G": {"gpu.compute_capability": ["8.6"]},
     "GPU: v100": {"gpu.compute_capability": ["7.0"]},
     "Platform: Linux (Ubuntu 24.04.3 LTS)": {"os.version": "24.04"},
+    "Fails on my workstation (Ubuntu 18.04, RTX 3090)": {"os.version": "18.04"},
+    "On a laptop (Windows 11) it hangs": {"os.name": "Windows", "os.version": "11"},
+    "The laptop (Ubuntu 22.04) works, but the node (CentOS 7) hangs": {"os.name": "CentOS"},
+    "OS (Windows 10, Ubuntu 20.04): Fedora 39": {"os.name": "Fedora", "os.version": "39"},
+    "gcc (Debian 4.7.2) on Debian 7": {"os.version": "7"},
     "The README requires CUDA 11.8, but I have CUDA 10.2": {"toolkit.version": "10.2"},
     "torch 2.4.1 compiled for CUDA 12.1": {"torch.cuda": "12.1", "toolkit.version": None},
     "Ubuntu 20.04 under WSL on Windows 11": {"os.system": "linux", "os.version": "20.04"},
@@ -47,6 +52,8 @@ NOT_STATED = (
     "Python 3.x on CUDA 11",
     "sbatch --partition v100 job.sh",
     "8 windows were open",
+    "It works on my other machine (Ubuntu 22.04).",
+    "GNU Make (Ubuntu 4.3-4ubuntu1)",
 )
 
 
