@@ -11,18 +11,23 @@ from envlock.commands.fit import run_fit
 from envlock.commands.fleet import judge_fleet
 from envlock.fleet.folder import SavedFleet
 from envlock.fleet.wire import ReplyParser
-from envlock.model.privacy import mask_for
+from envlock.model.lock import Lock, locked_part
+from envlock.model.matrix import Matrix
+from envlock.model.privacy import escape_bytes, mask_for
 from envlock.model.snapshot import Snapshot
 from envlock.model.trials import Trial
 from envlock.model.values import Unknown
+from envlock.project import drafting
+from envlock.project.lock import format_lock
 from envlock.project.options import Options
+from envlock.project.syntax import parse_toml
 from envlock.render import FLEET_RENDERERS, RESULT_RENDERERS, Style
 from envlock.rules.fleet.comparison import FleetComparison
 from tests.project.declared.samples import write
 from tests.support import fleets
 from tests.support.needs import ROOT
 from tests.support.outputs import HOSTILE, assert_contained
-from tests.support.snapshots import judge_saved, needing
+from tests.support.snapshots import judge_saved, needing, snapshot_of
 
 SECRET = "Zx81Qw7Lm2Kp9Rt4Vb6N"
 FORMATS = [name for name in RESULT_RENDERERS if name != "blame"]
@@ -108,6 +113,16 @@ def test_a_fleet_shows_and_saves_no_token_of_a_node():
     assert [name for name, text in fleet_outputs(node).items() if SECRET in text] == []
     SavedFleet("saved").write("odd", Snapshot.from_dict(node))
     assert SECRET not in Path("saved/odd.json").read_text()
+
+
+@pytest.mark.parametrize("mark", ["\u202e", "\x9b", "\u200b", "\U000e0041", "\udcff", "\xe9"])
+def test_a_matrix_and_a_lock_show_every_letter_of_a_name(mark):
+    snapshot = snapshot_of({"os.name": f"Odd{mark}OS"}, gpus=[{"gpu.name": f"Odd{mark}GPU"}])
+    row = drafting.tested_row(snapshot, Matrix(), None)
+    for text in (row, format_lock(Lock(locked_part(snapshot, None)))):
+        assert text.replace("\n", "").isprintable() and (mark in text) == mark.isprintable()
+        assert parse_toml(text, "file")
+    assert parse_toml(row, "row")["os"]["name"] == escape_bytes(f"Odd{mark}OS")
 
 
 PASSWORD = "hunter2pw"

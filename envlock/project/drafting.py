@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from envlock.model.constraints import Requirement, parse_requirement
 from envlock.model.declared import Declaration
 from envlock.model.errors import InputError
@@ -24,7 +22,7 @@ from envlock.model.values import Version
 from envlock.project.discovery import MATRIX_MEGABYTES
 from envlock.project.files import TOML_ENCODINGS, decode, read_bytes, shown, write_atomically
 from envlock.project.matrix import embedded_table, parse_matrix
-from envlock.project.syntax import parse_toml
+from envlock.project.syntax import format_toml, parse_toml
 
 # A row states these facts, and each version to so many places that it outlives patch releases.
 _ROW_FACTS = {
@@ -147,13 +145,13 @@ def tested_row(
 
 
 def note_lines(notes: dict[str, str]) -> str:
-    return tomli_w.dumps(notes)
+    return format_toml(notes)
 
 
 def _toml_line(name: str, value: int | list[str]) -> str:
     """Write a fact as people do: with a dotted key, and a list on one line."""
     subject, _, member = name.partition(".")
-    line = tomli_w.dumps({member: value if isinstance(value, int) or value[1:] else value[0]})
+    line = format_toml({member: value if isinstance(value, int) or value[1:] else value[0]})
     return f"{subject}." + re.sub(r"(?<=\[)\n +|,\n(?=\])", "", line).replace(",\n    ", ", ")
 
 

@@ -17,7 +17,7 @@ from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown
 from envlock.project import lock_numerics
 from envlock.project.files import TOML_ENCODINGS, read_text, shown
-from envlock.project.syntax import check_version, parse_toml
+from envlock.project.syntax import check_version, format_toml, parse_toml
 
 FORMAT = "envlock-lock"
 VERSION = 2
@@ -130,8 +130,6 @@ def _check_spelling(document: dict[str, Any]) -> None:
 
 
 def format_lock(lock: Lock) -> str:
-    import tomli_w
-
     snapshot = lock.snapshot
     head = {"format": FORMAT, "version": 1, "match": str(lock.match), "machine": lock.machine}
     digests: dict[tuple[str, int | None], dict[str, Any]] = {}
@@ -156,7 +154,7 @@ def format_lock(lock: Lock) -> str:
         ("[end]", {}),
     ]
     return "\n".join(
-        f"{title}\n" + tomli_w.dumps({k: v for k, v in table.items() if _is_written(title, v)})
+        f"{title}\n" + format_toml({k: v for k, v in table.items() if _is_written(title, v)})
         for title, table in tables
     )
 

@@ -13,6 +13,7 @@ from typing import Any
 from envlock.model import codec
 from envlock.model.frozen import frozen
 from envlock.model.lock import check_machine_name
+from envlock.project.syntax import format_toml
 
 Document = dict[str, Any]
 Entries = dict[tuple[str, ...], Any]
@@ -172,10 +173,8 @@ def _key(name: str) -> str:
 
 def _value(value: Any) -> str:
     """Write a value on one line, which `tomli_w` does only for a plain one."""
-    import tomli_w
-
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_key(k)} = {_value(item)}" for k, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_value, value)) + "]"
-    return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
+    return format_toml({"v": value}).removeprefix("v = ").removesuffix("\n")

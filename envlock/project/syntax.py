@@ -1,4 +1,4 @@
-"""TOML and JSON are parsed with errors that give the line and the fix."""
+"""TOML and JSON are parsed with errors that give the line and the fix. TOML is written here too."""
 
 import json
 import re
@@ -139,3 +139,19 @@ def _refuse_depth(document: Any, name: str) -> None:
 def _too_deep(name: str) -> InputError:
     message = f"it nests deeper than the limit of {MAX_DEPTH} levels"
     return InputError(message, where=name, fix="check that it is the right file")
+
+
+def format_toml(table: dict[str, Any]) -> str:
+    """Write a table, and escape what an editor would not show, such as a change of direction."""
+    import tomli_w
+
+    def shown(found: re.Match[str]) -> str:
+        letter, code = found[0], ord(found[0])
+        if letter.isprintable():
+            return letter
+        # TOML has no escape for half a surrogate pair, so it is spelt out as text.
+        if 0xD800 <= code <= 0xDFFF:
+            return f"\\\\u{code:04x}"
+        return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
+
+    return re.sub(r"[^\x00-\x7e]", shown, tomli_w.dumps(table))
