@@ -20,7 +20,8 @@ _STILL = r"(?:(?:just|always|then|still|now|also|simply|often|sometimes|\w{3,12}
 _DOES_NOT = r"""(?: (?:do|does|did|ca|could|wo|is|are)n['\u2019]?t | (?:do|does|did|is|are)\ not
     | can\ ?not | could\ not | unable\ to | fails\ to | no\ longer | never )"""
 _GPU = r"""(?: (?:(?:my|the|any|an?|our|either|both)\ )? (?:(?:nvidia|amd|new|second)\ )?
-    (?: gpus? | (?:graphics\ |video\ )?cards? | cuda | [rg]tx\ ?\d{3,4} | [ahv]100 )(?![\w.-]\w) )"""
+    (?: gpus? | (?:graphics\ |video\ )?cards? | cuda | [rg]tx\ ?\d{3,4} | [ahv]100 )
+    (?![\w.-]\w) )"""
 _OPENS = r"(?:^|(?<=[.!?:;,]\ )|(?<=\bbut\ ))"
 _COMPLAINT = rf"""(?xi)
       \b{_SUBJECT}\ {_STILL} (?: {DIES}                                    # my machine freezes

@@ -221,11 +221,11 @@ def _system(paste: Paste) -> None:
     start, unversioned = r"(?<![\w/\\.=-])", r"(?![\w/\\-]| (?!64\b)\d)"
     lead = r"(?i)\b(?:runs|running|on|under|using|os:?|system:?) $"
     hits = _mentions(paste, cues, rf"{start}{SYSTEMS}(?:{SYSTEM_VERSION}|{unversioned})")
-    for hit in _failing(paste, [hit for hit in hits if not _is_a_label(*_around(paste, hit))]):
-        is_stated = hit[2] or re.search(lead, _around(paste, hit)[0])
+    stated = (hit for hit in hits if hit[2] or re.search(lead, _around(paste, hit)[0]))
+    for hit in _failing(paste, [hit for hit in stated if not _is_a_label(*_around(paste, hit))]):
         # "Ubuntu under WSL on Windows 10" is one system, so only its first name counts.
         named = paste.host.value(OS_NAME)
-        if is_stated and (named is None or named.lower() == hit[1].lower()):
+        if named is None or named.lower() == hit[1].lower():
             add_system(paste, hit, hit[0], Rank.PROSE)
 
 
