@@ -7,10 +7,11 @@ from envlock.pastes.fatal import DIES
 from envlock.pastes.text import Hit, Text
 
 _CUES = (
-    "not |t work|t run|t start|t train|t finish|t detect|t see|t find|t recogni|t use|t get"
-    "|t access|t launch|t being|t available|t visible|t found|unable to|no longer|never|stop"
-    "|nothing|broke|stuck|crash|fail|hang|hung|segfault|die|freez|froze|reboot|restart|lock|shut"
-    "|no gpu|no cuda|no luck|cpu|is_available"
+    "work|t run|t start|t train|t finish|t detect|t see|t find|t recogni|t us|t get|t even"
+    "|t access|t launch|t being|t available|t visible|t found|unable to|no longer|never"
+    "|broke|stuck|crash|fail|hangs|hanging|hung|segfault|dies|died|dying|killed|freez|froze"
+    "|reboot|restart|locks up|shuts|no gpu|no cuda|no luck|is_available"
+    "|on cpu|the cpu|my cpu|to cpu|uses cpu|using cpu"
 )
 _SUBJECT = r"""(?: it|this|everything|training|inference|script|program|code|model|app(?:lication)?
     | notebook|demo|example|job|run|process|server|import|build|install(?:ation)?
@@ -21,7 +22,7 @@ _DOES_NOT = r"""(?: (?:do|does|did|ca|could|wo|is|are)n['\u2019]?t | (?:do|does|
     | can\ ?not | could\ not | unable\ to | fails\ to | no\ longer | never )"""
 _GPU = r"""(?: (?:(?:my|the|any|an?|our|either|both)\ )? (?:(?:nvidia|amd|new|second)\ )?
     (?: gpus? | (?:graphics\ |video\ )?cards? | cuda | [rg]tx\ ?\d{3,4} | [ahv]100 )
-    (?![\w.-]\w) )"""
+    (?![\w.-]\w|\ (?:error|warning|fault|issue|problem|out\ of|oom)) )"""
 _OPENS = r"(?:^|(?<=[.!?:;,]\ )|(?<=\bbut\ ))"
 _COMPLAINT = rf"""(?xi)
       \b{_SUBJECT}\ {_STILL} (?: {DIES}                                    # my machine freezes
