@@ -92,6 +92,8 @@ class Node:
     taken: int | None = None
     """A saved result was taken at this time, in seconds since 1970."""
     is_stale: bool = False
+    evidence: frozenset[str] = frozenset()
+    """These tests and scans gave a result. Only nodes with the same ones share a group."""
 
     @property
     def is_degraded(self) -> bool:
@@ -108,6 +110,10 @@ class Group:
     """These are the first node's, without the warnings and notes that the typical group has too."""
     typical: bool = False
     """A kind's typical group is its largest with the setup that the others are compared with."""
+    checked: tuple[StatusLine, ...] = ()
+    """The typical group shows all of its lines. Another shows those of its own depth."""
+    depth: Literal["less", "more", ""] = ""
+    """The group passes, and was checked less or more deeply than the typical one."""
 
     @property
     def example(self) -> Node:

@@ -86,9 +86,9 @@ def _in_full(fleet: Fleet, group: Group, colour: bool) -> Iterator[str]:
     lines += first_of(list(map(difference_text, node.differences)), _MAX_DIFFERENCES)
     if faulty := faulty_text(node):
         lines.append(f"faulty: {faulty}")
-    if group.typical:
+    if group.checked:
         lines += columns(
-            [("ok" if c.ran else "--", plain(c.subject), plain(c.text)) for c in node.checked]
+            [("ok" if c.ran else "--", plain(c.subject), plain(c.text)) for c in group.checked]
         )
     yield from (f"  {line}" for line in lines)
 
@@ -127,6 +127,7 @@ def _one_line(fleet: Fleet, group: Group) -> str:
         *(joined(unknown.summary, unknown.reason) for unknown in node.gaps),
         *map(difference_text, node.shortfalls + node.differences),
         *(joined(each.id, each.summary) for is_grave, each in findings if not is_grave),
+        *_depth_label(group),
     ]
     if group.typical:
         parts += [line.text for line in node.checked if line.subject in ("GPUs", "driver")]
@@ -149,6 +150,10 @@ def _typical_label(fleet: Fleet, group: Group) -> str:
     return "the majority" if 2 * len(group.nodes) > len(fleet.nodes) else "the most typical"
 
 
+def _depth_label(group: Group) -> list[str]:
+    return [f"checked {group.depth} deeply"] if group.depth else []
+
+
 def group_caption(fleet: Fleet, group: Group) -> str:
     """Describe a group, as in `494 nodes, the majority`."""
     parts = [count_of(len(group.nodes), "node")] if len(group.nodes) > 1 else []
@@ -156,6 +161,7 @@ def group_caption(fleet: Fleet, group: Group) -> str:
         parts.append(plain(fleet.kinds[kind].name))
     if group.typical:
         parts.append(_typical_label(fleet, group))
+    parts += _depth_label(group)
     if group.varied:
         parts.append(f"figures from {plain(group.example.name)}")
     return ", ".join(parts)

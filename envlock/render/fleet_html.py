@@ -136,9 +136,9 @@ def _card(fleet: Fleet, group: Group, position: int) -> Iterator[str]:
     yield from _differences(node)
     if faulty := faulty_text(node):
         yield f"<p><b>faulty</b> {_text(faulty)}</p>"
-    if group.typical:
+    if group.checked:
         yield "<table>"
-        for status in node.checked:
+        for status in group.checked:
             yield f"<tr><td>{'ok' if status.ran else 'not run'}</td>"
             yield f"<th>{_text(status.subject)}</th><td>{_text(status.text)}</td></tr>"
         yield "</table>"

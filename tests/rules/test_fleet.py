@@ -11,7 +11,7 @@ from envlock.model.facts.gpu import DRAIN_PEERS
 from envlock.model.finding_kinds import INTERCONNECT_BROKEN
 from envlock.model.findings import FindingKind, Severity, Undetermined
 from envlock.model.snapshot import Snapshot
-from envlock.render.fleet import notes
+from envlock.render.fleet import as_text, notes
 from envlock.rules.fleet.comparison import FleetComparison
 from envlock.rules.judge import judge
 from tests.support.fleets import ADDRESSES, FAULTS, GIB, PLANTS, changed, healthy, measured
@@ -97,6 +97,32 @@ ALIKE = {
 @pytest.mark.parametrize("case", ALIKE)
 def test_what_is_no_difference(case):
     assert states(fleet_of(ALIKE[case])) == {"ok[1-4],x1": "pass"}
+
+
+def with_kernels(change):
+    snapshot = node()
+    return snapshot | {"kernels": change(snapshot["kernels"])}
+
+
+SHALLOW = with_kernels(lambda runs: [])
+DEEP = with_kernels(lambda runs: [*runs, *(run | {"name": "memory"} for run in runs[::6])])
+BUSY = with_kernels(lambda runs: [run | {"status": "skipped", "cause": "busy"} for run in runs])
+DEPTHS = {
+    "one ran no kernels": ([SHALLOW], 4, {"x1": "undetermined", "ok[1-4]": "pass"}, "ran no"),
+    "half ran none": ([SHALLOW], 1, {"x1": "undetermined", "ok1": "pass"}, "ran no"),
+    "most ran none": ([SHALLOW] * 2, 1, {"ok1": "pass", "x[1-2]": "pass"}, "ok1 (checked more"),
+    "all ran none": ([SHALLOW] * 2, 0, {"x[1-2]": "pass"}, "all alike"),
+    "most ran more": ([DEEP] * 2, 1, {"ok1": "pass", "x[1-2]": "pass"}, "ok1 (checked less"),
+    "one was busy": ([BUSY], 4, {"x1": "pass", "ok[1-4]": "pass"}, "--  kernels  all on"),
+}
+
+
+@pytest.mark.parametrize("case", DEPTHS)
+def test_no_node_is_listed_under_the_evidence_of_another(case):
+    others, usual, expected, said = DEPTHS[case]
+    fleet = fleet_of(*others, usual=usual)
+    assert states(fleet) == expected
+    assert said in as_text(fleet)
 
 
 def test_a_gpu_in_use_is_not_called_slow():

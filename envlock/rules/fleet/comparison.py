@@ -31,6 +31,10 @@ from envlock.rules.nearest import with_nearest
 Item = TypeVar("Item", Finding, Undetermined, StatusLine, Difference)
 Value = TypeVar("Value", bound=Hashable)
 _NO_GPU_FACTS = Undetermined("unlike the others, it does not say which GPUs it has")
+_NO_KERNELS = Undetermined(
+    "unlike its peers, it ran no kernels",
+    fix="check it again with envlock itself, and without `--depth facts`",
+)
 _NO_CARDS = Cards()
 
 
@@ -49,6 +53,8 @@ class NodeRecord:
     down_ports: tuple[DownPorts, ...] = ()
     shows_gpus: bool = False
     """The snapshot says which GPUs the node has, if only that it has none."""
+    shows_kernels: bool = False
+    """It has the kernels' runs, if only skipped ones, as on a busy GPU."""
 
 
 @dataclass
@@ -90,6 +96,7 @@ class FleetComparison:
             self._intern(result.checked, mask),
             measures=tuple(measures_of(snapshot, opencl)),
             taken=None if snapshot.live else snapshot.taken,
+            evidence=self._once(frozenset(_evidence(snapshot))),
         )
         faults = self._intern(degrading(result, self._needs), mask)
         return NodeRecord(
@@ -101,6 +108,7 @@ class FleetComparison:
             self._once(Cards.of(snapshot, result.findings)),
             self._once(tuple(down_ports(snapshot))),
             bool(snapshot.gpus) or snapshot.get(GPU_COUNT) is not None,
+            bool(snapshot.runs()),
         )
 
     def silent(self, gap: Undetermined) -> NodeRecord:
@@ -117,6 +125,9 @@ class FleetComparison:
         ordered = {name: entries[name] for name in sorted(entries, key=natural)}
         kinds, compared = self._compare(ordered)
         most_show_gpus = 2 * sum(entry.shows_gpus for entry in ordered.values()) >= len(ordered)
+        kernels_lead: Counter[int | None] = Counter()
+        for name, node in compared.items():
+            kernels_lead[node.kind] += 1 if ordered[name].shows_kernels else -1
         nodes = []
         for name, entry in ordered.items():
             node = compared.get(name) or replace(entry.judged, name=name)
@@ -126,6 +137,9 @@ class FleetComparison:
                 node = replace(node, taken=max(0, int(taken)))
             if most_show_gpus and not entry.shows_gpus and node.verdict == "pass":
                 node = replace(node, verdict="undetermined", gaps=(_NO_GPU_FACTS,))
+            lags = kernels_lead[node.kind] >= 0 and not entry.shows_kernels
+            if lags and node.verdict == "pass" and not node.is_degraded:
+                node = replace(node, verdict="undetermined", gaps=(_NO_KERNELS,))
             nodes.append(node)
         nodes = [
             replace(node, verdict="rejected")
@@ -220,6 +234,20 @@ class FleetComparison:
                 self._interned[judgement] = _masked(judgement, mask)
             kept.append(self._interned[judgement])
         return tuple(kept)
+
+
+def _evidence(snapshot: Snapshot) -> Iterator[str]:
+    """Name what gave a result. The back end is left out, since it follows from the hardware."""
+    yield from (run.name for run in snapshot.kernels if run.status != "skipped")
+    parts = {
+        "the packages": snapshot.package_scans,
+        "the script": snapshot.scripts,
+        "the trials": snapshot.trials,
+        "the numerics": snapshot.numerics,
+        "the data": snapshot.data,
+        "the network": snapshot.exchanges,
+    }
+    yield from (name for name, records in parts.items() if records)
 
 
 def _masked(item: Item, mask: Mask) -> Item:

@@ -1,8 +1,9 @@
-"""Nodes with the same findings fold into one group."""
+"""Nodes with the same findings, from the same tests, fold into one group."""
 
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from envlock.model.findings import Finding, Severity
 from envlock.model.fleet import STATES, Group, Node, State
@@ -54,7 +55,12 @@ def _group(members: list[Node], standard: list[Node]) -> Group:
     state: State = first.verdict
     if state == "pass" and (first.is_degraded or first.differences or warned):
         state = "degraded" if first.is_degraded else "odd"
-    return Group(tuple(members), state, own, typical)
+    group = Group(tuple(members), state, own, typical, first.checked if typical else ())
+    if first.verdict != "pass" or not standard or first.evidence == standard[0].evidence:
+        return group
+    lines = tuple(line for line in first.checked if line not in standard[0].checked)
+    is_deeper = first.evidence > standard[0].evidence
+    return replace(group, checked=lines, depth="more" if is_deeper else "less")
 
 
 def _group_key(node: Node) -> Hashable:
@@ -64,6 +70,7 @@ def _group_key(node: Node) -> Hashable:
     return (
         node.kind,
         node.verdict,
+        node.evidence,
         tuple(map(_identity, node.findings)),
         tuple(_FIGURE.sub("", reason) for reason in reasons),
         tuple(
