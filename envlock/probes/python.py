@@ -19,6 +19,7 @@ from envlock.model.projects import Project, ProjectState
 from envlock.model.readings import ABSENT, ALL_PACKAGES, IMPORT_PATH, PACKAGE_SOURCES
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Unknown, Version
+from envlock.probes.children import timeout
 from envlock.probes.context import ProbeContext
 from envlock.probes.distributions import Distribution, not_imported
 from envlock.probes.listing import exists, read_head
@@ -45,6 +46,8 @@ def probe(context: ProbeContext, snapshot: Snapshot) -> None:
         return
     readings[facts.PYTHON_PATH] = str(target.python)
     if not (target.version or target.fault):
+        if not context.seconds_left:
+            snapshot.failures.append(timeout("python"))
         readings[facts.PYTHON_VERSION] = Unknown(f"{target.python} does not state its version")
         return
     readings[facts.PYTHON_VERSION] = target.version or Unknown(f"{target.python} is broken")

@@ -110,7 +110,7 @@ def missing_imports(snapshot: Snapshot, needs: Needs) -> Iterator[Finding]:
 
 
 def coverage(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
-    """Say what was read, and refuse to pass a script that was not."""
+    """Say what was read, and refuse to pass a script that was not, or packages that had no time."""
     scan, script = scan_of(snapshot), snapshot.script
     if read := scan.count - scan.unread:
         state = "" if faults_of(snapshot) else ", with no fault found in their files"
@@ -129,16 +129,24 @@ def coverage(snapshot: Snapshot, needs: Needs) -> Iterator[Judgement]:
         yield StatusLine("script", "none was found in the command; `--script` names it", ran=False)
     elif needs.entry and needs.depth == "facts":
         yield StatusLine("script", "`--depth facts` leaves it out", ran=False)
-    if needs.entry and snapshot.live and needs.depth != "facts" and not snapshot.package_scans:
-        yield from _unscanned(snapshot, is_named=needs.entry.is_named)
+    if not snapshot.package_scans:
+        yield from _unscanned(snapshot, needs)
 
 
-def _unscanned(snapshot: Snapshot, *, is_named: bool) -> Iterator[Undetermined]:
-    summary = "cannot tell whether the script's imports will work"
-    if failure := next((f for f in snapshot.failures if f.probe == "packages"), None):
-        yield Undetermined(summary, failure.detail, "run again with a longer `--timeout`")
-    elif is_named:
-        yield Undetermined(summary, "no Python 3 could be read", "name one with `--python`")
+def _unscanned(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
+    failure = next((f for f in snapshot.failures if f.probe in ("python", "packages")), None)
+    fix = "run again with a longer `--timeout`"
+    if needs.entry and snapshot.live and needs.depth != "facts":
+        summary = "cannot tell whether the script's imports will work"
+        if failure:
+            yield Undetermined(summary, failure.detail, fix)
+        elif needs.entry.is_named:
+            yield Undetermined(summary, "no Python 3 could be read", "name one with `--python`")
+    elif failure and failure.kind == "timeout":
+        # Where the kernels had their time, a command that shows no script may well need no Python.
+        if not (needs.has_command and not needs.entry and snapshot.has_computed()):
+            summary = "cannot tell whether the Python's packages work"
+            yield Undetermined(summary, "the time ran out before they were read", fix)
 
 
 def _describe(snapshot: Snapshot, fault: PackageFault) -> tuple[FindingKind, str, list[str], str]:

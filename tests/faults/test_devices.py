@@ -91,6 +91,7 @@ def test_a_check_that_had_no_time_to_compute_says_so():
     ran = check("--timeout", 0.01, env=platforms())
     assert "warning[probe-failed]" in ran.raised and machine_faults(ran) == []
     assert {run["cause"] for run in ran.json["snapshot"]["kernels"]} == {"timeout"}
+    assert ran.code == 3 and "`--timeout`" in ran.json["undetermined"][-1]["fix"]
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,8 @@ def test_a_python_that_was_not_read_is_not_locked():
 
 def test_a_python_that_hangs_is_not_blamed_and_not_locked():
     env = INACTIVE | first_on_path(script("tools/python", "exec sleep 60").parent)
-    assert DAMAGED not in check(*QUICK, "--timeout", 2, env=env).raised
+    ran = check(*QUICK, "--timeout", 2, env=env)
+    assert ran.code == 3 and DAMAGED not in ran.raised
     assert envlock("lock", *QUICK, "--timeout", 2, env=env).code == 3
 
 

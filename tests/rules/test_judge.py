@@ -7,8 +7,10 @@ from typing import get_type_hints
 import pytest
 
 from envlock import rules
+from envlock.model.device_tests import KERNEL_NAMES
 from envlock.model.finding_kinds import KINDS
 from envlock.model.needs import Needs
+from envlock.model.packages import PackageScan
 from envlock.model.request import DeviceChoice
 from envlock.model.runs import KernelRun, ProbeFailure
 from envlock.model.snapshot import Snapshot
@@ -73,6 +75,30 @@ def test_a_failed_probe(failure, verdict, strictly):
         verdict,
         strictly,
     ]
+
+
+COMPUTED = [KernelRun("host", None, name, "ok") for name in KERNEL_NAMES]
+TIMEOUTS = {
+    "the Python": ("python", {}, {}, "undetermined"),
+    "the packages": ("packages", {"kernels": COMPUTED}, {}, "undetermined"),
+    "the list of GPUs": ("nvml", {}, {}, "undetermined"),
+    "everything before a command": ("python", {}, {"has_command": True}, "undetermined"),
+    "a Python that no script needs": (
+        "python",
+        {"kernels": COMPUTED},
+        {"has_command": True},
+        "pass",
+    ),
+    "the worker, after its scan": ("packages", {"package_scans": [PackageScan(9)]}, {}, "pass"),
+    "an OpenCL that nothing needs": ("opencl", {}, {}, "pass"),
+}
+
+
+@pytest.mark.parametrize("case", TIMEOUTS)
+def test_a_timeout_is_no_pass_where_it_leaves_out_basic_evidence(case):
+    probe, records, options, verdict = TIMEOUTS[case]
+    snapshot = snapshot_of(gpus=[], failures=[ProbeFailure(probe, "timeout")], **records)
+    assert judge(snapshot, needing(**options)).verdict == verdict
 
 
 def test_a_needed_gpu_that_envlock_could_not_try_is_no_pass():
