@@ -57,8 +57,8 @@ class Recorder:
             ignored=tuple(checked.needs.matrix.ignore),
         )
 
-    def hold_back(self, status: int) -> None:
-        self._end(Ending(status, held_back=True))
+    def hold_back(self, status: int, *causes: str) -> None:
+        self._end(Ending(status, held_back=True, held_for=causes or self._checked.result.causes))
 
     def run(self, program: str) -> int:
         """Run the command, and return its exit status, or die of the signal that it died of."""
@@ -70,7 +70,7 @@ class Recorder:
             self._launcher.start(program, self._argv, environ)
         except OSError as error:
             refusal = cannot_start(program, error)
-            self.hold_back(refusal.status)
+            self.hold_back(refusal.status, refusal.message)
             raise refusal from None
         exit = self._launcher.wait()
         status = exit.code if exit.code >= 0 else SHELL_OFFSET - exit.code

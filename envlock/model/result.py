@@ -85,6 +85,14 @@ class Result:
         parts = [count_of(count, noun) for count, noun in counts if count]
         return ", ".join([*parts, f"{len(self.gaps)} unknown"] if self.gaps else parts)
 
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """Say in a line each what keeps the verdict from a pass."""
+        if self.verdict != "rejected":
+            return tuple(f"unknown: {gap.summary}" for gap in self.gaps)
+        gravest = (each for each in self.findings if each.severity is self.findings[0].severity)
+        return tuple(f"{each.severity}[{each.id}]: {each.summary}" for each in gravest)
+
     def to_dict(self, *, all_packages: bool = False) -> dict[str, Any]:
         """Return the JSON document, which is safe to share."""
         snapshot = self.snapshot if all_packages else only_stack(self.snapshot, self.named)

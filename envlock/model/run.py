@@ -49,6 +49,8 @@ class Ending:
     """This signal ended the command, as in `SIGKILL`."""
     held_back: bool = False
     """The check did not pass, so the command never started."""
+    held_for: tuple[str, ...] = ()
+    """These lines say why. The lock and the options that led to them are not in the record."""
     stopped_by: str = ""
     """Shortly before the end, this signal came from outside to stop the command."""
     child_signal: str = ""

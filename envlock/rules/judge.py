@@ -60,9 +60,9 @@ def judge(snapshot: Snapshot, needs: Needs, more: Iterable[Judgement] = ()) -> R
     result = Result(verdict, findings, snapshot, shown, gaps, named, machine=machine)
     if snapshot.run is None:
         return result
-    from envlock.rules.analysis.blame import answer_for
+    from envlock.rules.analysis.blame import with_answer
 
-    return replace(result, answer=answer_for(snapshot.run, result))
+    return with_answer(snapshot.run, result)
 
 
 @cache

@@ -1,5 +1,6 @@
 """With `--record`, a command meets the same signals, terminal and streams as without it."""
 
+import json
 import os
 import platform
 import shlex
@@ -238,10 +239,18 @@ def test_a_full_disk_costs_the_record_and_never_the_run():
 def test_a_run_that_is_held_back_or_cannot_start_has_a_record():
     ran = recorded("touch", "started", options=(*QUICK, "--require", "os.name=Plan 9"))
     assert (ran.returncode, Path("started").exists()) == (125, False)
-    assert record()["blame"] == check("--from", "run.json").json["blame"] == "setup"
+    read = check("--from", "run.json")
+    assert record()["blame"] == read.json["blame"] == "setup"
+    assert read.code == 3 and "Plan 9" in read.json["undetermined"][0]["reason"]
+    proved = check("--from", "run.json", "--require", "os.name=Plan 9")
+    assert (proved.code, proved.json["undetermined"]) == (1, [])
+    older = record()
+    del older["snapshot"]["run"]["ending"]["held_for"]
+    assert check("--from", "-", stdin=json.dumps(older)).code == 3
     Path("job").write_text("#!/no/such/shell\n")
     Path("job").chmod(0o755)
     assert (recorded("./job").returncode, ending()["status"]) == (126, 126)
+    assert "cannot start" in ending()["held_for"][0]
 
 
 def test_a_folder_is_no_record():

@@ -1,8 +1,10 @@
 """The findings of a recorded run say whether the machine, the setup or neither explains its end."""
 
+from dataclasses import replace
+
 from envlock.knowledge.signatures import signatures
 from envlock.model import finding_kinds as kinds
-from envlock.model.findings import ANYTHING, Fault, Finding, Severity
+from envlock.model.findings import ANYTHING, Fault, Finding, Severity, Undetermined
 from envlock.model.result import Result
 from envlock.model.run import SHELL_OFFSET, Answer, Ending, RunRecord, describe_signal
 
@@ -21,6 +23,19 @@ _WINDOWS_STATUSES = {
     0xC000013A: "which follows Ctrl-C",
     0xC0000409: "with which compiled code gives up after a failed check",
 }
+
+
+def with_answer(run: RunRecord, result: Result) -> Result:
+    """Add what explains the run's end. A run that never started is no pass."""
+    result = replace(result, answer=answer_for(run, result))
+    if not (run.ending and run.ending.held_back) or result.verdict == "rejected":
+        return result
+    gap = Undetermined(
+        "the run was not started, and the record alone does not prove why",
+        f"at the time, {'; '.join(run.ending.held_for)}" if run.ending.held_for else "",
+        "to judge it again, add the run's lock and options, as in `--lock envlock.lock`",
+    )
+    return replace(result, verdict="undetermined", gaps=(*result.gaps, gap))
 
 
 def answer_for(run: RunRecord, result: Result) -> Answer | None:
