@@ -1,7 +1,29 @@
-"""envlock knows its own name, release number and source from this module."""
+"""envlock knows its own name, release number, source and environment from this module."""
 
 __version__ = "0.1.0"
 DISTRIBUTION = "envlock-gpu"
+
+
+def install_beside(requirement: str) -> str:
+    """Return the command that installs into envlock's own environment, whichever one is active."""
+    import shlex
+    import shutil
+    import sys
+    from importlib.util import find_spec
+
+    python, wanted = (
+        shlex.quote(word)
+        if sys.platform != "win32"
+        else f'"{word}"'
+        if {*" <>"} & {*word}
+        else word
+        for word in (sys.executable, requirement)
+    )
+    if find_spec("pip"):
+        return f"{python} -m pip install {wanted}"
+    if shutil.which("uv"):
+        return f"uv pip install {wanted} --python {python}"
+    return f"{python} -m ensurepip && {python} -m pip install {wanted}"
 
 
 def public_source() -> str | None:

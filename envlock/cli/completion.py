@@ -9,6 +9,7 @@ import click
 import shellingham
 from click.shell_completion import ShellComplete, get_completion_class
 
+from envlock.about import install_beside
 from envlock.cli.output import emit
 from envlock.model.errors import InputError
 from envlock.project.files import append_once, write_atomically
@@ -37,7 +38,7 @@ def current_shell() -> str:
 def script(app: click.Command, shell: str) -> str:
     kind = get_completion_class("powershell" if shell in _POWERSHELLS else shell)
     if kind is None:
-        fix = 'pip install "click>=8.5"'
+        fix = install_beside("click>=8.5")
         raise InputError(f"the installed click has no completion for {shell}", fix=fix)
     return kind(app, {}, *_NAMES).source()
 

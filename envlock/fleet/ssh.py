@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from envlock.about import install_beside
 from envlock.fleet.wire import Connection, Deliver, ReplyParser, timed_out
 from envlock.model.errors import InputError
 from envlock.model.findings import Undetermined
@@ -29,7 +30,7 @@ def _ask(
         from ClusterShell.NodeSet import NodeSet
         from ClusterShell.Task import task_self, task_terminate
     except ImportError:
-        fix = "install it beside envlock: pip install ClusterShell"
+        fix = f"install it beside envlock: {install_beside('ClusterShell')}"
         raise InputError("ClusterShell is not installed", where="--ssh", fix=fix) from None
     if not shutil.which("ssh"):
         raise InputError("`ssh` is not on PATH", where="--ssh", fix="install OpenSSH's client")

@@ -266,7 +266,7 @@ def test_only_ssh_needs_clustershell(tmp_path):
     assert "n[1-2]" in fleet(env={"PYTHONPATH": tmp_path}).out
     ran = envlock("fleet", "--ssh", "--nodes", "n1", env={"PYTHONPATH": tmp_path, "PATH": ""})
     assert ran.code == 2
-    assert "pip install ClusterShell" in ran.err
+    assert "pip install ClusterShell" in ran.err and str(Path(sys.executable).parent) in ran.err
 
 
 USAGE = {

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from envlock.about import install_beside
 from envlock.kernels import PTX
 from envlock.kernels.device import Accuracy, Array, CannotRun, DeviceError, OutOfMemory
 from envlock.model.facts import Reading
@@ -245,7 +246,8 @@ def _check_bindings() -> None:
     try:
         call("cuDriverGetVersion")
     except (RuntimeError, DeviceError):
-        reason = "cuda-bindings is too new for the driver; `pip install cuda-bindings==12.9.4`"
+        command = install_beside("cuda-bindings==12.9.4")
+        reason = f"cuda-bindings is too new for the driver; `{command}`"
         raise CannotRun(reason, Cause.UNSUPPORTED) from None
 
 
