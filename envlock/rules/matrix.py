@@ -7,6 +7,7 @@ from envlock.model.constraints import Requirement
 from envlock.model.device_tests import MEASURED
 from envlock.model.facts import Scope
 from envlock.model.facts.driver import DRIVER_LOGGED_XIDS
+from envlock.model.facts.frameworks import FRAMEWORKS
 from envlock.model.facts.gpu import GPU_COUNT, GPU_HIDDEN_BY
 from envlock.model.facts.registry import COUNT, RATE, SIZE
 from envlock.model.finding_kinds import KNOWN_BROKEN, REQUIREMENT_UNMET, UNTESTED
@@ -16,7 +17,7 @@ from envlock.model.needs import Needs
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import count_of
 from envlock.rules import topics
-from envlock.rules.analysis import installer
+from envlock.rules.analysis import fixes, installer
 from envlock.rules.analysis.asking import ask_for_report
 from envlock.rules.evaluate import Assessment, applicable, assess, device_meets, other_device_fix
 
@@ -203,6 +204,10 @@ def _fix(requirement: Requirement, snapshot: Snapshot, needs: Needs) -> str:
             return f"ask for {wanted} in `--with` or the script's own metadata"
         command, rest = installer.install(snapshot, wanted), installer.left_behind(snapshot, wanted)
         return f"run `{command}`{rest}" if rest else command
+    for framework in FRAMEWORKS:
+        if fact is framework.version and snapshot[fact] is None:
+            other = f"install {framework.title} {requirement.pip_specifier()}".strip()
+            return fixes.framework_install(snapshot, framework, requirement) or other
     fix = _FIXES.get(fact.name) or _FIXES.get(subject, "install a build with {}")
     return fix.format(requirement)
 

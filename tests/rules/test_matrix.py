@@ -76,6 +76,22 @@ def test_the_fix_selects_a_large_enough_subset():
     assert "CUDA_VISIBLE_DEVICES" not in three.findings[0].fix
 
 
+@pytest.mark.parametrize(
+    ("requirement", "gpus", "said"),
+    [
+        ("jax.version", None, "install 'jax[cuda1"),
+        ("jax.version", [GTX_1080], "install 'jax[cuda12]"),
+        ("jax.version", [], "install jax`"),
+        ("torch.version=2.5", [H100], "torch==2.5"),
+        ("cupy.version", [], "install CuPy"),
+    ],
+)
+def test_the_fix_installs_a_framework_that_is_absent(requirement, gpus, said):
+    absent = {requirement.partition("=")[0]: None, "python.version": "3.12.3"}
+    (finding,) = judge(snapshot_of(absent, gpus=gpus), needing(requirement)).findings
+    assert said in finding.fix
+
+
 def test_the_fix_names_an_installation_that_fits():
     installs = [Install("matlab", "R2013b", "/a", True), Install("matlab", "R2015a", "/opt/my lab")]
     snapshot = snapshot_of({"matlab.release": "R2013b"}, installs=installs)

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 from envlock.knowledge import cuda
 from envlock.knowledge.frameworks import Wheel
+from envlock.model.constraints import Requirement
+from envlock.model.facts.frameworks import Framework
+from envlock.model.facts.gpu import GPU_COUNT
 from envlock.model.facts.python import PYTHON_VERSION, package
 from envlock.model.snapshot import Snapshot
 from envlock.model.values import Version
@@ -40,6 +43,21 @@ def other_framework_build(snapshot: Snapshot, build: Build, *, same_driver: bool
         return ""
     update = driver_update(snapshot, choice.wheel.cuda)
     return f"{update}, then {_replacement(snapshot, build, choice)}" if update else ""
+
+
+def framework_install(snapshot: Snapshot, framework: Framework, wanted: Requirement) -> str:
+    """Say how to get a release of a framework, built for the GPUs unless there are none."""
+    from envlock.knowledge.releases import releases
+    from envlock.rules.analysis.solver import solve
+
+    name, host = framework.name, host_of(snapshot)
+    if snapshot.get(GPU_COUNT) == 0 and releases(name):
+        return f"run `{installer.install(snapshot, name + wanted.pip_specifier())}`"
+    for choice in solve(name, [host], None):
+        if wanted.holds(choice.wheel.version) and not _other_pythons(snapshot, choice):
+            build = Build(name, "framework", name, framework=framework)
+            return _replacement(snapshot, build, choice)
+    return ""
 
 
 def _nearest(snapshot: Snapshot, build: Build, host: Host) -> Choice | None:
