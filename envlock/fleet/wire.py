@@ -35,6 +35,12 @@ _WIDTH = 800
 """srun cuts lines at 1,024 bytes."""
 _MAX_BYTES = 10**7
 _NOT_INSTALLED = re.compile(r"not found|No such file|No module named")
+_MISSING_COMMAND = re.compile(
+    r"""(?x)
+      command\ not\ found:\ ([\w.+-]+)$                       # zsh:1: command not found: module
+    | (?:^|:\ ) ([\w.+-]+):\ (?:[Cc]ommand\ )?not\ found\.?$  # sh: 1: module: not found
+    """
+)
 
 
 def encode(request: Request, environ: Mapping[str, str], network_round: Round | None = None) -> str:
@@ -109,6 +115,12 @@ class ReplyParser:
 
     def ended(self, status: int) -> Undetermined:
         """Say why a node whose command has ended gave no answer."""
+        found = _MISSING_COMMAND.search(self.stderr_tail)
+        if found and not re.search("envlock|^python", name := found[1] or found[2]):
+            fix = (
+                f"leave it out of --remote-command, or first source the file that sets up `{name}`"
+            )
+            return Undetermined(f"its shell does not find `{name}`", self.stderr_tail, fix)
         if status == 127 or (status == 1 and _NOT_INSTALLED.search(self.stderr_tail)):
             fix = "install it where the node finds it; --remote-command says how to start it there"
             return Undetermined("envlock is not on this node", self.stderr_tail, fix)

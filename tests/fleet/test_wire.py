@@ -72,3 +72,20 @@ def test_an_answer_that_lost_a_line_is_damaged_and_one_cut_short_is_none():
     lines = answer_lines(LONG)
     assert parse([lines[0], *lines[2:]]).summary == "its answer is damaged"
     assert parse(lines[:-1]) is None
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("bash: line 1: module: command not found", "does not find `module`"),
+        ("sh: 1: module: not found", "does not find `module`"),
+        ("zsh:1: command not found: conda", "does not find `conda`"),
+        ("bash: line 1: envlock: command not found", "envlock is not on this node"),
+        ("zsh:1: command not found: envlock", "envlock is not on this node"),
+        ("sh: 1: /opt/venv/bin/gate: not found", "envlock is not on this node"),
+    ],
+)
+def test_a_command_that_the_node_lacks_is_named(line, said):
+    parser = ReplyParser()
+    parser.feed(line)
+    assert said in parser.ended(127).summary
