@@ -3,6 +3,7 @@
 import difflib
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from envlock.commands import Reply
@@ -37,8 +38,10 @@ def _explain(query: str) -> str:
     id = re.sub(r"^(?:error|warning|note)\[|\]:?$", "", query).lower().replace("_", "-")
     if id in KINDS:
         return _of_kind(KINDS[id])
-    if xid := re.fullmatch(r"(?ai)xid[ :=]*(\d{1,6})", query):
-        return explanation.of_lines(_xid_lines(str(int(xid[1]))))
+    if xid := re.fullmatch(r"(?ai)(xid[ :=]*)?(\d{1,6})", query):
+        number = str(int(xid[2]))
+        if xid[1] or xids.entry_of(number).action != xids.UNLISTED:
+            return _of_xid(number, [] if xid[1] else _by_number(query))
     if signal := re.fullmatch(r"(?ai)(SIG[A-Z]{3,4})|signal (\d\d?)", query):
         query = f"terminated with signal {(signal[1] or signal[2]).upper()}"
     found = _by_number(query) or errors.named(query)
@@ -49,9 +52,7 @@ def _explain(query: str) -> str:
             return _of_text(snapshot)
         failed = snapshot if snapshot.failure else None
     if found := found or errors.mentioned(query):
-        texts = [f"{error.symbol}: {error.message}" for error in found]
-        first_lines = [next(iter(_known_lines(text)), None) for text in texts]
-        return explanation.of_errors(list(zip(found, first_lines, strict=True)))
+        return _of_errors(found)
     if failed:
         return _of_text(failed)
     names = {name.lower(): name for name in (*KINDS, *errors.symbols())}
@@ -59,6 +60,19 @@ def _explain(query: str) -> str:
     if close := difflib.get_close_matches(query[:100].lower(), names, n=1):
         fix = f"did you mean `{names[close[0]]}`?"
     raise InputError(f"no finding or known error matches `{query[:80]}`", fix=fix)
+
+
+def _of_errors(found: Sequence[errors.ApiError]) -> str:
+    texts = [f"{error.symbol}: {error.message}" for error in found]
+    first_lines = [next(iter(_known_lines(text)), None) for text in texts]
+    return explanation.of_errors(list(zip(found, first_lines, strict=True)))
+
+
+def _of_xid(number: str, also: Sequence[errors.ApiError]) -> str:
+    """A bare number may be an API's error too. An Xid of the hardware comes before that."""
+    texts = [explanation.of_lines(_xid_lines(number)), _of_errors(also) if also else ""]
+    is_grave = xids.entry_of(number).action in xids.HARDWARE
+    return "\n".join(filter(None, texts if is_grave else texts[::-1]))
 
 
 def _of_kind(kind: FindingKind) -> str:

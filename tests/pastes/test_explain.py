@@ -13,6 +13,7 @@ CASES = {
     ("error[DRIVER_MISSING]",): ["not installed"],
     ("cudaErrorInsufficientDriver",): ["error 35", "driver-too-old", "fix: update the driver"],
     ("8",): ["before 10.1, error 8): invalid device function", "profiler already stopped"],
+    ("79",): ["Xid 79: fallen off the bus", "cudaErrorInvalidGraphicsContext"],
     ("nvml", "error", "18"): ["driver-mismatch"],
     ("--", "-1001"): ["CL_PLATFORM_NOT_FOUND_KHR", "opencl-no-platform"],
     ("invalid", "device", "function"): ["error 8)", "error 98)", "arch-not-built"],
@@ -39,6 +40,11 @@ def test_explain(words):
     ran = envlock("explain", *words)
     assert ran.code == 0
     assert [phrase for phrase in CASES[words] if phrase not in " ".join(ran.out.split())] == []
+
+
+@pytest.mark.parametrize("query", ["cuda 79", "803"])
+def test_a_number_that_is_no_xid_gets_none(query):
+    assert "Xid" not in envlock("explain", query).out
 
 
 def test_the_text_can_come_from_stdin():
