@@ -1,7 +1,10 @@
 """A command's annotated parameters become click's options and arguments here."""
 
+import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter
+from pathlib import PurePath
 from typing import Any, NamedTuple, get_args
 
 import click
@@ -14,6 +17,12 @@ Declaration = tuple[Any, Any]
 """A declaration is a type annotated with an `Option` or an `Argument`, and its default."""
 
 _FILE_OPTIONS = ("--matrix", "--lock", "--python", "--output", "--record")
+_OPTION_FOR_SUFFIX = {
+    ".py": "--script",
+    ".ipynb": "--script",
+    ".toml": "--matrix",
+    ".lock": "--lock",
+}
 
 
 class Argument(NamedTuple):
@@ -70,16 +79,27 @@ class Command(EmitsHelp):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Notice a repeated option, of which click would silently keep the last value."""
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        _, extra, given = self.make_parser(ctx).parse_args(list(args))
         names = [] if ctx.resilient_parsing else [name for option in given for name in option.opts]
         if names.count("--from") > 1 and self.name != "fit":
             fix = "give one; `envlock diff A B` compares two, and `fleet --from DIR` judges many"
             raise InputError("it is given more than once", where="--from", fix=fix)
+        if extra and not ctx.resilient_parsing:
+            self._refuse_bare_file(extra[0])
         # A script may override its own default, so these still work.
         for name in _FILE_OPTIONS:
             if names.count(name) > 1:
                 say(f"warning: {name} is given more than once, and only the last is used")
         return super().parse_args(ctx, args)
+
+    def _refuse_bare_file(self, word: str) -> None:
+        """Name the option that takes a file which is given without one."""
+        path = PurePath(word)
+        option = _OPTION_FOR_SUFFIX.get(path.suffix.lower(), "--from")
+        is_file = path.suffix or word == "-" or os.path.lexists(word)
+        if is_file and any(option in parameter.opts for parameter in self.params):
+            fix = f"did you mean `{option} {shlex.quote(word)}`?"
+            raise InputError(f"`{word}` needs an option before it", fix=fix)
 
     def invoke(self, ctx: click.Context) -> Callable[[], int]:
         """Return the work undone, since click would turn some of its exceptions into status 1."""

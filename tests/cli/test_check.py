@@ -176,6 +176,9 @@ def test_installed_completion_works_in_bash_and_keeps_the_start_up_file(tmp_path
         (["chek"], "did you mean `check`?"),
         (["check", "--stric"], "--strict"),
         (["check", "--timeout", "soon"], "'soon'"),
+        (["check", "issue.txt"], "`--from issue.txt`"),
+        (["check", "--strict", "train.py"], "`--script train.py`"),
+        (["check", "gpu"], "extra argument"),
         (["diff"], "Missing argument"),
     ],
 )
