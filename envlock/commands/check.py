@@ -10,14 +10,18 @@ from envlock.commands import Reply
 from envlock.model.result import EXIT_CODES, Result
 from envlock.project.options import Options
 from envlock.render import FORMATS, RESULT_RENDERERS, Style
+from envlock.render.text import plain
 
 
 def run_check(options: Options, format: str, style: Style) -> Reply:
-    return reply_with(examine(options), format, style)
+    """Where the text goes to a file, a job's log still gets the causes."""
+    result = examine(options)
+    summary = "\n".join([*map(plain, result.causes), result.verdict])
+    return reply_with(result, format, style)._replace(summary=summary)
 
 
 def run_report(options: Options, format: str, style: Style) -> Reply:
-    return run_check(replace(options, repeats=True), format, style)
+    return reply_with(examine(replace(options, repeats=True)), format, style)
 
 
 def reply_with(result: Result, format: str, style: Style) -> Reply:

@@ -185,3 +185,11 @@ def test_installed_completion_works_in_bash_and_keeps_the_start_up_file(tmp_path
 def test_bad_usage_exits_2_and_says_why(arguments, said):
     ran = envlock(*arguments)
     assert (ran.code, ran.out) == (2, "") and said in ran.err
+
+
+def test_the_log_names_the_cause_where_the_result_goes_to_a_file():
+    options = ("check", "--depth", "facts", "--skip", "gpu", "-o", "envlock.xml")
+    cause, verdict = envlock(*options, "--require", "os.name=Plan 9").err.splitlines()
+    assert cause.startswith("error[requirement-unmet]") and "Plan 9" in cause
+    assert verdict == "rejected; wrote envlock.xml"
+    assert envlock(*options).err == "pass; wrote envlock.xml\n"
