@@ -142,11 +142,14 @@ def _unscanned(snapshot: Snapshot, needs: Needs) -> Iterator[Undetermined]:
             yield Undetermined(summary, failure.detail, fix)
         elif needs.entry.is_named:
             yield Undetermined(summary, "no Python 3 could be read", "name one with `--python`")
-    elif failure and failure.kind == "timeout":
-        # Where the kernels had their time, a command that shows no script may well need no Python.
-        if not (needs.has_command and not needs.entry and snapshot.has_computed()):
-            summary = "cannot tell whether the Python's packages work"
-            yield Undetermined(summary, "the time ran out before they were read", fix)
+    elif failure and failure.kind == "timeout" and not _may_go_unscanned(snapshot, needs):
+        summary = "cannot tell whether the Python's packages work"
+        yield Undetermined(summary, "the time ran out before they were read", fix)
+
+
+def _may_go_unscanned(snapshot: Snapshot, needs: Needs) -> bool:
+    """Where the kernels had their time, a command that shows no script may well need no Python."""
+    return needs.has_command and not needs.entry and snapshot.has_computed()
 
 
 def _describe(snapshot: Snapshot, fault: PackageFault) -> tuple[FindingKind, str, list[str], str]:

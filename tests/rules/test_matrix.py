@@ -79,11 +79,12 @@ def test_the_fix_selects_a_large_enough_subset():
 @pytest.mark.parametrize(
     ("requirement", "gpus", "said"),
     [
-        ("jax.version", None, "install 'jax[cuda1"),
-        ("jax.version", [GTX_1080], "install 'jax[cuda12]"),
-        ("jax.version", [], "install jax`"),
+        ("jax.version=true", None, "install 'jax[cuda1"),
+        ("jax.version=true", [GTX_1080], "install 'jax[cuda12]"),
+        ("jax.version=true", [], "install jax`"),
         ("torch.version=2.5", [H100], "torch==2.5"),
-        ("cupy.version", [], "install CuPy"),
+        ("torch.version=true", [{"gpu.vendor": "amd"}], "install PyTorch"),
+        ("cupy.version=true", [], "install CuPy"),
     ],
 )
 def test_the_fix_installs_a_framework_that_is_absent(requirement, gpus, said):

@@ -53,10 +53,14 @@ def framework_install(snapshot: Snapshot, framework: Framework, wanted: Requirem
     name, host = framework.name, host_of(snapshot)
     if snapshot.get(GPU_COUNT) == 0 and releases(name):
         return f"run `{installer.install(snapshot, name + wanted.pip_specifier())}`"
+    # The table holds only builds for CUDA.
+    if snapshot.gpus and not host.capabilities:
+        return ""
+    guess = "" if host.capabilities else "for a current NVIDIA GPU and driver, "
     for choice in solve(name, [host], None):
         if wanted.holds(choice.wheel.version) and not _other_pythons(snapshot, choice):
             build = Build(name, "framework", name, framework=framework)
-            return _replacement(snapshot, build, choice)
+            return guess + _replacement(snapshot, build, choice)
     return ""
 
 
