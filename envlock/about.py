@@ -11,14 +11,12 @@ def install_beside(requirement: str) -> str:
     import sys
     from importlib.util import find_spec
 
-    python, wanted = (
-        shlex.quote(word)
-        if sys.platform != "win32"
-        else f'"{word}"'
-        if {*" <>"} & {*word}
-        else word
-        for word in (sys.executable, requirement)
-    )
+    def quoted(word: str) -> str:
+        if sys.platform == "win32":
+            return f'"{word}"' if set(word) & set(" <>") else word
+        return shlex.quote(word)
+
+    python, wanted = quoted(sys.executable), quoted(requirement)
     if find_spec("pip"):
         return f"{python} -m pip install {wanted}"
     if shutil.which("uv"):
