@@ -78,12 +78,12 @@ def _is_cut(path: str, size: int, recorded: int) -> bool:
     try:
         if path.endswith(".py"):
             code = read_code(path)
-            ends_abruptly = size < recorded / 2 and not code.endswith(b"\n")
+            ends_abruptly = 2 * size < recorded and not code.endswith(b"\n")
             return ends_abruptly or bool(parse_module(code).line)
         with open_source(Path(path)) as source:
             return not Elf(source).dynamic
     except ForeignFile:
-        return size < recorded / 2
+        return 2 * size < recorded
     except FormatError:
         return True
     except OSError:

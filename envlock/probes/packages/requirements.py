@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.markers import UndefinedEnvironmentName
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from envlock.knowledge.packages import ENFORCED
 from envlock.model.facts.python import package_name
@@ -113,7 +113,7 @@ class Requirements:
 
     def _evaluate(self, line: str, extra: str) -> bool:
         requirement = self._parse(line)
-        with suppress(UndefinedComparison, UndefinedEnvironmentName, InvalidVersion):
+        with suppress(UndefinedEnvironmentName, ValueError):
             marker = requirement and requirement.marker
             return not marker or marker.evaluate(self._markers | {"extra": extra})
         return False
@@ -122,7 +122,8 @@ class Requirements:
 def _parse(line: str) -> Requirement | None:
     try:
         requirement = Requirement(line)
-    except (InvalidRequirement, RecursionError):
+        hash(requirement)  # Only this reads its numbers, which may be too long for Python.
+    except (ValueError, RecursionError):
         return None
     requirement.name = package_name(requirement.name)
     return requirement
@@ -143,7 +144,7 @@ def _allows(specifier: SpecifierSet, version: str) -> bool:
     """A version that cannot be read proves nothing."""
     try:
         return not specifier or specifier.contains(Version(version), prereleases=True)
-    except InvalidVersion:
+    except ValueError:
         return True
 
 
@@ -153,5 +154,5 @@ def _allows_python(text: str, python: str) -> bool:
     try:
         candidates = [python] if python.count(".") > 1 else [python, f"{python}.99"]
         return any(_allows(SpecifierSet(text), candidate) for candidate in candidates)
-    except InvalidSpecifier:
+    except ValueError:
         return True

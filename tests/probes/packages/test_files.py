@@ -226,6 +226,14 @@ def test_a_requirement_that_is_left_out_is_an_error_where_it_is_imported():
     assert "'pyyaml>=6'" in project.check().findings[0].fix
 
 
+def test_numbers_that_are_too_long_leave_the_scan_whole():
+    project = Project("import kit, other")
+    project.add("other")
+    info = project.add("kit", {"kit.py": "a = 1\n"}, requires=["other>=" + "9" * 5000])
+    (info / "RECORD").write_text(f"kit.py,,{'9' * 400}\n")
+    assert project.found() == []
+
+
 @pytest.mark.parametrize(
     "content", [b"\xff\0,,\n,\n", b'a,b,c\n"x,y",,\n../../x,,1', b"a/" * 9999 + b",,"]
 )
