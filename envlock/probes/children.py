@@ -70,7 +70,9 @@ class Child:
         with contextlib.suppress(OSError, ValueError):
             self._process.stdin.write(data)
             self._process.stdin.flush()
-            if close:
+        # A pipe that a dead child left full must be closed too, or Python reports it at the end.
+        if close:
+            with contextlib.suppress(OSError):
                 self._process.stdin.close()
 
     def lines(self) -> Iterator[bytes]:

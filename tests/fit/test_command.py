@@ -138,7 +138,7 @@ def test_check_warns_before_anything_is_installed(tmp_path):
     assert (ran.code, ran.raised) == (0, ["warning[project-unfit]"])
     assert "envlock fit" in ran.json["findings"][0]["fix"]
     write("torch==2.0.1", "another-project")
-    for text in ("torch==2.5.1", "torch>>1", "tqdm"):
+    for text in ("torch>=2.5.1", "torch>>1", "tqdm"):
         write(text)
         assert check(*arguments, env=env).raised == []
 

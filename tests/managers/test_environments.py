@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,12 +15,17 @@ from tests.support.installs import uv_install, wheel
 from tests.support.managers import MANAGERS, PYTHON, Managed
 from tests.support.packages import run
 
+with_a_systems_python = pytest.mark.skipif(
+    Path(sys.base_prefix, "conda-meta").exists(), reason="needs a base Python that is not conda's"
+)
+
 
 def prefix_of(project):
     return project.shell(f"{project.manager} run python -c 'import sys; print(sys.prefix)'").strip()
 
 
 @pytest.mark.parametrize("manager", MANAGERS)
+@with_a_systems_python
 def test_a_project_from_its_clone_to_a_mended_environment(manager, address):
     project = Managed(manager, address, "numpy==1.0")
     project.shell(f"{manager} lock")
@@ -51,6 +57,7 @@ def test_a_project_from_its_clone_to_a_mended_environment(manager, address):
     assert project.check().raised == []
 
 
+@with_a_systems_python
 def test_a_fresh_clone_with_a_lock_is_told_to_sync(address):
     project = Managed("uv", address, "numpy").install()
     project.envlock("lock")
@@ -137,6 +144,7 @@ def test_a_venv_that_pip_fills_is_left_to_pip(address):
     assert project.check("--strict").code == 0
 
 
+@with_a_systems_python
 def test_a_conda_environment_is_found_by_its_name(address):
     project = Managed("uv", address)
     Path("pyproject.toml").unlink()
@@ -152,6 +160,7 @@ def test_a_conda_environment_is_found_by_its_name(address):
     assert f"{prefix}/bin/python" in project.envlock("check").out
 
 
+@with_a_systems_python
 def test_the_systems_python_is_not_changed(address):
     project = Managed("uv", address)
     Path("pyproject.toml").unlink()

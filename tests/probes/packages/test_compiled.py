@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,7 @@ def test_a_fault_is_reached_through_a_package_that_has_only_an_extra_for_it(code
     assert project.found() == [f"{level}[abi-mismatch]"]
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="NumPy 1 has no wheel for this Python")
 def test_numpy_is_not_taken_back_from_under_another_package():
     project = with_module(importing(OLD))
     project.add("numpy", version="2.2.6")
