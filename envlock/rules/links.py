@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from statistics import median_low
+from collections.abc import Iterable, Iterator
 
 from envlock.knowledge import xids
 from envlock.knowledge.workload import use_of_groups
@@ -156,7 +155,7 @@ def _port_faults(port: RdmaPort, ports: list[RdmaPort]) -> Iterator[Fault]:
         yield "unmanaged", "has a link, and no subnet manager has made it active", fix
     elif port.state == "DOWN" and (reason := _why_it_should_be_up(port, alike)):
         yield "down", f"is down, {reason}", _CABLE_FIX
-    elif port.is_active and port.gbps and port.model and port.gbps < (usual := median_low(rates)):
+    elif port.is_active and port.gbps and port.model and port.gbps < (usual := _median_low(rates)):
         text = f"runs at {port.gbps:g} Gb/s, where most of its model run at {usual:g}"
         yield "slow", text, _CABLE_FIX
     for name, rise in port.new_errors.items():
@@ -174,9 +173,16 @@ def _why_it_should_be_up(port: RdmaPort, alike: list[RdmaPort]) -> str | None:
     for each in alike:
         cards[each.card or each.device].append(each)
     active = {card: sum(each.is_active for each in own) for card, own in cards.items()}
-    if port.model and active[port.card or port.device] < median_low(active.values()):
+    if port.model and active[port.card or port.device] < _median_low(active.values()):
         return "and most cards of its model have more ports active"
     return None
 
 
 RULES = (nvlink_broken, nvlinks_all_down, port_broken, links_seen)
+
+
+def _median_low(values: Iterable[float]) -> float:
+    """Few machines have ports, and `statistics` is slow to import."""
+    import statistics
+
+    return statistics.median_low(values)

@@ -3,7 +3,6 @@
 The floors here and in `analysis/siblings.py` are not calibrated on real cards, so they only warn.
 """
 
-import statistics
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -123,6 +122,8 @@ def _behind_siblings(position: int, gpus: dict[int, Readings]) -> Iterator[_Shor
             if other != position and (speed := sibling.get(figure.fact))
             if model_of(sibling) == model and not (figure.is_copy and _slots_differ(gpu, sibling))
         ]
+        import statistics  # It is slow to import, and only `--depth full` measures speed.
+
         # Of two middle values the better is taken, so that one of two GPUs can be found.
         usual = statistics.median_high([value, *siblings])
         if value < (COPY_FLOOR if figure.is_copy else SPEED_FLOOR) * usual:

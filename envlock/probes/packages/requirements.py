@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envlock.knowledge.packages import ENFORCED
+from envlock.knowledge.packages import ALWAYS_ENFORCED, ENFORCED
 from envlock.model.facts.python import package_name
 from envlock.model.packages import Installed, UnmetRequirement
 from envlock.probes.packages.inventory import Inventory, Package
@@ -58,10 +58,10 @@ class Requirements:
         return self._spread(names, lambda name: (needed.name for needed in self.of[name]))
 
     def dependents(self, names: Iterable[str]) -> set[str]:
-        """Return these packages, those that have an extra for one, and those that need them."""
+        """Return these packages, those that insist on one, and those that need them."""
         # Before 0.4.30 jax names jaxlib only in its extras, and cannot be imported without it.
         named = set(names)
-        named |= {name for name in self.of if named and not named.isdisjoint(self.optional(name))}
+        named |= {name for name in ALWAYS_ENFORCED if not named.isdisjoint(ENFORCED[name].split())}
         needing: dict[str, list[str]] = {}
         for name, requirements in self.of.items():
             for requirement in requirements:

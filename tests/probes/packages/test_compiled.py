@@ -51,11 +51,12 @@ def test_numpy(names, numpy, start, expected):
 
 
 @pytest.mark.parametrize(("code", "level"), [("import kit", "error"), ("", "warning")])
-def test_a_fault_is_reached_through_a_package_that_has_only_an_extra_for_it(code, level):
-    project = with_module(importing(OLD), requires=["numpy"])
+def test_a_fault_of_jaxlib_is_reached_through_a_jax_that_has_only_an_extra_for_it(code, level):
+    project = Project("import front")
+    files = {"kit/__init__.py": EAGER, f"kit/_core{SUFFIX}": importing(OLD)}
+    project.add("jaxlib", files, version="0.4.20", requires=["numpy"])
     project.add("numpy", version="2.2.6")
-    project.add("front", {"front.py": code}, requires=["kit; extra == 'cpu'"])
-    project.write({"train.py": "import front"})
+    project.add("jax", {"front.py": code}, version="0.4.20", requires=["jaxlib; extra == 'cpu'"])
     assert project.found() == [f"{level}[abi-mismatch]"]
 
 
