@@ -15,7 +15,8 @@ VALUES += ['"~=2.1"', '"~=2"', '"===1.0"', '">=2.6.0rc1"', '"<1.0.post1"', "9" *
 VALUES += ["[[]]", "[1]", "[{}]", "{ a = 1 }", "*a", "&a", "-r .", "$A", '"^"', '"a @"', '"a;b"']
 VALUES += ["\0", *HOSTILE_VALUES * 3]
 _TEXTS = [value for value in VALUES if value.startswith('"')]
-_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|[\w.]+')
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[\w.]+')
+"""A string may lack its end, or each of its escaped quotes would start a new search."""
 
 
 def mangled(text, chance, others):
