@@ -6,7 +6,6 @@ import logging
 import math
 import secrets
 import shlex
-import shutil
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -25,6 +24,7 @@ from envlock.fleet.kubernetes_jobs import (
 from envlock.fleet.wire import Deliver, ReplyParser, timed_out
 from envlock.model.errors import InputError
 from envlock.model.findings import Undetermined
+from envlock.model.programs import which
 
 _SECONDS_IN_QUEUE = 30
 _SECONDS_TO_PULL = 600
@@ -62,7 +62,7 @@ class Kubernetes:
             raise InputError("--kubernetes needs an image", fix=fix)
         self._options = split_options(flags.get("--kubectl-options", ""), "--kubectl-options")
         self._added = read_pod_spec(flags.get("--pod-spec", ""))
-        if not shutil.which("kubectl"):
+        if not which("kubectl"):
             raise InputError("`kubectl` is not on PATH", where="--kubernetes", fix="install it")
         self._run = secrets.token_hex(5)
         self._ours = f"--selector={RUN_LABEL}={self._run}"

@@ -4,7 +4,6 @@ import argparse
 import math
 import os
 import re
-import shutil
 import subprocess
 import threading
 from collections import defaultdict
@@ -19,6 +18,7 @@ from envlock.model.errors import InputError, nearest
 from envlock.model.findings import Undetermined
 from envlock.model.frozen import frozen
 from envlock.model.nodesets import MAX_NODES, expand, fold_for_slurm
+from envlock.model.programs import which
 
 _SECONDS_IN_QUEUE = 30
 _QUERY_TIMEOUT = 60
@@ -248,7 +248,7 @@ def gpus_in(gres: str) -> int:
 
 def _query(*argv: str) -> list[str]:
     for program in ("srun", argv[0]):
-        if not shutil.which(program):
+        if not which(program):
             fix = "run it on a login node, or use --ssh"
             raise InputError(f"`{program}` is not on PATH", where="--slurm", fix=fix)
     environ = {name: value for name, value in os.environ.items() if not name.startswith("SINFO_")}

@@ -1,7 +1,6 @@
 """The SSH transport reaches nodes with ClusterShell."""
 
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -11,6 +10,7 @@ from envlock.about import install_beside
 from envlock.fleet.wire import Connection, Deliver, ReplyParser, timed_out
 from envlock.model.errors import InputError
 from envlock.model.findings import Undetermined
+from envlock.model.programs import which
 
 _SSH_FAILED = 255
 _FILES_EACH, _OTHER_FILES = 3, 64
@@ -32,7 +32,7 @@ def _ask(
     except ImportError:
         fix = f"install it beside envlock: {install_beside('ClusterShell')}"
         raise InputError("ClusterShell is not installed", where="--ssh", fix=fix) from None
-    if not shutil.which("ssh"):
+    if not which("ssh"):
         raise InputError("`ssh` is not on PATH", where="--ssh", fix="install OpenSSH's client")
     waiting = {node: ReplyParser() for node in nodes}
 
